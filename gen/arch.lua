@@ -1,0 +1,92 @@
+-- The GPUs that kernels can be generated for, and their instruction families.
+
+local fault = require("gen.fault")
+local tables = require("gen.tables")
+
+---@class Arch
+---@field name string
+---@field cc integer Compute capability times ten.
+---@field shared_limit integer The most shared memory for one block, in bytes.
+---@field shared_per_sm integer
+---@field families string[] Best first.
+---@field gencode table<string, string[]> nvcc's flags, by family.
+
+local arch = {}
+
+local KB = 1024
+local RESERVED_PER_BLOCK = 1 * KB
+
+---@param name string
+---@param cc integer
+---@param kb_per_sm integer
+---@param families string[]
+---@return Arch
+local function entry(name, cc, kb_per_sm, families)
+  -- The driver compiles the PTX of an mma kernel for any GPU that its machine code does not serve.
+  local gencode = {
+    mma = { "-gencode=arch=compute_80,code=sm_" .. cc, "-gencode=arch=compute_80,code=compute_80" },
+    wgmma = tables.index_of(families, "wgmma") and { "-gencode=arch=compute_90a,code=sm_90a" } or nil,
+  }
+  local shared_per_sm = kb_per_sm * KB
+  local shared_limit = shared_per_sm - RESERVED_PER_BLOCK
+  return {
+    name = name,
+    cc = cc,
+    shared_limit = shared_limit,
+    shared_per_sm = shared_per_sm,
+    families = families,
+    gencode = gencode,
+  }
+end
+
+local ENTRIES = {
+  entry("portable", 80, 100, { "mma" }),
+  entry("sm_80", 80, 164, { "mma" }),
+  entry("sm_86", 86, 100, { "mma" }),
+  entry("sm_87", 87, 164, { "mma" }),
+  entry("sm_89", 89, 100, { "mma" }),
+  entry("sm_90a", 90, 228, { "wgmma", "mma" }),
+  entry("sm_100a", 100, 228, { "mma" }),
+  entry("sm_103a", 103, 228, { "mma" }),
+  entry("sm_120", 120, 100, { "mma" }),
+  entry("sm_121", 121, 100, { "mma" }),
+}
+
+local FAMILY_SPELLINGS = { mma = "mma", ["mma.sync"] = "mma", mma_sync = "mma", wgmma = "wgmma" }
+
+---@return Arch[]
+function arch.all()
+  return ENTRIES
+end
+
+---Reads "sm_90a", "SM90", "90a", "9.0a", "compute_90", 90, 9.0 and the like.
+---@param spelling any
+---@return Arch?
+function arch.find(spelling)
+  local text = tostring(spelling):lower()
+  if text == "portable" then
+    return ENTRIES[1]
+  end
+  local number = text:gsub("^sm[_%- ]?", ""):gsub("^compute_", ""):gsub("^(%d+)%.(%d)", "%1%2")
+  local cc = tonumber(number:match("^(%d+)a?$") or "")
+  for _, candidate in ipairs(ENTRIES) do
+    if candidate.cc == cc and candidate.name ~= "portable" then
+      return candidate
+    end
+  end
+  return nil
+end
+
+---@param spelling any
+---@return Arch
+function arch.parse(spelling)
+  return arch.find(spelling) or fault.unknown("arch", spelling, tables.names(ENTRIES)) --[[@as Arch]]
+end
+
+---@param spelling any
+---@return string
+function arch.parse_family(spelling)
+  return FAMILY_SPELLINGS[tostring(spelling):lower()] or fault.unknown("family", spelling, { "mma", "wgmma" })
+end
+
+return arch

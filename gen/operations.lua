@@ -1,0 +1,44 @@
+-- Finds the operations: each templates/NAME/operation.lua describes one.
+
+local assets = require("gen.assets")
+local tables = require("gen.tables")
+
+---@class Operation
+---@field name string
+---@field summary string
+---@field families string[]
+---@field parameters Parameter[]
+---@field kernels fun(variant: Variant): Kernel[] Refuses an illegal variant by raising a fault.
+---@field [string] any
+
+local operations = {}
+
+---@return string[] names Sorted.
+function operations.names()
+  local names = tables.map(assets.list("templates/"), function(path)
+    return path:match("^templates/([%w_]+)/operation%.lua$")
+  end)
+  table.sort(names)
+  return names
+end
+
+---@param name string
+---@return Operation
+local function load_operation(name)
+  local operation = require("templates." .. name .. ".operation")
+  operation.name = name
+  return operation
+end
+
+---@return Operation[] operations Sorted by name.
+function operations.all()
+  return tables.map(operations.names(), load_operation)
+end
+
+---@param name any
+---@return Operation?
+function operations.find(name)
+  return tables.index_of(operations.names(), name) and load_operation(name) or nil
+end
+
+return operations

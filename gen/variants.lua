@@ -1,0 +1,192 @@
+-- Expands a manifest's lists into variants, and asks each operation for their kernels.
+
+local arch = require("gen.arch")
+local fault = require("gen.fault")
+local operations = require("gen.operations")
+local parameter = require("gen.parameter")
+local tables = require("gen.tables")
+
+---@class Variant One value for the arch, the family and each parameter of an operation.
+---@field op string
+---@field arch Arch
+---@field family string
+---@field place string? Where it was asked for.
+---@field [string] any
+
+---@class Kernel
+---@field name string Without the prefix.
+---@field template string
+---@field threads integer
+---@field blocks_per_sm integer
+---@field shared_bytes integer
+---@field traits table<string, any>
+---@field op string
+---@field arch Arch
+---@field family string
+---@field variant Variant
+---@field [string] any
+
+local variants = {}
+
+variants.LIMIT = 2000
+
+---@param operation Operation
+---@return string[] keys What tells one variant of it from another.
+function variants.keys(operation)
+  return tables.join({ "arch", "family" }, tables.names(operation.parameters))
+end
+
+---@param operation Operation
+---@param target Arch
+---@return string[] families Best first.
+function variants.families(operation, target)
+  return tables.map(target.families, function(family)
+    return tables.index_of(operation.families, family) and family or nil
+  end)
+end
+
+---@param request Request
+---@return table<string, any>[] combinations
+local function combine(request)
+  local combinations = { {} }
+  for _, key in ipairs(variants.keys(request.operation)) do
+    if request.choices[key] then
+      local wider = {}
+      for _, combination in ipairs(combinations) do
+        for _, value in ipairs(request.choices[key]) do
+          wider[#wider + 1] = tables.copy(combination)
+          wider[#wider][key] = value
+        end
+      end
+      combinations = wider
+    end
+  end
+  return combinations
+end
+
+---Fills in the family and the parameters that were left out.
+---@param variant Variant
+---@param operation Operation
+local function complete(variant, operation)
+  local families = variants.families(operation, variant.arch)
+  if #families == 0 then
+    local served = tables.map(arch.all(), function(target)
+      return variants.families(operation, target)[1] and target.name
+    end)
+    fault.raise("%s has no kernel for %s; legal values: %s", variant.op, variant.arch.name, table.concat(served, ", "))
+  end
+  variant.family = variant.family or families[1]
+  if not tables.index_of(families, variant.family) then
+    local legal = table.concat(families, ", ")
+    fault.raise("%s on %s has no family %s; legal values: %s", variant.op, variant.arch.name, variant.family, legal)
+  end
+  for _, declared in ipairs(operation.parameters) do
+    if variant[declared.name] == nil then
+      variant[declared.name] = parameter.default(declared, variant)
+    end
+    if variant[declared.name] == nil and not declared.optional then
+      fault.raise("%s needs %s; legal values: %s", variant.op, declared.name, parameter.legal_values(declared))
+    end
+  end
+end
+
+---Equal for equal variants, and in their order when compared as text.
+---@param variant Variant
+---@param operation Operation
+---@return string
+local function sort_key(variant, operation)
+  local parts = { variant.op, ("%02d"):format(tables.index_of(arch.all(), variant.arch)), variant.family }
+  for _, declared in ipairs(operation.parameters) do
+    local value = parameter.plain(variant[declared.name])
+    parts[#parts + 1] = value == nil and "" or (math.type(value) == "integer" and "%012d" or "%s"):format(value)
+  end
+  return table.concat(parts, " ")
+end
+
+---@param manifest Manifest
+---@return Variant[] variants Distinct, and in an order that does not depend on the manifest's.
+function variants.expand(manifest)
+  local by_key, total = {}, 0
+  for _, request in ipairs(manifest.requests) do
+    local count = 1.0
+    for _, values in pairs(request.choices) do
+      count = count * #values
+    end
+    total = total + count
+    if total > variants.LIMIT then
+      fault.raise_at(request.place, "this makes %.0f variants, over the limit of %d", total, variants.LIMIT)
+    end
+    for _, variant in ipairs(combine(request)) do
+      variant.op, variant.place = request.operation.name, request.place
+      fault.within(request.place, complete, variant, request.operation)
+      local key = sort_key(variant, request.operation)
+      by_key[key] = by_key[key] or variant
+    end
+  end
+  return tables.map(tables.sorted_keys(by_key), function(key)
+    return by_key[key]
+  end)
+end
+
+---Whether two descriptions hold the same data. Functions cannot be compared, and count as equal.
+---@param a any
+---@param b any
+---@param visited table<table, table>
+---@return boolean
+local function is_alike(a, b, visited)
+  if type(a) ~= "table" or type(b) ~= "table" then
+    return a == b or (type(a) == "function" and type(b) == "function")
+  elseif a == b or visited[a] == b then
+    return true
+  end
+  visited[a] = b
+  for _, side in ipairs({ a, b }) do
+    for key in pairs(side) do
+      if key ~= "variant" and not is_alike(rawget(a, key), rawget(b, key), visited) then
+        return false
+      end
+    end
+  end
+  return true
+end
+
+---@param described table A kernel as its operation gave it.
+---@param variant Variant
+---@return Kernel
+local function adopt(described, variant)
+  local kernel = tables.copy(described)
+  for key, value in pairs({ op = variant.op, arch = variant.arch, family = variant.family, variant = variant }) do
+    kernel[key] = kernel[key] or value
+  end
+  if (kernel.shared_bytes or 0) > kernel.arch.shared_limit then
+    local format = "%s needs %d bytes of shared memory, but %s allows at most %d; choose a smaller tile"
+    fault.raise_at(variant.place, format, kernel.name, kernel.shared_bytes, kernel.arch.name, kernel.arch.shared_limit)
+  end
+  return setmetatable(kernel, getmetatable(described))
+end
+
+---@param list Variant[]
+---@return Kernel[] kernels In the variants' order; a helper that several share comes once.
+function variants.kernels(list)
+  local kernels, position, first_described, by_name = {}, {}, {}, {}
+  for _, operation in ipairs(operations.all()) do
+    by_name[operation.name] = operation
+  end
+  for _, variant in ipairs(list) do
+    for _, described in ipairs(fault.within(variant.place, by_name[variant.op].kernels, variant)) do
+      local kernel = adopt(described, variant)
+      local index = position[kernel.name]
+      if not index then
+        kernels[#kernels + 1] = kernel
+        position[kernel.name], first_described[kernel.name] = #kernels, described
+      elseif not is_alike(described, first_described[kernel.name], {}) then
+        fault.raise_at(variant.place, "two different kernels would be named %s; ask for only one", kernel.name)
+      elseif kernel.family == "mma" and kernels[index].family ~= "mma" then
+        kernels[index] = kernel -- It alone runs on every GPU that needs this helper.
+      end
+    end
+  end
+  return kernels
+end
+
+return variants

@@ -1,0 +1,7 @@
+-- The default manifest: generated/ is its bundle. Keep it at or under 80 kernels.
+return {
+  arch = { "portable", "sm_90a" },
+  kernels = {
+    { op = "attention_forward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
+  },
+}
