@@ -38,7 +38,7 @@ end
 ---@param name any
 ---@return Operation?
 function operations.find(name)
-  return tables.index_of(operations.names(), name) and load_operation(name) or nil
+  return assets.read(("templates/%s/operation.lua"):format(name)) and load_operation(name) or nil
 end
 
 return operations

@@ -92,11 +92,10 @@ end
 
 ---Equal for equal variants, and in their order when compared as text.
 ---@param variant Variant
----@param operation Operation
 ---@return string
-local function sort_key(variant, operation)
+function variants.identity(variant)
   local parts = { variant.op, ("%02d"):format(tables.index_of(arch.all(), variant.arch)), variant.family }
-  for _, declared in ipairs(operation.parameters) do
+  for _, declared in ipairs(assert(operations.find(variant.op)).parameters) do
     local value = parameter.plain(variant[declared.name])
     parts[#parts + 1] = value == nil and "" or (math.type(value) == "integer" and "%012d" or "%s"):format(value)
   end
@@ -119,7 +118,7 @@ function variants.expand(manifest)
     for _, variant in ipairs(combine(request)) do
       variant.op, variant.place = request.operation.name, request.place
       fault.within(request.place, complete, variant, request.operation)
-      local key = sort_key(variant, request.operation)
+      local key = variants.identity(variant)
       by_key[key] = by_key[key] or variant
     end
   end
@@ -168,12 +167,9 @@ end
 ---@param list Variant[]
 ---@return Kernel[] kernels In the variants' order; a helper that several share comes once.
 function variants.kernels(list)
-  local kernels, position, first_described, by_name = {}, {}, {}, {}
-  for _, operation in ipairs(operations.all()) do
-    by_name[operation.name] = operation
-  end
+  local kernels, position, first_described = {}, {}, {}
   for _, variant in ipairs(list) do
-    for _, described in ipairs(fault.within(variant.place, by_name[variant.op].kernels, variant)) do
+    for _, described in ipairs(fault.within(variant.place, assert(operations.find(variant.op)).kernels, variant)) do
       local kernel = adopt(described, variant)
       local index = position[kernel.name]
       if not index then

@@ -1,0 +1,47 @@
+-- Runs the build's own commands.
+
+local fault = require("gen.fault")
+local process = require("host.process")
+local tables = require("gen.tables")
+
+local shell = {}
+
+---How many compilers or tests run at once.
+shell.JOBS = os.getenv("MOONKILN_JOBS") or tostring(process.cores())
+
+---@param words string[]
+---@return string
+local function quote(words)
+  local quoted = tables.map(words, function(word)
+    return "'" .. word:gsub("'", [['\'']]) .. "'"
+  end)
+  return table.concat(quoted, " ")
+end
+
+---@param words string[]
+---@return integer status
+function shell.run(words)
+  io.stdout:flush()
+  local _, how, status = os.execute(quote(words))
+  if how == "signal" and status == 2 then
+    os.exit(130) -- Ctrl-C ends the whole run, not only this command.
+  end
+  return how == "exit" and status or 128 + status
+end
+
+---@param words string[]
+function shell.must(words)
+  if shell.run(words) ~= 0 then
+    fault.raise("failed: %s", table.concat(words, " "))
+  end
+end
+
+---@param words string[]
+---@return string? output Nil if the command failed.
+function shell.output(words)
+  local pipe = assert(io.popen(quote(words) .. " 2>/dev/null"))
+  local text = pipe:read("a")
+  return pipe:close() and text or nil
+end
+
+return shell

@@ -1,0 +1,139 @@
+-- Finds the test suites, and says how each is built. A suite is a folder under tests/ that holds:
+--   *.c            Criterion tests, linked into one program
+--   manifest.lua   its bundle; with one it also gets tests/support/, and runs on either back end
+--   generate.lua   returns more sources, as { [path] = text }; it too makes the suite use a back end
+--   *.cu           more kernels
+--   emulator_only  an empty file that keeps it off the GPU
+--   run, test_*    executables, each one test: status 0 passes, 77 is a skip
+
+local disk = require("gen.disk")
+local fault = require("gen.fault")
+local graph = require("tools.build.graph")
+local lfs = require("lfs")
+local tables = require("gen.tables")
+local units = require("tools.build.units")
+
+---@class Suite
+---@field name string
+---@field sources string[]
+---@field scripts string[]
+---@field manifest string?
+---@field generator string?
+---@field has_kernels boolean
+---@field runs_on_gpu boolean
+
+local suites = {}
+
+local NOT_SUITES = { "emulator", "support" }
+
+---@param folder string
+---@param pattern string
+---@return string[] paths
+local function files_in(folder, pattern)
+  return tables.map(disk.list(folder), function(name)
+    return name:match(pattern) and folder .. "/" .. name or nil
+  end)
+end
+
+---@param name string
+---@return Suite?
+local function describe(name)
+  local folder = "tests/" .. name
+  local suite = {
+    name = name,
+    sources = files_in(folder, "%.c$"),
+    manifest = files_in(folder, "^manifest%.lua$")[1],
+    generator = files_in(folder, "^generate%.lua$")[1],
+    scripts = tables.map(tables.join(files_in(folder, "^run$"), files_in(folder, "^test_")), function(path)
+      return lfs.attributes(path, "mode") == "file" and lfs.attributes(path, "permissions"):find("^..x") and path or nil
+    end),
+  }
+  -- Where a script named `run` exists, the folder's other files are its business.
+  suite.sources = disk.kind(folder .. "/run") and {} or suite.sources
+  suite.has_kernels = #suite.sources > 0 and (suite.manifest or suite.generator) ~= nil
+  suite.runs_on_gpu = suite.has_kernels and not disk.kind(folder .. "/emulator_only")
+  return not tables.index_of(NOT_SUITES, name) and #suite.sources + #suite.scripts > 0 and suite or nil
+end
+
+---@param names string[] Empty for all.
+---@return Suite[]
+function suites.find(names)
+  local all = tables.map(disk.list("tests"), describe)
+  if #names == 0 then
+    return all
+  end
+  return tables.map(names, function(name)
+    local index = tables.index_of(tables.names(all), (name:gsub("^tests/", ""):gsub("/$", "")))
+    return all[index or fault.unknown("suite", name, tables.names(all))]
+  end)
+end
+
+---@param source string
+---@param folder string
+---@return string
+local function object_path(source, folder)
+  return ("%s/%s.o"):format(folder, (source:gsub("^tests/", ""):gsub("^.*/generated/", "")))
+end
+
+---@return string library The emulator, as a libcuda.so.1.
+function suites.emulator()
+  local objects = {}
+  for _, part in ipairs(files_in("tests/emulator", ".")) do
+    for _, source in ipairs(files_in(part, "%.cpp$")) do
+      objects[#objects + 1] = graph.add("emulator_object", object_path(source, "build"), { source })
+    end
+  end
+  return graph.add("emulator_library", "build/emulator/libcuda.so.1", objects)
+end
+
+---@param suite Suite
+---@param folder string
+---@return string[] paths Of the CUDA files among what its generate.lua returns.
+local function write_generated(suite, folder)
+  local texts = suite.generator and dofile(suite.generator) or {}
+  graph.write_sources(folder, texts)
+  return tables.map(tables.sorted_keys(texts), function(path)
+    return path:match("%.cu$") and folder .. "/" .. path or nil
+  end)
+end
+
+---@param suite Suite One without kernels.
+---@return string program
+function suites.host_program(suite)
+  local folder = "build/suites/" .. suite.name .. "/host"
+  local objects = tables.map(suite.sources, function(source)
+    return graph.add("test_object", object_path(source, folder), { source })
+  end)
+  return graph.add("host_program", folder .. "/test", objects)
+end
+
+---@param suite Suite One with kernels.
+---@param backend Backend
+---@param only string? See `units.select`.
+---@return string program
+function suites.program(suite, backend, only)
+  local home = "build/suites/" .. suite.name
+  local folder, is_emulated = home .. "/" .. backend.name, backend.name == "emulator"
+  local includes = ("-I%s/bundle -I%s/generated -Itests"):format(home, home)
+  local inputs, sources = {}, suite.sources
+  if suite.manifest then
+    local selection = units.select(suite.manifest, only)
+    if #selection.variants == 0 then
+      fault.raise("no kernel matches %s; see `build/moonkiln list %s`", only, suite.manifest)
+    end
+    inputs = units.bundle_objects(selection, home, backend)
+    sources = tables.join(sources, files_in("tests/support", "%.c$"))
+  end
+  for _, source in ipairs(sources) do
+    local flags = is_emulated and includes .. " $emulated" or includes
+    inputs[#inputs + 1] = graph.add("test_object", object_path(source, folder), { source }, flags)
+  end
+  local cuda_sources = tables.join(files_in("tests/" .. suite.name, "%.cu$"), write_generated(suite, home .. "/generated"))
+  for _, source in ipairs(cuda_sources) do
+    inputs[#inputs + 1] = units.cuda_object(source, object_path(source, folder), includes, backend)
+  end
+  inputs[#inputs + 1] = is_emulated and suites.emulator() or nil
+  return graph.add(is_emulated and "emulated_program" or "gpu_program", folder .. "/test", inputs)
+end
+
+return suites

@@ -1,0 +1,190 @@
+-- Builds and runs test suites, and counts the outcomes. See tools/test.
+
+local disk = require("gen.disk")
+local fault = require("gen.fault")
+local graph = require("tools.build.graph")
+local nvcc = require("gen.nvcc")
+local shell = require("tools.build.shell")
+local suites = require("tools.build.suites")
+local tables = require("gen.tables")
+local units = require("tools.build.units")
+local variants = require("gen.variants")
+
+local USAGE = [[
+Usage: tools/test [SUITE...] [--gpu | --nvcc] [--only PATTERN] [CRITERION FLAGS]
+
+With no SUITE, runs all that this machine allows. A suite is a folder under tests/.
+  --gpu           run on the GPU rather than the emulator
+  --nvcc          only compile the kernels for the GPU, and show their registers
+  --only PATTERN  build only the kernels whose names match a Lua pattern
+Other flags, such as --filter 'suite/*' or --verbose, go to Criterion.
+MOONKILN_JOBS sets how many compilers or tests run at once.]]
+
+local STATUS_SKIPPED = 77
+
+---@class TestOptions
+---@field names string[]
+---@field gpu boolean?
+---@field nvcc boolean?
+---@field only string?
+---@field criterion string[]
+
+local totals = { passed = 0, failed = 0, skipped = 0 }
+---@type string[]
+local remarks = {}
+
+---@param outcome "passed"|"failed"|"skipped"
+---@param what string
+---@param number integer?
+local function count(outcome, what, number)
+  number = number or 1
+  totals[outcome] = totals[outcome] + number
+  if outcome ~= "passed" and number > 0 then
+    remarks[#remarks + 1] = ("%s: %s%s"):format(outcome, number > 1 and number .. " in " or "", what)
+  end
+end
+
+---@param arguments string[]
+---@return TestOptions
+local function parse(arguments)
+  local options = { names = {}, criterion = {} }
+  while #arguments > 0 do
+    local word = table.remove(arguments, 1)
+    if word == "--help" or word == "-h" then
+      print(USAGE)
+      os.exit(0)
+    elseif word == "--gpu" or word == "--nvcc" then
+      options[word:sub(3)] = true
+    elseif word == "--only" then
+      options.only = table.remove(arguments, 1) or fault.raise("--only needs a pattern")
+    else
+      table.insert((word:match("^%-") or #options.criterion > 0) and options.criterion or options.names, word)
+    end
+  end
+  return options
+end
+
+---@param title string
+---@param describe fun(): string[] Adds build statements, and returns the targets.
+---@return string[]? targets Nil, and one failure counted, if they could not be built.
+local function build(title, describe)
+  print("== " .. title)
+  local problem, targets = fault.catch(describe)
+  if not problem and graph.build(targets) then
+    return targets
+  end
+  io.stderr:write(problem and tostring(problem) .. "\n" or "")
+  count("failed", "the build of " .. title)
+  return nil
+end
+
+---@param title string
+---@param describe fun(): string Adds build statements, and returns the program.
+---@param environment string[]
+---@param options TestOptions
+local function run_criterion(title, describe, environment, options)
+  local targets = build(title, function()
+    return { describe() }
+  end)
+  if not targets then
+    return
+  end
+  local report = targets[1] .. ".json"
+  os.remove(report)
+  local command = { targets[1], "--jobs=" .. shell.JOBS, "--json=" .. report }
+  local status = shell.run(tables.join({ "env" }, environment, command, options.criterion))
+  local text, failed_before = disk.read_if_present(report) or "", totals.failed
+  for _, outcome in ipairs({ "passed", "failed", "skipped" }) do
+    count(outcome, title, tonumber(text:match('"' .. outcome .. '": (%d+)')) or 0)
+  end
+  if status ~= 0 and totals.failed == failed_before then
+    count("failed", ("%s (status %d)"):format(title, status))
+  end
+end
+
+---@param script string
+local function run_script(script)
+  local is_built = build(script, function()
+    return { suites.emulator() }
+  end)
+  if is_built then
+    local status = shell.run({ script })
+    count(status == 0 and "passed" or status == STATUS_SKIPPED and "skipped" or "failed", script)
+  end
+end
+
+---Each kernel that compiles without a spill or a C75xx line counts as a test that passed.
+---@param manifest_path string
+---@param options TestOptions
+local function compile_kernels(manifest_path, options)
+  local title = "the kernels of " .. manifest_path
+  if not nvcc.find() then
+    return count("skipped", title .. " (no nvcc)")
+  end
+  local objects = build(title, function()
+    local selection = units.select(manifest_path, options.only)
+    return tables.map(variants.kernels(selection.variants), function(kernel)
+      return units.kernel_object(kernel, selection.prefix, { name = "gpu" })
+    end)
+  end) or {}
+  for _, object in ipairs(options.nvcc and objects or {}) do
+    print(("%s: %s"):format(object, disk.read(object .. ".log"):match("Used ([^\n]*)")))
+  end
+  count("passed", title, #objects)
+end
+
+---@param suite Suite
+---@param options TestOptions
+local function run_on_gpu(suite, options)
+  local title = suite.name .. " on a GPU"
+  if not (shell.output({ "nvidia-smi", "-L" }) or ""):match("^GPU") then
+    count("skipped", title .. " (none here)")
+  elseif not nvcc.find() then
+    count("skipped", title .. " (no nvcc)")
+  else
+    run_criterion(title, function()
+      return suites.program(suite, { name = "gpu" }, options.only)
+    end, {}, options)
+  end
+end
+
+---@param suite Suite
+---@param options TestOptions
+local function run_on_host(suite, options)
+  if suite.has_kernels then
+    run_criterion(suite.name .. ", emulated", function()
+      return suites.program(suite, { name = "emulator" }, options.only)
+    end, { "MOONKILN_EMULATE=1" }, options)
+  elseif #suite.sources > 0 then
+    run_criterion(suite.name, function()
+      return suites.host_program(suite)
+    end, {}, options)
+  end
+  for _, script in ipairs(suite.scripts) do
+    run_script(script)
+  end
+end
+
+local options = parse({ ... })
+local is_everything = #options.names == 0 and not options.gpu
+for _, suite in ipairs(suites.find(options.names)) do
+  if options.nvcc then
+    if suite.manifest and not is_everything then
+      compile_kernels(suite.manifest, options)
+    end
+  else
+    if not options.gpu then
+      run_on_host(suite, options)
+    end
+    if suite.runs_on_gpu and (options.gpu or is_everything) then
+      run_on_gpu(suite, options)
+    end
+  end
+end
+if is_everything then
+  compile_kernels(units.DEFAULT_MANIFEST, options)
+end
+
+remarks[#remarks + 1] = ("%d passed, %d failed, %d skipped"):format(totals.passed, totals.failed, totals.skipped)
+print("\n" .. table.concat(remarks, "\n"))
+return (totals.failed > 0 or totals.passed + totals.skipped == 0) and 1 or 0
