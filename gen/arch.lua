@@ -80,7 +80,7 @@ end
 ---@param spelling any
 ---@return Arch
 function arch.parse(spelling)
-  return arch.find(spelling) or fault.unknown("arch", spelling, tables.names(ENTRIES)) --[[@as Arch]]
+  return arch.find(spelling) or fault.unknown("arch", spelling, tables.names(ENTRIES))
 end
 
 ---@param spelling any

@@ -92,8 +92,10 @@ end
 local COMMANDS = {}
 
 function COMMANDS.generate(options)
-  local wanted = read_manifest(options) or fault.raise("give a manifest, or --op and --arch; see `moonkiln list`")
-  if options.output == "" then
+  local wanted = read_manifest(options)
+  if not wanted then
+    return fault.raise("give a manifest, or --op and --arch; see `moonkiln list`")
+  elseif options.output == "" then
     fault.raise_at("--output", "the folder's name is empty")
   end
   wanted.embed = wanted.embed or options.embed or false

@@ -18,14 +18,16 @@ end
 ---@param place string?
 ---@param format string
 ---@param ... any
+---@return any never
 function fault.raise_at(place, format, ...)
   error(setmetatable({ place = place, message = format:format(...) }, Fault))
 end
 
 ---@param format string
 ---@param ... any
+---@return any never So that a call can stand for a value.
 function fault.raise(format, ...)
-  fault.raise_at(nil, format, ...)
+  return fault.raise_at(nil, format, ...)
 end
 
 ---Calls `work`, and returns either the fault that it raised, or nil and its result.
@@ -77,8 +79,9 @@ end
 ---@param what string Such as "dtype".
 ---@param value any
 ---@param legal string[]
+---@return any never
 function fault.unknown(what, value, legal)
-  fault.raise("unknown %s %s; legal values: %s", what, fault.show(value), table.concat(legal, ", "))
+  return fault.raise("unknown %s %s; legal values: %s", what, fault.show(value), table.concat(legal, ", "))
 end
 
 return fault

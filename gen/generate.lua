@@ -94,8 +94,7 @@ function generate.check(folder)
   end
   local recorded = record.read(folder .. "/" .. record.NAME)
   if not recorded then
-    fault.raise_at(folder, "is not a bundle: it has no %s", record.NAME)
-    return {}
+    return fault.raise_at(folder, "is not a bundle: it has no %s", record.NAME)
   end
   local differences = {}
   for name, hash in pairs(recorded.files) do

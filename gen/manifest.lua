@@ -48,7 +48,11 @@ local function check_keys(map, legal, locate)
   table.sort(unknown, by_text)
   local key = unknown[1]
   if type(key) == "number" then
-    fault.raise_at(locate(map, key), "%s has no key; put several values in braces: key = { a, b }", fault.show(map[key]))
+    fault.raise_at(
+      locate(map, key),
+      "%s has no key; put several values in braces: key = { a, b }",
+      fault.show(map[key])
+    )
   elseif key ~= nil then
     fault.raise_at(locate(map, key), "unknown key %s; legal keys: %s", fault.show(key), table.concat(legal, ", "))
   end
@@ -97,7 +101,7 @@ end
 ---@return Operation
 local function parse_operation(spelling)
   local name = tostring(spelling):lower():gsub("%-", "_")
-  return operations.find(name) or fault.unknown("op", spelling, operations.names()) --[[@as Operation]]
+  return operations.find(name) or fault.unknown("op", spelling, operations.names())
 end
 
 ---@param entry table

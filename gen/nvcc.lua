@@ -77,10 +77,7 @@ end
 ---@param sources table<string, string> The source form of their bundle.
 ---@return table<string, string> images A compressed fatbin for each kernel's name.
 function nvcc.compile(kernels, sources)
-  local program = nvcc.find()
-  if not program then
-    fault.raise("the embedded form needs nvcc; put it on the PATH, or set NVCC or CUDA_HOME")
-  end
+  local program = nvcc.find() or fault.raise("embedding needs nvcc; put it on the PATH, or set NVCC or CUDA_HOME")
   if program:find("^[^/].*/") then
     program = lfs.currentdir() .. "/" .. program
   end

@@ -69,7 +69,13 @@ function record.read(path)
   end
   local _, decoded = pcall(json.decode, disk.read(path))
   if type(decoded) == "table" and type(decoded.format) == "number" and decoded.format > FORMAT then
-    fault.raise_at(path, "has format %s, and moonkiln %s reads format %d; use a newer one", decoded.format, version, FORMAT)
+    fault.raise_at(
+      path,
+      "has format %s, and moonkiln %s reads format %d; use a newer one",
+      decoded.format,
+      version,
+      FORMAT
+    )
   elseif not is_whole(decoded) then
     fault.raise_at(path, "is damaged, or is not a bundle's record; restore it, or generate into an empty folder")
   end

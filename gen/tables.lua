@@ -15,10 +15,10 @@ function tables.sorted_keys(map)
   return keys
 end
 
----@generic T, U
+---@generic T
 ---@param list T[]
----@param transform fun(item: T): U? A nil result leaves the item out.
----@return U[]
+---@param transform fun(item: T): any A nil result leaves the item out.
+---@return any[]
 function tables.map(list, transform)
   local result = {}
   for _, item in ipairs(list) do

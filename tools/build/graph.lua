@@ -49,7 +49,8 @@ function graph.build(targets)
   disk.make_folder(FOLDER)
   local _ <close> = disk.lock(FOLDER)
   disk.write(FOLDER .. "/build.ninja", table.concat(lines, "\n"))
-  return #targets == 0 or shell.run(tables.join({ "ninja", "-f", FOLDER .. "/build.ninja", "-j", shell.JOBS }, targets)) == 0
+  return #targets == 0
+    or shell.run(tables.join({ "ninja", "-f", FOLDER .. "/build.ninja", "-j", shell.JOBS }, targets)) == 0
 end
 
 return graph

@@ -37,7 +37,11 @@ local function describe_library(selection, backend)
   if #selection.variants == 0 then
     fault.raise("no kernel is left for libmoonkiln.so")
   end
-  return graph.add("gpu_library", LIBRARY_HOME .. "/libmoonkiln.so", units.bundle_objects(selection, LIBRARY_HOME, backend))
+  return graph.add(
+    "gpu_library",
+    LIBRARY_HOME .. "/libmoonkiln.so",
+    units.bundle_objects(selection, LIBRARY_HOME, backend)
+  )
 end
 
 ---@param list Variant[]

@@ -128,7 +128,8 @@ function suites.program(suite, backend, only)
     local flags = is_emulated and includes .. " $emulated" or includes
     inputs[#inputs + 1] = graph.add("test_object", object_path(source, folder), { source }, flags)
   end
-  local cuda_sources = tables.join(files_in("tests/" .. suite.name, "%.cu$"), write_generated(suite, home .. "/generated"))
+  local cuda_sources =
+    tables.join(files_in("tests/" .. suite.name, "%.cu$"), write_generated(suite, home .. "/generated"))
   for _, source in ipairs(cuda_sources) do
     inputs[#inputs + 1] = units.cuda_object(source, object_path(source, folder), includes, backend)
   end

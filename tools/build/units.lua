@@ -30,12 +30,12 @@ local source_of = {}
 function units.select(path, only)
   local wanted = manifest.read(path)
   local kept = tables.map(variants.expand(wanted), function(variant)
-    for _, kernel in ipairs(only and variants.kernels({ variant }) or {}) do
-      if kernel.name:find(only) then
+    for _, kernel in ipairs(variants.kernels({ variant })) do
+      if kernel.name:find(only or "") then
         return variant
       end
     end
-    return not only and variant or nil
+    return nil
   end)
   return { prefix = wanted.prefix, variants = kept }
 end
@@ -94,7 +94,12 @@ function units.bundle_objects(selection, folder, backend)
   local spec = { prefix = selection.prefix, kernels = variants.kernels(selection.variants) }
   graph.write_sources(folder .. "/bundle", require("gen.bundle").source_files(spec))
   local host_object = ("%s/%s/moonkiln.o"):format(folder, backend.name)
-  graph.add("host_object", host_object, { folder .. "/bundle/moonkiln.h" }, backend.name == "emulator" and "$emulated" or "")
+  graph.add(
+    "host_object",
+    host_object,
+    { folder .. "/bundle/moonkiln.h" },
+    backend.name == "emulator" and "$emulated" or ""
+  )
   return tables.join(
     { host_object },
     tables.map(spec.kernels, function(kernel)
