@@ -1,0 +1,32 @@
+// What the driver's entry points share.
+#pragma once
+#include "../cuda.h"
+
+#include <functional>
+#include <mutex>
+
+namespace emu {
+
+extern std::recursive_mutex driver_mutex;
+
+// Every entry point starts with EMU_API and one of these three: it takes the lock, and returns any error.
+CUresult check_initialised();
+CUresult check_device(CUdevice handle);
+CUresult check_context();
+#define EMU_TRY(call)                                                                                                  \
+  if (const CUresult failure = (call)) return failure
+#define EMU_API(check)                                                                                                 \
+  const std::lock_guard<std::recursive_mutex> lock(emu::driver_mutex);                                                 \
+  EMU_TRY(check)
+
+// A real driver gives only a code; this also prints the rule that was broken.
+__attribute__((format(printf, 2, 3))) CUresult refuse(CUresult error, const char *pattern, ...);
+
+// After a kernel's fault every call in the context fails, as on a GPU, until its last release.
+void poison_context();
+
+CUresult check_stream(CUstream stream);
+CUresult check_no_capture();                              // for calls that invalidate a capture in progress
+void submit(CUstream stream, std::function<void()> work); // runs it now, or records it in the stream's capture
+
+} // namespace emu

@@ -1,0 +1,65 @@
+#include "copy.h"
+#include "../core/mbarrier.h"
+
+#include <cstring>
+
+using namespace emu;
+
+namespace {
+
+struct Copy {
+  const void *source; // null for zeros
+  uint32_t address, bytes;
+  int group, serial;
+};
+
+struct ThreadCopies {
+  std::vector<Copy> in_flight;
+  int issued = 0, committed = 0;
+
+  template <class Predicate> void land_while(Predicate due) {
+    Shared &shared = unit<Shared>();
+    auto copy = in_flight.begin();
+    for (; copy != in_flight.end() && due(*copy); ++copy) {
+      uint8_t *to = shared.end_write(copy->address, copy->bytes, Proxy::generic);
+      copy->source ? memcpy(to, copy->source, copy->bytes) : memset(to, 0, copy->bytes);
+    }
+    in_flight.erase(in_flight.begin(), copy);
+  }
+};
+
+struct Copies : Unit {
+  std::vector<ThreadCopies> threads{volume(launch.block)};
+};
+
+ThreadCopies &own_copies() { return unit<Copies>().threads[self->id]; }
+
+void start_copy(uint32_t address, const void *source, uint32_t bytes, bool present) {
+  if (present) check_global(source, bytes, bytes);
+  own_shared(address).begin_write(address, bytes);
+  ThreadCopies &copies = own_copies();
+  copies.in_flight.push_back({present ? source : nullptr, address, bytes, copies.committed, copies.issued++});
+}
+
+} // namespace
+
+void ptx_copy_async(uint32_t address, const void *source, bool present, Site site) {
+  EMU_ENTER(80);
+  start_copy(address, source, 16, present);
+}
+
+void ptx_copy_commit() { own_copies().committed++; }
+
+void emu::ptx_copy_wait(int pending, Site site) {
+  EMU_ENTER(80);
+  ThreadCopies &copies = own_copies();
+  copies.land_while([&](const Copy &copy) { return copy.group < copies.committed - pending; });
+}
+
+void ptx_mbarrier_arrive_after_copies(uint32_t barrier, Site site) {
+  EMU_ENTER(80);
+  defer(own_mbarrier(barrier).waiting, [barrier, issued = own_copies().issued] {
+    own_copies().land_while([&](const Copy &copy) { return copy.serial < issued; });
+    mbarrier_at(barrier).arrive();
+  });
+}

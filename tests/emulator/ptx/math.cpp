@@ -1,0 +1,43 @@
+#include "math.h"
+#include "../core/machine.h"
+#include "../core/numbers.h"
+
+#include <cfloat>
+#include <cmath>
+
+using namespace emu;
+
+namespace {
+
+float flush(float x) { return std::fabs(x) < FLT_MIN ? std::copysign(0.0f, x) : x; }
+uint32_t pack(float low, float high, Format format) {
+  return narrow(low, format) | narrow(high, format) << 8 * bytes_of(format);
+}
+float2 unpack(uint32_t pair, Format format) {
+  const float *values = values_of(format);
+  return {values[pair & 0xFFFF], values[pair >> 16]};
+}
+
+} // namespace
+
+float ptx_ex2(float x) { return x < -126 ? 0 : std::exp2(x); }
+float ptx_lg2(float x) { return std::log2(flush(x)); }
+float ptx_rcp(float x) { return flush(1 / flush(x)); }
+float ptx_tanh(float x) { return std::tanh(x); }
+
+uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t result = 0;
+  for (int i = 0; i < 4; i++) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xFF) << 8 * i;
+  return result;
+}
+
+uint32_t ptx_pack_bf16(float low, float high) { return pack(low, high, Format::bf16); }
+uint32_t ptx_pack_f16(float low, float high) { return pack(low, high, Format::f16); }
+float2 ptx_unpack_bf16(uint32_t pair) { return unpack(pair, Format::bf16); }
+float2 ptx_unpack_f16(uint32_t pair) { return unpack(pair, Format::f16); }
+
+uint32_t ptx_pack_e4m3(float a, float b, float c, float d, Site site) {
+  EMU_ENTER(89);
+  return pack(a, b, Format::e4m3) | pack(c, d, Format::e4m3) << 16;
+}

@@ -1,0 +1,20 @@
+// Arithmetic and conversions. The approximate functions are libm's, which are more accurate than the hardware's.
+#pragma once
+#include "../core/kernel.h"
+
+float ptx_ex2(float x);
+float ptx_lg2(float x);
+float ptx_rcp(float x);
+float ptx_tanh(float x);
+
+inline uint32_t ptx_float_bits(float x) { return __builtin_bit_cast(uint32_t, x); }
+inline float ptx_bits_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+inline int ptx_leading_zeros(uint32_t x) { return x ? __builtin_clz(x) : 32; }
+inline uint32_t ptx_multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
+uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector);
+
+uint32_t ptx_pack_bf16(float low, float high);
+uint32_t ptx_pack_f16(float low, float high);
+uint32_t ptx_pack_e4m3(float a, float b, float c, float d, EMU_SITE);
+float2 ptx_unpack_bf16(uint32_t pair);
+float2 ptx_unpack_f16(uint32_t pair);

@@ -1,0 +1,22 @@
+// Shuffles, votes and the block's sixteen barriers.
+#pragma once
+#include "math.h"
+
+uint32_t ptx_shuffle(uint32_t value, int lane, EMU_SITE);
+uint32_t ptx_shuffle_xor(uint32_t value, int mask, EMU_SITE);
+uint32_t ptx_shuffle_up(uint32_t value, int lanes, EMU_SITE);
+inline float ptx_shuffle_f32(float value, int lane, EMU_SITE) {
+  return ptx_bits_float(ptx_shuffle(ptx_float_bits(value), lane, site));
+}
+inline float ptx_shuffle_xor_f32(float value, int mask, EMU_SITE) {
+  return ptx_bits_float(ptx_shuffle_xor(ptx_float_bits(value), mask, site));
+}
+
+uint32_t ptx_ballot(bool vote, EMU_SITE);
+inline bool ptx_any(bool vote, EMU_SITE) { return ptx_ballot(vote, site) != 0; }
+bool ptx_elect(EMU_SITE);
+
+void ptx_sync_warp(EMU_SITE);
+void ptx_sync_block(EMU_SITE);
+void ptx_barrier_sync(int barrier, int threads, EMU_SITE);
+void ptx_barrier_arrive(int barrier, int threads, EMU_SITE);
