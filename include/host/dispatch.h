@@ -1,0 +1,168 @@
+/* The dispatch table, and choosing a kernel from it. Nothing here needs a GPU. */
+#pragma once
+
+#include "tensor.h"
+
+#define MKI_WORKSPACE_ALIGNMENT 256
+#define MKI_IMAGE_PIECE 4000 /* bytes in one string literal of an embedded image; C99 promises only 4095 */
+#define MKI_NO_FIT (-1.0)
+
+typedef struct mki_row {
+  mk_kernel_info info;
+  const char *symbol;
+  int32_t compute_capability; /* of info.arch; 0 for the portable tiles */
+  int32_t blocks_per_sm;
+  const void *traits;                       /* the struct mki_<role>_traits, if there is one */
+  int (*find)(void **kernel);               /* in the source form */
+  const char (*image)[MKI_IMAGE_PIECE + 1]; /* in the embedded form */
+  size_t image_bytes;
+} mki_row;
+
+/* The generator defines this and mk_kernel_count. */
+static const mki_row *mki_rows(void);
+
+MK_API const mk_kernel_info *mk_kernel_at(int32_t index) {
+  return index >= 0 && index < mk_kernel_count() ? &mki_rows()[index].info : NULL;
+}
+
+MK_API mk_device mk_device_init(int32_t compute_capability) {
+  const int32_t major = compute_capability / 10;
+  const bool large = compute_capability == 80 || compute_capability == 87;
+  const int32_t shared_kb = major == 9 || major == 10 ? 227 : large ? 163 : 99;
+  mk_device device;
+  memset(&device, 0, sizeof device);
+  device.size = sizeof device;
+  device.compute_capability = compute_capability;
+  device.sm_count = major == 9 ? 132 : major == 10 ? 148 : 108;
+  device.shared_bytes_per_block = shared_kb * 1024;
+  device.shared_bytes_per_sm = (shared_kb + 1) * 1024;
+  return device;
+}
+
+MK_API mk_plan mk_plan_init(void) {
+  mk_plan plan;
+  memset(&plan, 0, sizeof plan);
+  plan.size = sizeof plan;
+  plan.workspace_alignment = MKI_WORKSPACE_ALIGNMENT;
+  plan.data_alignment = MKI_DATA_ALIGNMENT;
+  return plan;
+}
+
+static inline mk_status mki_import_device(const mk_device *theirs, mk_device *device) {
+  MKI_TRY(mki_import("device", theirs, device, sizeof *device));
+  MKI_REQUIRE(device->sm_count > 0, "device.sm_count is %d; it must be positive", device->sm_count);
+  MKI_SUPPORT(device->compute_capability >= 80, "device.compute_capability is %d; it must be 80 (Ampere) or more",
+              device->compute_capability);
+  return MK_OK;
+}
+
+/* Reserves the next part of the workspace, and returns its offset. */
+static inline size_t mki_reserve(mk_plan *plan, int64_t bytes) {
+  const size_t offset = plan->workspace_bytes;
+  plan->workspace_bytes += (size_t)mki_round_up(bytes, MKI_WORKSPACE_ALIGNMENT);
+  return offset;
+}
+
+static inline mk_status mki_check_workspace(const mk_plan *plan, const void *workspace, size_t bytes) {
+  if (plan->workspace_bytes == 0) return MK_OK;
+  if (!workspace || bytes < plan->workspace_bytes)
+    return MKI_FAIL(MK_ERROR_WORKSPACE, "the workspace has %zu bytes; the plan asks for %zu", workspace ? bytes : 0,
+                    plan->workspace_bytes);
+  MKI_REQUIRE((uintptr_t)workspace % MKI_WORKSPACE_ALIGNMENT == 0, "workspace is %p; it must be aligned to %d bytes",
+              workspace, MKI_WORKSPACE_ALIGNMENT);
+  return MK_OK;
+}
+
+/* What an operation asks of the table. */
+typedef struct mki_request {
+  const char *op;
+  const char *role;
+  mk_family family;   /* from the descriptor */
+  const char *kernel; /* from the descriptor */
+  const void *call;   /* passed to the two functions */
+  /* The time that a row's kernel would take, in any one unit, or MKI_NO_FIT. */
+  double (*cost)(const mki_row *row, const mk_device *device, const void *call);
+  /* Writes the manifest parameters of a kernel that would fit. */
+  void (*describe)(const void *call, char *text, size_t size);
+} mki_request;
+
+static inline bool mki_family_runs(mk_family family, const mk_device *device) {
+  return family == MK_FAMILY_WGMMA ? device->compute_capability == 90 : device->compute_capability >= 80;
+}
+
+static inline bool mki_row_is_eligible(const mki_row *row, const mk_device *device, const mki_request *request) {
+  return strcmp(row->info.role, request->role) == 0 && mki_family_runs(row->info.family, device) &&
+         row->info.shared_bytes <= device->shared_bytes_per_block &&
+         (request->family == MK_FAMILY_ANY || request->family == row->info.family) &&
+         (!request->kernel || strcmp(request->kernel, row->info.name) == 0);
+}
+
+/* Tiles chosen for this GPU come first, then the portable ones, then those of other GPUs. */
+static inline double mki_arch_penalty(const mki_row *row, const mk_device *device) {
+  return row->compute_capability == device->compute_capability ? 1 : row->compute_capability == 0 ? 1.3 : 1.4;
+}
+
+static inline const char *mki_arch_name(const mk_device *device) {
+  switch (device->compute_capability) {
+  case 80:
+    return "sm_80";
+  case 90:
+    return "sm_90a";
+  default:
+    return "portable";
+  }
+}
+
+static inline mk_status mki_refuse_request(const mk_device *device, const mki_request *request,
+                                           const mki_row *left_out) {
+  char parameters[256];
+  if (left_out)
+    return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "%s would fit, but was left out of this program; compile it with %s",
+                    left_out->info.name,
+                    left_out->info.family == MK_FAMILY_WGMMA ? "-gencode arch=compute_90a,code=sm_90a"
+                                                             : "-gencode flags that cover this GPU");
+  if (request->kernel)
+    return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "kernel is \"%.200s\"; no %s kernel of that name fits this call on sm_%d",
+                    request->kernel, request->op, device->compute_capability);
+  request->describe(request->call, parameters, sizeof parameters);
+  return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE,
+                  "no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }",
+                  device->compute_capability, request->op, parameters, mki_arch_name(device),
+                  request->family == MK_FAMILY_MMA ? ", family = \"mma\"" : "");
+}
+
+/* Picks the cheapest row that this program can run, and names it in the plan. */
+static inline mk_status mki_select(const mk_device *device, const mki_request *request, mk_plan *plan,
+                                   const mki_row **chosen) {
+  const mki_row *best[2] = {NULL, NULL}; /* of those compiled in, and of those left out */
+  double best_cost[2] = {0, 0};
+  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_WGMMA, "family is %d, which is no mk_family", (int)request->family);
+  MKI_SUPPORT(mki_family_runs(request->family, device), "family is wgmma, which needs sm_90; this device is sm_%d",
+              device->compute_capability);
+  for (int32_t index = 0; index < mk_kernel_count(); index++) {
+    const mki_row *row = &mki_rows()[index];
+    if (!mki_row_is_eligible(row, device, request)) continue;
+    const double cost = request->cost(row, device, request->call) * mki_arch_penalty(row, device);
+    const uint32_t left_out = (device->families_left_out >> row->info.family) & 1;
+    if (cost < 0 || (best[left_out] && cost >= best_cost[left_out])) continue;
+    best[left_out] = row;
+    best_cost[left_out] = cost;
+  }
+  if (!best[0]) return mki_refuse_request(device, request, best[1]);
+  *chosen = best[0];
+  plan->kernel = best[0]->info.name;
+  plan->left_out = best[1] && best_cost[1] < best_cost[0] ? best[1]->info.name : NULL;
+  return MK_OK;
+}
+
+/* The helper kernel that was generated along with `main`. If given, `matches` tells helpers of one role apart. */
+static inline const mki_row *mki_helper(const mki_row *main_row, const char *role,
+                                        bool (*matches)(const mki_row *helper, const mki_row *main_row)) {
+  for (int32_t index = 0; index < mk_kernel_count(); index++) {
+    const mki_row *row = &mki_rows()[index];
+    if (row->info.family == main_row->info.family && row->compute_capability == main_row->compute_capability &&
+        strcmp(row->info.role, role) == 0 && (!matches || matches(row, main_row)))
+      return row;
+  }
+  return NULL;
+}

@@ -1,0 +1,46 @@
+/* Putting work on a stream. Call these between mki_enter and mki_leave. */
+#pragma once
+
+#include "context.h"
+
+/* Launches `blocks` blocks in clusters of `cluster`. The launch may start during the one before it, so every kernel
+ * calls ptx_wait_for_previous_grid before it touches global memory. */
+static inline mk_status mki_launch(mk_context *context, const mki_row *row, void *params, int64_t blocks,
+                                   int32_t cluster, mk_stream stream) {
+  const mki_loaded *loaded = NULL;
+  mki_cu_launch_attribute attributes[2];
+  mki_cu_launch launch = {{(uint32_t)blocks, 1, 1},
+                          {(uint32_t)row->info.threads, 1, 1},
+                          (uint32_t)row->info.shared_bytes,
+                          stream,
+                          attributes,
+                          0};
+  MKI_TRY(mki_loaded_kernel(context, row, &loaded));
+  memset(attributes, 0, sizeof attributes);
+  if (loaded->can_overlap) {
+    mki_cu_launch_attribute *overlap = &attributes[launch.attribute_count++];
+    overlap->id = MKI_CU_LAUNCH_OVERLAP;
+    overlap->value[0] = 1;
+  }
+  if (cluster > 1) {
+    mki_cu_launch_attribute *shape = &attributes[launch.attribute_count++];
+    shape->id = MKI_CU_LAUNCH_CLUSTER;
+    shape->value[0] = (uint32_t)cluster;
+    shape->value[1] = shape->value[2] = 1;
+  }
+  return MKI_CUDA(&context->driver, LaunchKernelEx, &launch, loaded->kernel, &params, NULL);
+}
+
+/* For the checking calls alone: waits for the stream, and copies out an i32 tensor of rank 1 or 2, with its strides.
+ * The caller frees *values, which stays NULL for an absent or empty tensor. */
+static inline mk_status mki_read_back(const mk_context *context, const mk_tensor *tensor, mk_stream stream,
+                                      int32_t **values) {
+  size_t bytes = sizeof **values;
+  if (!mki_present(tensor) || mki_is_empty(tensor)) return MK_OK;
+  for (int32_t axis = 0; axis < tensor->rank; axis++)
+    bytes += (size_t)(mki_stride(tensor, axis) * (tensor->shape[axis] - 1));
+  *values = (int32_t *)calloc(1, bytes);
+  if (!*values) return MKI_FAIL(MK_ERROR_CUDA, "no host memory for %zu bytes of indices", bytes);
+  MKI_TRY(MKI_CUDA(&context->driver, MemcpyDtoHAsync_v2, *values, (uintptr_t)tensor->data, bytes, stream));
+  return MKI_CUDA(&context->driver, StreamSynchronize, stream);
+}

@@ -1,0 +1,47 @@
+/* Describing tensors to TMA. */
+#pragma once
+
+#include "context.h"
+
+#define MKI_PANEL_BYTES 128 /* the width of a swizzled tile's panels */
+
+/* Dimensions go from the innermost outwards. */
+typedef struct mki_map_layout {
+  uintptr_t address;
+  size_t element_bytes;
+  uint32_t rank;
+  uint64_t shape[5];
+  uint64_t stride[4]; /* in bytes, of dimensions 1 and up */
+  uint32_t box[5];    /* what one copy moves; box[0] spans a panel */
+} mki_map_layout;
+
+static inline mk_status mki_encode_map(const mk_context *context, const mki_map_layout *layout, mk_tensor_map *map) {
+  enum { NO_INTERLEAVE = 0, SWIZZLE_128B = 3, PROMOTE_128B = 2, FILL_WITH_ZERO = 0 };
+  static const uint32_t element_steps[5] = {1, 1, 1, 1, 1};
+  const int unsigned_type = (int)(layout->element_bytes / 2); /* uint8, uint16, uint32 */
+  void *address = NULL;
+  memcpy((void *)&address, &layout->address, sizeof address);
+  return MKI_CUDA(&context->driver, TensorMapEncodeTiled, map, unsigned_type, layout->rank, address, layout->shape,
+                  layout->stride, layout->box, element_steps, NO_INTERLEAVE, SWIZZLE_128B, PROMOTE_128B,
+                  FILL_WITH_ZERO);
+}
+
+/* A map over [batch, rows, heads, dim] or [rows, heads, dim] whose copies stop at the end of any sequence: loads give
+ * zeros past it, and stores skip it. Its dimensions are (column, row, end, head, batch), and it starts `rows` rows
+ * early. Row r of a sequence is at row = rows - length + r and end = start + length, so r >= length is out of bounds.
+ */
+static inline mk_status mki_sequence_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
+                                         mk_tensor_map *map) {
+  const mk_view view = mki_view_of(tensor);
+  const int64_t *shape = &tensor->shape[tensor->rank - 3];
+  const uint64_t rows = (uint64_t)shape[0], row_stride = (uint64_t)view.row_stride;
+  const uint64_t batch = tensor->rank == 4 ? (uint64_t)tensor->shape[0] : 1;
+  const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
+  const mki_map_layout layout = {(uintptr_t)view.data - rows * row_stride,
+                                 element_bytes,
+                                 5,
+                                 {(uint64_t)shape[2], rows, rows + 1, (uint64_t)shape[1], batch},
+                                 {row_stride, row_stride, (uint64_t)view.head_stride, (uint64_t)view.batch_stride},
+                                 {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1, 1}};
+  return mki_encode_map(context, &layout, map);
+}
