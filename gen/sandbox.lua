@@ -78,21 +78,21 @@ local function serialise(root, constructors)
     count = count + 1
     if depth > MAX_DEPTH or count > MAX_VALUES then
       error(("the result holds itself, or is over %d tables deep or %d values large"):format(MAX_DEPTH, MAX_VALUES), 0)
-    elseif type(value) == "function" then
-      error(("%s:%d: a function cannot be a value"):format(CHUNK_NAME, debug.getinfo(value, "S").linedefined), 0)
     elseif type(value) ~= "table" then
       return ("%q"):format(value)
     end
-    local fields = {}
+    local fields, lines = {}, constructors[value[marks.KEY]]
     for key, item in pairs(value) do
-      if key ~= marks.KEY then
+      if type(key) == "function" or type(item) == "function" then
+        error(("%s:%d: a function cannot be a value"):format(CHUNK_NAME, lines and (lines[key] or lines[0]) or 1), 0)
+      elseif key ~= marks.KEY then
         fields[#fields + 1] = ("[%s]=%s"):format(visit(key, depth + 1), visit(item, depth + 1))
       end
     end
-    local text, lines = "{" .. table.concat(fields, ",") .. "}", constructors[value[marks.KEY]]
+    local text = "{" .. table.concat(fields, ",") .. "}"
     return lines and ("at(%s,%s)"):format(text, visit(lines, 0)) or text
   end
-  return visit(root, 0)
+  return type(root) == "table" and visit(root, 0) or "nil"
 end
 
 ---Gives a line to an error that was raised without one.

@@ -4,7 +4,7 @@
 --   generate.lua   returns more sources, as { [path] = text }; it too makes the suite use a back end
 --   *.cu           more kernels
 --   emulator_only  an empty file that keeps it off the GPU
---   run, test_*    executables, each one test: status 0 passes, 77 is a skip
+--   test_*         executables, each one test: status 0 passes, 77 is a skip
 
 local disk = require("gen.disk")
 local fault = require("gen.fault")
@@ -44,12 +44,10 @@ local function describe(name)
     sources = files_in(folder, "%.c$"),
     manifest = files_in(folder, "^manifest%.lua$")[1],
     generator = files_in(folder, "^generate%.lua$")[1],
-    scripts = tables.map(tables.join(files_in(folder, "^run$"), files_in(folder, "^test_")), function(path)
+    scripts = tables.map(files_in(folder, "^test_"), function(path)
       return lfs.attributes(path, "mode") == "file" and lfs.attributes(path, "permissions"):find("^..x") and path or nil
     end),
   }
-  -- Where a script named `run` exists, the folder's other files are its business.
-  suite.sources = disk.kind(folder .. "/run") and {} or suite.sources
   suite.has_kernels = #suite.sources > 0 and (suite.manifest or suite.generator) ~= nil
   suite.runs_on_gpu = suite.has_kernels and not disk.kind(folder .. "/emulator_only")
   return not tables.index_of(NOT_SUITES, name) and #suite.sources + #suite.scripts > 0 and suite or nil
