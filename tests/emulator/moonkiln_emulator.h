@@ -55,6 +55,7 @@ static inline float min(float a, float b) { return fminf(a, b); }
 static inline float max(float a, float b) { return fmaxf(a, b); }
 
 #include "ptx/copy.h"
+#include "ptx/global.h"
 #include "ptx/grid.h"
 #include "ptx/math.h"
 #include "ptx/mbarrier.h"

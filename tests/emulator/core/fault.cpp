@@ -75,6 +75,8 @@ void report_deadlock(const std::vector<std::unique_ptr<Cluster>> &resident) {
 }
 
 void check_global(const void *address, size_t bytes, size_t alignment) {
+  if (launch.overlaps_previous && !self->block->waited_for_previous_grid)
+    fault("global memory is used before the wait for the previous grid");
   if (!is_global(address, bytes)) fault("%zu bytes at %p are out of bounds in global memory", bytes, address);
   if (reinterpret_cast<uintptr_t>(address) % alignment) fault("%p is not aligned to %zu bytes", address, alignment);
 }

@@ -57,6 +57,7 @@ struct Block {
   uint3 index;
   unsigned rank; // in its cluster
   unsigned live_warps;
+  bool waited_for_previous_grid;
   std::vector<Thread> threads;
   std::vector<Warp> warps;
   std::unique_ptr<Unit> units[16];
@@ -76,6 +77,7 @@ struct Launch {
   unsigned shared_bytes;
   const void *params;
   bool overlaps_previous; // programmatic stream serialization
+  bool any_waited = false;
 };
 
 inline unsigned volume(uint3 size) { return size.x * size.y * size.z; }

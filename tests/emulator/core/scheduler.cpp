@@ -126,7 +126,8 @@ void retire(Warp &warp) {
     if (work.issuer->block->cluster == block.cluster)
       fault("the block exits while %s from line %d is in flight", work.instruction, work.site.line);
   auto &resident = grid->resident;
-  if (launch.overlaps_previous && resident.size() == 1 && grid->clusters_started == cluster_count())
+  if (launch.overlaps_previous && !launch.any_waited && resident.size() == 1 &&
+      grid->clusters_started == cluster_count())
     fault("the grid may overlap the previous one, yet never waits for it");
   resident.erase(std::find_if(resident.begin(), resident.end(), [&](auto &c) { return c.get() == block.cluster; }));
   fill_device();

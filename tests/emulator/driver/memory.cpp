@@ -9,7 +9,7 @@ using namespace emu;
 
 namespace {
 
-void *host_view(CUdeviceptr pointer) { return reinterpret_cast<void *>(pointer); } // NOLINT(performance-no-int-to-ptr)
+void *host_view(CUdeviceptr pointer) { return reinterpret_cast<void *>(pointer); }
 
 CUresult check_range(CUdeviceptr pointer, size_t bytes) {
   if (!bytes || is_global(host_view(pointer), bytes)) return CUDA_SUCCESS;

@@ -10,8 +10,8 @@ uint32_t ptx_atomic_add(uint32_t *address, uint32_t value, Site site) {
   return (*address += value) - value;
 }
 
-// Grids never overlap here, so all that can be checked is that a grid which might overlap does wait.
-void ptx_wait_for_previous_grid() { launch.overlaps_previous = false; }
+// Grids never overlap here. The scheduler and check_global only see to it that those which might overlap do wait.
+void ptx_wait_for_previous_grid() { launch.any_waited = self->block->waited_for_previous_grid = true; }
 
 uint32_t ptx_cluster_rank(Site site) {
   EMU_ENTER(90);

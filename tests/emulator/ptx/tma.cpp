@@ -56,7 +56,7 @@ Pieces pieces_of(const Box &box, uint32_t address) {
     }
     for (int64_t at = row_start; at < row_end; at += 16, offset += 16) {
       const auto bytes = static_cast<uint32_t>(inside && at >= 0 ? std::clamp<int64_t>(tensor_end - at, 0, 16) : 0);
-      auto *global = reinterpret_cast<uint8_t *>(origin + at); // NOLINT(performance-no-int-to-ptr)
+      auto *global = reinterpret_cast<uint8_t *>(origin + at);
       if (bytes) check_global(global, bytes, 16);
       pieces.push_back({global, swizzle(offset, map.swizzle_bytes), bytes});
     }

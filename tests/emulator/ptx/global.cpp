@@ -1,0 +1,13 @@
+#include "global.h"
+#include "../core/machine.h"
+
+using namespace emu;
+
+// The value is read before others run, so that a kernel which does not loop sees the stalest one.
+uint32_t ptx_load_acquire(const uint32_t *address, Site site) {
+  EMU_ENTER(80);
+  check_global(address, 4, 4);
+  const uint32_t value = *address;
+  poll([=] { return format("the word at %p to change from %u", static_cast<const void *>(address), *address); });
+  return value;
+}

@@ -1,0 +1,8 @@
+// Ordering through global memory. Memory is sequentially consistent here, so only the waiting needs a model.
+#pragma once
+#include "grid.h"
+
+uint32_t ptx_load_acquire(const uint32_t *address, EMU_SITE);
+inline void ptx_atomic_add_release(uint32_t *address, uint32_t value, EMU_SITE) {
+  ptx_atomic_add(address, value, site);
+}
