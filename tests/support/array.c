@@ -1,0 +1,34 @@
+#include "support/array.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+array array_new(int64_t n0, int64_t n1, int64_t n2, int64_t n3) {
+  array a = {{n0, n1, n2, n3}, NULL};
+  a.values = malloc((array_count(&a) + 1) * sizeof(double));
+  if (!a.values) abort();
+  array_fill(&a, NAN);
+  return a;
+}
+
+array array_like(const array *other) {
+  return array_new(other->shape[0], other->shape[1], other->shape[2], other->shape[3]);
+}
+
+void array_free(array *a) {
+  free(a->values);
+  a->values = NULL;
+}
+
+void array_fill(array *a, double value) {
+  for (int64_t i = 0, count = array_count(a); i < count; i++) a->values[i] = value;
+}
+
+void array_fill_used(array *a, double value) {
+  for (int64_t i = 0, count = array_count(a); i < count; i++)
+    if (!isnan(a->values[i])) a->values[i] = value;
+}
+
+void array_fill_normal(array *a, mk_dtype dtype, rng *r) {
+  for (int64_t i = 0, count = array_count(a); i < count; i++) a->values[i] = dtype_round(dtype, rng_normal(r));
+}

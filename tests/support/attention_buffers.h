@@ -1,0 +1,17 @@
+// An attention problem on the device, with the descriptor that points at it.
+#pragma once
+
+#include "support/attention_inputs.h"
+
+typedef struct {
+  mk_attention_desc desc;
+  tensor q, k, v, out, lse;
+  tensor cu_seqlens_q, cu_seqlens_k, seqlens_q, seqlens_k, page_table, batch_idx;
+  tensor q_scale, k_scale, v_scale, slopes, mask, sinks;
+} attention_buffers;
+
+// Uploads the inputs; out and lse start as NaN.
+attention_buffers attention_buffers_new(const attention_case *c, const attention_problem *p);
+void attention_buffers_free(attention_buffers *b);
+// Downloads out and lse, and compares them with the reference.
+bool attention_buffers_check(const attention_buffers *b, const attention_problem *p);
