@@ -1,0 +1,32 @@
+// Running one case on one forward kernel.
+#pragma once
+
+#include "support/attention_buffers.h"
+#include "support/gpu.h"
+
+#define FORWARD_TEST(name) KERNEL_TEST(attention_forward, name, "attention_forward")
+
+typedef struct {
+  const test_kernel *kernel;
+  attention_case spec;
+  attention_problem problem;
+  attention_buffers buffers;
+  tensor workspace;
+} forward;
+
+static inline int tile_m(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_m", 0); }
+static inline int tile_n(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_n", 0); }
+
+// All the steps below in one.
+void forward_check(const test_kernel *kernel, const attention_case *c);
+
+// Begins the case and makes its host data, which the caller may then change. False: the case is left out.
+bool forward_begin(forward *f, const test_kernel *kernel, const attention_case *c);
+// Uploads, and plans with the kernel forced. The workspace starts as NaN.
+void forward_upload(forward *f);
+mk_status forward_launch(const forward *f, mk_context *context, mk_stream stream);
+// Waits, and compares with the reference.
+void forward_verify(const forward *f);
+// Upload, launch and verify.
+void forward_run(forward *f);
+void forward_end(forward *f);

@@ -1,0 +1,71 @@
+// Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
+#include "forward.h"
+
+enum { SIZES = 5, FULL_RANDOM_CASES = 40, SHORT_RANDOM_CASES = 8 };
+
+static int size_around(int tile, int which) {
+  const int sizes[SIZES] = {tile, 1, tile - 1, tile + 1, 3 * tile - 5};
+  return sizes[which];
+}
+
+static void sweep_tile_edges(const test_kernel *kernel, bool causal) {
+  for (int i = 0; i < SIZES; i++)
+    for (int j = 0; j < SIZES; j++) {
+      if (!kernel->thorough && j != (causal ? SIZES - 1 - i : i)) continue;
+      attention_case c =
+          attention_case_for(kernel->info, size_around(tile_m(kernel), i), size_around(tile_n(kernel), j));
+      c.causal = causal;
+      c.top_left = causal && (i + j) % 3 == 1;
+      forward_check(kernel, &c);
+    }
+}
+
+// Windows that end just inside, on and just past a tile's edge, on either side.
+static void sweep_windows(const test_kernel *kernel) {
+  for (int i = 0; i < (kernel->thorough ? 2 * SIZES : 2); i++) {
+    attention_case c = attention_case_for(kernel->info, 2 * tile_m(kernel) + 3, 3 * tile_n(kernel) + 7);
+    c.count_keys = true;
+    c.causal = i % 2;
+    c.top_left = i % 3 == 2;
+    c.window_left = size_around(tile_n(kernel), i / 2) - 1;
+    c.window_right = size_around(tile_n(kernel), (i / 2 + 1) % SIZES) - 1;
+    c.has_window_left = c.has_window_right = true;
+    forward_check(kernel, &c);
+  }
+}
+
+// More tiles than the device runs at once, so that persistent blocks go from one tile to the next.
+static void sweep_crowds(const test_kernel *kernel) {
+  static const storage storages[] = {PACKED, DENSE, DENSE};
+  int m = tile_m(kernel), n = tile_n(kernel);
+  for (int i = 0; i < (kernel->thorough ? COUNT_OF(storages) : 1); i++) {
+    attention_case c = attention_case_for(kernel->info, 0, 0);
+    c.name = "crowd";
+    c.q = (attention_side){storages[i], {m + 9, 1, 0, 17, 3, m, 40, 2}, 0};
+    c.k = (attention_side){storages[i], {n + 5, 3 * n, 9, 0, 2 * n + 1, 30, n, 1}, 0};
+    c.batch = storages[i] == PACKED ? 8 : 3;
+    c.kv_heads = mk_device_of(kernel->context)->sm_count / 12 + 1;
+    c.heads = 4 * c.kv_heads;
+    c.causal = i != 1;
+    forward_check(kernel, &c);
+  }
+}
+
+static void sweep_random(const test_kernel *kernel) {
+  rng r = rng_named(kernel->info->name);
+  for (int i = 0; i < (kernel->thorough ? FULL_RANDOM_CASES : SHORT_RANDOM_CASES); i++) {
+    // Now and then enough keys to go round the deepest pipeline several times.
+    bool long_keys = i % 8 == 7;
+    int most_queries = (long_keys ? 1 : 2) * tile_m(kernel) + 40, most_keys = (long_keys ? 10 : 3) * tile_n(kernel);
+    attention_case c = attention_case_random(kernel->info, &r, most_queries, most_keys);
+    forward_check(kernel, &c);
+  }
+}
+
+FORWARD_TEST(sweep) {
+  sweep_tile_edges(kernel, false);
+  sweep_tile_edges(kernel, true);
+  sweep_windows(kernel);
+  sweep_crowds(kernel);
+  sweep_random(kernel);
+}
