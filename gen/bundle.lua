@@ -1,0 +1,114 @@
+--- Turns a list of kernels into the text of a bundle's files.
+local headers = require("gen.headers")
+local tables = require("gen.tables")
+local template = require("gen.template")
+local version = require("gen.version")
+local wrappers = require("gen.wrappers")
+
+local bundle = {}
+
+---@class BundleSpec
+---@field prefix string
+---@field kernels Kernel[]
+
+---@class Row A kernel as the dispatch table has it.
+---@field kernel Kernel
+---@field symbol string
+---@field role string
+---@field trait_type string?
+---@field trait_values string the C initialiser
+---@field trait_text string as in mk_kernel_info
+
+--- A kernel's traits fill the struct mki_<role>_traits of its operation's header, which alone fixes their order.
+---@param kernel Kernel
+---@param prefix string
+---@param host string
+---@return Row
+local function row_of(kernel, prefix, host)
+  local role = kernel.role or kernel.op
+  local trait_type = "mki_" .. role .. "_traits"
+  local fields, traits = headers.fields(host, trait_type), kernel.traits or {}
+  for name in pairs(traits) do
+    if not tables.index_of(fields or {}, name) then
+      error(("%s has the trait %s, which %s lacks"):format(kernel.name, name, trait_type), 0)
+    end
+  end
+  local values, texts = {}, {}
+  for index, name in ipairs(fields or {}) do
+    local trait = traits[name] == true and 1 or traits[name] or 0
+    values[index] = type(trait) == "table" and trait.enum or trait
+    texts[index] = name .. "=" .. (type(trait) == "table" and trait.name or trait)
+  end
+  return {
+    kernel = kernel,
+    symbol = prefix .. "mk_" .. kernel.name,
+    role = role,
+    trait_type = fields and trait_type,
+    trait_values = table.concat(values, ", "),
+    trait_text = table.concat(texts, " "),
+  }
+end
+
+---@param spec BundleSpec
+---@return table<string, any> names what the templates of templates/bundle/ see
+local function names_for(spec)
+  local parts = headers.parts()
+  return {
+    version = version,
+    prefix = spec.prefix,
+    parts = parts,
+    functions = headers.functions(parts.api.text),
+    rows = tables.map(spec.kernels, function(kernel)
+      return row_of(kernel, spec.prefix, parts.host.text)
+    end),
+    images = false,
+  }
+end
+
+---@param spec BundleSpec
+---@return table<string, string> files by relative path
+function bundle.source_files(spec)
+  local names, files, bodies = names_for(spec), {}, {}
+  for index, row in ipairs(names.rows) do
+    bodies[index] = template.render("templates/" .. row.kernel.template .. ".cu.in", { k = row.kernel })
+    files["kernels/" .. row.kernel.name .. ".cuh"] =
+      template.render("templates/bundle/kernel.cu.in", { version = version, prefix = spec.prefix, row = row, body = bodies[index] })
+  end
+  files["kernels/ptx.cuh"] = wrappers.header(bodies)
+  files["kernels/params.h"] = template.render("templates/bundle/params.h.in", names)
+  files["moonkiln.h"] = template.render("templates/bundle/moonkiln.h.in", names)
+  return files
+end
+
+local IMAGE_PIECE = 4000 -- MKI_IMAGE_PIECE
+
+---@type table<string, string>
+local ESCAPES = {}
+for byte = 0, 255 do
+  ESCAPES[string.char(byte)] = ("\\%03o"):format(byte)
+end
+
+--- Rows of string literals, which compile many times faster than a list of numbers.
+---@param image string
+---@return string
+local function literals(image)
+  local rows = {}
+  for first = 1, #image, IMAGE_PIECE do
+    rows[#rows + 1] = '"' .. image:sub(first, first + IMAGE_PIECE - 1):gsub('[%c"?\\\128-\255]', ESCAPES) .. '",'
+  end
+  return table.concat(rows, "\n")
+end
+
+---@param spec BundleSpec
+---@param images table<string, string> each kernel's fatbin, by name
+---@return table<string, string> files by relative path
+function bundle.embedded_files(spec, images)
+  local names = names_for(spec)
+  names.images = {}
+  for name, image in pairs(images) do
+    names.images[name] = { bytes = #image, literals = literals(image) }
+  end
+  return { ["moonkiln.h"] = template.render("templates/bundle/moonkiln.h.in", names) }
+end
+
+return bundle
