@@ -5,7 +5,7 @@ local layout = require("templates.shared.layout")
 local wgmma = {}
 
 --- Registers for each thread of a consumer and of the producer, by the number of consumers.
-local REGISTERS = { [2] = { 240, 24 }, [3] = { 160, 32 } }
+local REGISTERS = { [2] = { 232, 40 }, [3] = { 160, 32 } }
 local SPARE_REGISTERS = 28 -- for all but the tiles
 
 ---@param shape table
