@@ -1,5 +1,6 @@
 -- The way from a manifest to a bundle in a folder, and the check that a folder still matches.
 
+local bundle = require("gen.bundle")
 local canonical = require("gen.canonical")
 local disk = require("gen.disk")
 local fault = require("gen.fault")
@@ -24,7 +25,7 @@ local function embedded_inputs(spec, sources)
   for _, kernel in ipairs(spec.kernels) do
     recipes[kernel.name] = table.concat(tables.join(nvcc.FLAGS, kernel.arch.gencode[kernel.family]), " ")
   end
-  return files.sha256(record.encode(sources) .. record.encode(require("gen.bundle").embedded_files(spec, recipes)))
+  return files.sha256(record.encode(sources) .. record.encode(bundle.embedded_files(spec, recipes)))
 end
 
 ---A manifest that was written or edited in the bundle's own folder is the user's, and stays.
@@ -48,10 +49,10 @@ end
 function generate.bundle(wanted, folder, manifest_path)
   local list = variants.expand(wanted)
   local spec = { prefix = wanted.prefix, kernels = variants.kernels(list) }
-  local texts, inputs = require("gen.bundle").source_files(spec), nil
+  local texts, inputs = bundle.source_files(spec), nil
   if wanted.embed then
     inputs = embedded_inputs(spec, texts)
-    texts = require("gen.bundle").embedded_files(spec, nvcc.compile(spec.kernels, texts))
+    texts = bundle.embedded_files(spec, nvcc.compile(spec.kernels, texts))
   end
   local text = canonical.manifest(wanted, list)
   if not keeps_own_manifest(folder, manifest_path, text) then
@@ -66,7 +67,7 @@ end
 local function find_stale(folder, recorded, differences)
   local wanted = manifest.read(folder .. "/" .. MANIFEST_NAME)
   local spec = { prefix = wanted.prefix, kernels = variants.kernels(variants.expand(wanted)) }
-  local sources = require("gen.bundle").source_files(spec)
+  local sources = bundle.source_files(spec)
   local stale = recorded.generator == version and "stale: its manifest now gives other text"
     or ("stale: written by moonkiln %s, and this is %s"):format(fault.show(recorded.generator), version)
   if recorded.form == "embedded" or wanted.embed then

@@ -110,8 +110,15 @@ local function make_kit(options, backend)
     install(library, kit .. "/libmoonkiln.so")
     disk.write(kit .. "/moonkiln.h", disk.read(LIBRARY_HOME .. "/bundle/moonkiln.h"))
   end
+  disk.make_folder(kit)
   shell.must({ "cp", "-RT", "tools/gpu-kit", kit })
   shell.must({ "cp", "-RT", "tools/bench", kit .. "/benchmarks" })
+  for _, suite in ipairs(suites.find(options.suite)) do
+    local hook = ("tests/%s/kit"):format(suite.name)
+    if disk.kind(hook) then
+      shell.must({ hook, kit })
+    end
+  end
   print(("%s: copy it to a GPU host and run `test` or `bench` there"):format(kit))
 end
 

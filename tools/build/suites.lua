@@ -5,6 +5,7 @@
 --   *.cu           more kernels
 --   emulator_only  an empty file that keeps it off the GPU
 --   test_*         executables, each one test: status 0 passes, 77 is a skip
+--   kit            an executable that adds to the GPU kit whose folder it is given
 
 local disk = require("gen.disk")
 local fault = require("gen.fault")

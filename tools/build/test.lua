@@ -18,7 +18,7 @@ With no SUITE, runs all that this machine allows. A suite is a folder under test
   --nvcc          only compile the kernels for the GPU, and show their registers
   --only PATTERN  build only the kernels whose names match a Lua pattern
 Other flags, such as --filter 'suite/*' or --verbose, go to Criterion.
-MOONKILN_JOBS sets how many compilers or tests run at once.]]
+MOONKILN_JOBS sets how many compilers or tests run at once, and MOONKILN_EMULATE which GPU is emulated.]]
 
 local STATUS_SKIPPED = 77
 
@@ -154,7 +154,7 @@ local function run_on_host(suite, options)
   if suite.has_kernels then
     run_criterion(suite.name .. ", emulated", function()
       return suites.program(suite, { name = "emulator" }, options.only)
-    end, { "MOONKILN_EMULATE=1" }, options)
+    end, { "MOONKILN_EMULATE=" .. (os.getenv("MOONKILN_EMULATE") or "sm_90a") }, options)
   elseif #suite.sources > 0 then
     run_criterion(suite.name, function()
       return suites.host_program(suite)

@@ -2,6 +2,7 @@
 -- so that it compiles once however many bundles hold it, and editing one rebuilds no other.
 
 local arch = require("gen.arch")
+local bundle = require("gen.bundle")
 local files = require("host.files")
 local graph = require("tools.build.graph")
 local manifest = require("gen.manifest")
@@ -46,7 +47,7 @@ end
 local function write_unit(kernel, prefix)
   local key = prefix .. variants.identity(kernel.variant) .. kernel.name
   if not source_of[key] then
-    local texts = require("gen.bundle").source_files({ prefix = prefix, kernels = { kernel } })
+    local texts = bundle.source_files({ prefix = prefix, kernels = { kernel } })
     for path in pairs(texts) do
       texts[path] = path:match("^kernels/") and texts[path] or nil
     end
@@ -92,7 +93,7 @@ end
 ---@return string[] objects Its host code, then its kernels.
 function units.bundle_objects(selection, folder, backend)
   local spec = { prefix = selection.prefix, kernels = variants.kernels(selection.variants) }
-  graph.write_sources(folder .. "/bundle", require("gen.bundle").source_files(spec))
+  graph.write_sources(folder .. "/bundle", bundle.source_files(spec))
   local host_object = ("%s/%s/moonkiln.o"):format(folder, backend.name)
   graph.add(
     "host_object",
