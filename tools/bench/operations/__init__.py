@@ -1,0 +1,1 @@
+"""One module for each benchmarked operation; problem.py says what it provides."""
