@@ -6,38 +6,27 @@
 
 namespace emu {
 
-// Every product reduces over 32 bytes. `Bits` is the unsigned type as wide as an element.
-template <class Bits> constexpr unsigned DEPTH = 32 / sizeof(Bits);
-
-// Writes the elements in `bytes` to to[0], to[step], ...
-template <class Bits, unsigned bytes> void widen(float *to, size_t step, const void *from, const float *values) {
-  Bits bits[bytes / sizeof(Bits)];
-  memcpy(bits, from, bytes);
-#pragma GCC unroll 16
-  for (unsigned i = 0; i < bytes / sizeof(Bits); i++) to[i * step] = values[bits[i]];
-}
-
 // One lane's share of the warp's 16 rows of A.
-template <class Bits> void gather_a(float *a, size_t lane, const uint32_t registers[4], const float *values) {
-  constexpr size_t K = DEPTH<Bits>;
+inline void gather_a(uint32_t *a, size_t lane, const uint32_t registers[4]) {
 #pragma GCC unroll 4
-  for (size_t r = 0; r < 4; r++)
-    widen<Bits, 4>(&a[(lane / 4 + r % 2 * 8) * K + r / 2 * K / 2 + lane % 4 * K / 8], 1, &registers[r], values);
+  for (size_t r = 0; r < 4; r++) a[(lane / 4 + r % 2 * 8) * DEPTH + r / 2 * 4 + lane % 4] = registers[r];
 }
 
-// Where registers 2 * pair and 2 * pair + 1 of a lane's accumulator lie, side by side, in the warp's 16 rows.
-constexpr size_t accumulator_index(size_t lane, size_t pair, size_t stride) {
-  return (lane / 4 + pair % 2 * 8) * stride + pair / 2 * 8 + lane % 4 * 2;
+// Of each 8 columns of D, a lane holds two neighbours in one row and the two that lie 8 rows below.
+template <class Move> void each_pair(float *d, size_t n, size_t lane, float *registers, Move move) {
+  d += lane / 4 * n + lane % 4 * 2;
+  for (size_t column = 0; column < n; column += 8, registers += 4) {
+    move(&d[column], registers);
+    move(&d[8 * n + column], registers + 2);
+  }
 }
 
-inline void gather_d(float *d, size_t stride, size_t lane, const float *registers, size_t n) {
-  for (size_t pair = 0; pair < n / 4; pair++)
-    memcpy(&d[accumulator_index(lane, pair, stride)], &registers[2 * pair], 8);
+inline void gather_d(float *d, size_t n, size_t lane, float *registers) {
+  each_pair(d, n, lane, registers, [](float *matrix, const float *held) { memcpy(matrix, held, 8); });
 }
 
-inline void scatter_d(const float *d, size_t stride, size_t lane, float *registers, size_t n) {
-  for (size_t pair = 0; pair < n / 4; pair++)
-    memcpy(&registers[2 * pair], &d[accumulator_index(lane, pair, stride)], 8);
+inline void scatter_d(float *d, size_t n, size_t lane, float *registers) {
+  each_pair(d, n, lane, registers, [](const float *matrix, float *held) { memcpy(held, matrix, 8); });
 }
 
 } // namespace emu

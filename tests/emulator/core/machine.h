@@ -32,9 +32,9 @@ struct Thread {
   Warp *warp;
   Block *block;
   unsigned id, lane;
+  uint3 index;
   const char *instruction = "its start"; // the wrapper last entered, and from where
   Site site{};
-  void *operands = nullptr;       // while waiting in converge()
   const Reason *reason = nullptr; // while asleep on a WaitList
 };
 
@@ -43,6 +43,10 @@ struct Warp {
   unsigned id;
   uint32_t live, runnable, converged = 0; // masks of lanes
   bool queued = false;
+  // Where the converged lanes wait, and with what.
+  const char *instruction = nullptr;
+  int line = 0;
+  void *operands[32] = {};
 };
 
 // The state that a family of instructions keeps for each block. It is made on first use; see unit().
@@ -134,13 +138,14 @@ void release_warp();
 void require_whole_warp();
 
 template <class Operands> struct Lanes {
-  Operands &operator[](unsigned lane) const { return *static_cast<Operands *>(self->warp->lanes[lane].operands); }
+  void *const *operands;
+  Operands &operator[](size_t lane) const { return *static_cast<Operands *>(operands[lane]); }
 };
 
 // Waits until every live lane has come to the same line, then runs `act(lanes)` once for them all.
 template <class Operands, class Action> void converge(Operands &mine, Action act) {
   if (!gather_warp(&mine)) return;
-  act(Lanes<Operands>{});
+  act(Lanes<Operands>{self->warp->operands});
   release_warp();
 }
 

@@ -6,12 +6,14 @@ namespace emu {
 
 constexpr unsigned bytes_of(Format format) { return format == Format::bf16 || format == Format::f16 ? 2 : 1; }
 
-const float *values_of(Format format); // indexed by bit pattern
+float2 widen_pair(uint32_t pair, Format format); // the first two elements
 
 // Rounds to nearest even. The 16-bit formats overflow to infinity and the 8-bit ones saturate.
 uint32_t narrow(float value, Format format);
 
-// d += a b, in fp32. The rows of a are k apart, those of b and d `stride`; m and n are multiples of 8.
-void multiply_add(float *d, const float *a, const float *b, size_t m, size_t n, size_t k, size_t stride);
+// Every tensor-core product reduces over 32 bytes, so its operands come as 32-bit words of two or four elements:
+// a is m x DEPTH, b is DEPTH x n. Adds their product to d, in fp32. m and n are multiples of 8.
+constexpr size_t DEPTH = 8;
+void multiply_add(float *d, const uint32_t *a, const uint32_t *b, size_t m, size_t n, Format format);
 
 } // namespace emu

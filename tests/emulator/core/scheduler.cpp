@@ -52,8 +52,7 @@ void enqueue(Warp &warp) {
 }
 
 // Hands over to the warp's next runnable lane, or else to the scheduler.
-void suspend() {
-  Thread &thread = *self;
+__attribute__((always_inline)) inline void suspend(Thread &thread) {
   Warp &warp = *thread.warp;
   warp.runnable &= ~(1u << thread.lane);
   if (!warp.runnable) return thread.fibre.switch_to(grid->scheduler);
@@ -70,7 +69,7 @@ void thread_main() {
   if (warp.converged == warp.live) warp.runnable |= warp.live & -warp.live;
   self->block->cluster->live_threads--;
   self->block->cluster->try_release();
-  suspend();
+  suspend(*self);
 }
 
 void start_block(Block &block) {
@@ -83,6 +82,7 @@ void start_block(Block &block) {
     Warp &warp = block.warps[id / 32];
     if (id % 32 == 0) warp = {&thread, id / 32, 0, 0};
     thread.warp = &warp, thread.block = &block, thread.id = id, thread.lane = id % 32;
+    thread.index = unflatten(id, launch.block);
     thread.fibre.start(thread_main);
     warp.runnable = warp.live |= 1u << thread.lane;
     enqueue(warp);
@@ -210,7 +210,7 @@ size_t new_unit_slot() {
 void WaitList::sleep(const Reason &reason) {
   sleepers.push_back(self);
   self->reason = &reason;
-  suspend();
+  suspend(*self);
   self->reason = nullptr;
 }
 
@@ -239,14 +239,12 @@ void defer(const WaitList &awaited, std::function<void()> complete) {
 bool gather_warp(void *operands) {
   Thread &thread = *self;
   Warp &warp = *thread.warp;
-  if (warp.converged) {
-    const Thread &other = warp.lanes[__builtin_ctz(warp.converged)];
-    if (other.instruction != thread.instruction || other.site.line != thread.site.line)
-      fault("the warp has diverged: lane %u is in %s at line %d", other.lane, other.instruction, other.site.line);
-  }
-  thread.operands = operands;
+  if (!warp.converged) warp.instruction = thread.instruction, warp.line = thread.site.line;
+  if (warp.instruction != thread.instruction || warp.line != thread.site.line)
+    fault("the warp has diverged: lanes %#x are in %s at line %d", warp.converged, warp.instruction, warp.line);
+  warp.operands[thread.lane] = operands;
   warp.converged |= 1u << thread.lane;
-  if (warp.converged != warp.live) suspend();
+  if (warp.converged != warp.live) suspend(thread);
   return warp.converged >> thread.lane & 1;
 }
 
@@ -261,7 +259,7 @@ void require_whole_warp() {
   if (self->warp->live != ~0u) fault("all 32 lanes must take part, but only %#x are alive", self->warp->live);
 }
 
-uint3 thread_index() { return unflatten(self->id, launch.block); }
+uint3 thread_index() { return self->index; }
 uint3 block_index() { return self->block->index; }
 uint3 block_size() { return launch.block; }
 uint3 grid_size() { return launch.grid; }

@@ -2,11 +2,6 @@
 
 namespace emu {
 
-Block &own_block(uint32_t address) {
-  if (address >> 24 != self->block->rank) fault("shared address %#x is outside this block", address);
-  return *self->block;
-}
-
 Block &cluster_block(uint32_t address) {
   std::vector<Block> &blocks = self->block->cluster->blocks;
   if (address >> 24 >= blocks.size()) fault("shared address %#x is outside this cluster", address);
@@ -18,28 +13,11 @@ Block &cluster_block(uint32_t address) {
 // All ones is NaN in every floating-point format.
 Shared::Shared() : data(launch.shared_bytes, 0xFF), granules((launch.shared_bytes + 15) / 16) {}
 
-Shared::Granule &Shared::for_reading(uint32_t address, unsigned bytes) {
-  const uint32_t index = index_of(address);
-  if (uint64_t{index} + bytes > data.size())
-    fault("shared byte %d is out of bounds: the block has %zu", static_cast<int>(index), data.size());
-  if (index & (bytes - 1)) fault("shared byte %u is not aligned to %u", index, bytes);
-  Granule &granule = granules[index / 16];
-  if (granule.incoming & mask_of(address, bytes))
-    fault("shared byte %u is used while an asynchronous copy into it is in flight: a wait is missing", index);
-  if (granule.mbarrier & mask_of(address, bytes)) fault("shared byte %u is used as data but holds an mbarrier", index);
-  return granule;
-}
-
 Shared::Granule &Shared::for_writing(uint32_t address, unsigned bytes) {
   Granule &granule = for_reading(address, bytes);
   if (granule.readers)
     fault("shared byte %u is overwritten while wgmma or a bulk store reads it: a wait is missing", index_of(address));
   return granule;
-}
-
-const uint8_t *Shared::read(uint32_t address, unsigned bytes) {
-  for_reading(address, bytes);
-  return &data[index_of(address)];
 }
 
 uint8_t *Shared::write(uint32_t address, unsigned bytes) {

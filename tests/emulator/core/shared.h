@@ -12,7 +12,12 @@ constexpr uint32_t offset_of(uint32_t address) { return address & 0xFFFFFF; }
 // The hardware's swizzle for rows of 32, 64 or 128 bytes; 16 is none.
 constexpr uint32_t swizzle(uint32_t address, uint32_t width) { return address ^ (address >> 3 & (width - 16)); }
 
-Block &own_block(uint32_t address);     // for shared::cta operands
+// For shared::cta operands.
+inline Block &own_block(uint32_t address) {
+  if (address >> 24 != self->block->rank) fault("shared address %#x is outside this block", address);
+  return *self->block;
+}
+
 Block &cluster_block(uint32_t address); // for shared::cluster operands
 
 // TMA and wgmma use the async proxy; loads, stores and cp.async the generic one.
@@ -54,6 +59,23 @@ private:
   std::vector<Granule> granules;
   uint32_t clock = 1, fenced_at[32] = {};
 };
+
+inline Shared::Granule &Shared::for_reading(uint32_t address, unsigned bytes) {
+  const uint32_t index = index_of(address);
+  if (uint64_t{index} + bytes > data.size())
+    fault("shared byte %d is out of bounds: the block has %zu", static_cast<int>(index), data.size());
+  if (index & (bytes - 1)) fault("shared byte %u is not aligned to %u", index, bytes);
+  Granule &granule = granules[index / 16];
+  if (granule.incoming & mask_of(address, bytes))
+    fault("shared byte %u is used while an asynchronous copy into it is in flight: a wait is missing", index);
+  if (granule.mbarrier & mask_of(address, bytes)) fault("shared byte %u is used as data but holds an mbarrier", index);
+  return granule;
+}
+
+inline const uint8_t *Shared::read(uint32_t address, unsigned bytes) {
+  for_reading(address, bytes);
+  return &data[index_of(address)];
+}
 
 inline Shared &own_shared(uint32_t address) { return unit<Shared>(own_block(address)); }
 

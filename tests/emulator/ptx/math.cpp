@@ -13,10 +13,6 @@ float flush(float x) { return std::fabs(x) < FLT_MIN ? std::copysign(0.0f, x) : 
 uint32_t pack(float low, float high, Format format) {
   return narrow(low, format) | narrow(high, format) << 8 * bytes_of(format);
 }
-float2 unpack(uint32_t pair, Format format) {
-  const float *values = values_of(format);
-  return {values[pair & 0xFFFF], values[pair >> 16]};
-}
 
 } // namespace
 
@@ -34,8 +30,8 @@ uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector) {
 
 uint32_t ptx_pack_bf16(float low, float high) { return pack(low, high, Format::bf16); }
 uint32_t ptx_pack_f16(float low, float high) { return pack(low, high, Format::f16); }
-float2 ptx_unpack_bf16(uint32_t pair) { return unpack(pair, Format::bf16); }
-float2 ptx_unpack_f16(uint32_t pair) { return unpack(pair, Format::f16); }
+float2 ptx_unpack_bf16(uint32_t pair) { return widen_pair(pair, Format::bf16); }
+float2 ptx_unpack_f16(uint32_t pair) { return widen_pair(pair, Format::f16); }
 
 uint32_t ptx_pack_e4m3(float a, float b, float c, float d, Site site) {
   EMU_ENTER(89);

@@ -11,21 +11,21 @@ struct Fragments {
   const uint32_t *a, *b;
 };
 
-template <class Bits> void multiply(Fragments mine, Format format) {
+// Serves m16n8k16 and, for 8-bit formats, m16n8k32.
+void multiply(Fragments mine, Format format) {
   converge(mine, [format](Lanes<Fragments> lanes) {
     require_whole_warp();
-    constexpr size_t M = 16, N = 8, K = DEPTH<Bits>;
-    const float *values = values_of(format);
-    alignas(32) static float a[M * K], b[K * N], d[M * N];
+    constexpr size_t M = 16, N = 8;
+    alignas(32) static uint32_t a[M * DEPTH], b[DEPTH * N];
+    alignas(32) static float d[M * N];
     for (size_t lane = 0; lane < 32; lane++) {
       const Fragments held = lanes[lane];
-      gather_a<Bits>(a, lane, held.a, values);
-      for (size_t r = 0; r < 2; r++)
-        widen<Bits, 4>(&b[(r * K / 2 + lane % 4 * K / 8) * N + lane / 4], N, &held.b[r], values);
-      gather_d(d, N, lane, held.d, N);
+      gather_a(a, lane, held.a);
+      for (size_t r = 0; r < 2; r++) b[(4 * r + lane % 4) * N + lane / 4] = held.b[r];
+      gather_d(d, N, lane, held.d);
     }
-    multiply_add(d, a, b, M, N, K, N);
-    for (size_t lane = 0; lane < 32; lane++) scatter_d(d, N, lane, lanes[lane].d, N);
+    multiply_add(d, a, b, M, N, format);
+    for (size_t lane = 0; lane < 32; lane++) scatter_d(d, N, lane, lanes[lane].d);
   });
 }
 
@@ -33,10 +33,10 @@ template <class Bits> void multiply(Fragments mine, Format format) {
 
 void ptx_mma_m16n8k16_bf16(float d[4], const uint32_t a[4], const uint32_t b[2], Site site) {
   EMU_ENTER(80);
-  multiply<uint16_t>({d, a, b}, Format::bf16);
+  multiply({d, a, b}, Format::bf16);
 }
 
 void ptx_mma_m16n8k16_f16(float d[4], const uint32_t a[4], const uint32_t b[2], Site site) {
   EMU_ENTER(80);
-  multiply<uint16_t>({d, a, b}, Format::f16);
+  multiply({d, a, b}, Format::f16);
 }

@@ -19,30 +19,36 @@ template <class T> void store(uint32_t address, T value) {
 
 // Lane 8m + r addresses row r of matrix m. Lane 4r + c holds its columns 2c and 2c + 1 in register m.
 struct Matrices {
-  uint16_t (*halves)[2];
+  uint32_t *registers;
   uint32_t address;
 };
 
-template <bool transposed> uint16_t &element(Lanes<Matrices> lanes, unsigned matrix, unsigned row, unsigned column) {
-  if (transposed) std::swap(row, column);
-  return lanes[4 * row + column / 2].halves[matrix][column % 2];
-}
-
 template <bool storing, bool transposed> void move_matrices(uint32_t address, const uint32_t *registers) {
-  Matrices mine{reinterpret_cast<uint16_t(*)[2]>(const_cast<uint32_t *>(registers)), address};
+  Matrices mine{const_cast<uint32_t *>(registers), address};
   converge(mine, [](Lanes<Matrices> lanes) {
     require_whole_warp();
-    for (unsigned lane = 0; lane < 32; lane++) {
-      struct {
-        uint16_t columns[8];
-      } row;
-      if (!storing) row = load<decltype(row)>(lanes[lane].address);
-#pragma GCC unroll 8
-      for (unsigned column = 0; column < 8; column++) {
-        uint16_t &held = element<transposed>(lanes, lane / 8, lane % 8, column);
-        storing ? row.columns[column] = held : held = row.columns[column];
+    Shared &shared = unit<Shared>();
+    uint8_t *rows[4][8];
+    for (size_t lane = 0; lane < 32; lane++) {
+      const uint32_t row = lanes[lane].address;
+      own_block(row);
+      rows[lane / 8][lane % 8] = storing ? shared.write(row, 16) : const_cast<uint8_t *>(shared.read(row, 16));
+    }
+    const auto move = [](void *held, void *stored, size_t bytes) {
+      storing ? memcpy(stored, held, bytes) : memcpy(held, stored, bytes);
+    };
+    for (size_t lane = 0; lane < 32; lane++) {
+      auto *halves = reinterpret_cast<uint16_t *>(lanes[lane].registers);
+      const size_t row = lane / 4, column = lane % 4 * 2;
+#pragma GCC unroll 4
+      for (size_t m = 0; m < 4; m++) {
+        if (transposed) {
+          move(&halves[2 * m], rows[m][column] + 2 * row, 2);
+          move(&halves[2 * m + 1], rows[m][column + 1] + 2 * row, 2);
+        } else {
+          move(&halves[2 * m], rows[m][row] + 2 * column, 4);
+        }
       }
-      if (storing) store(lanes[lane].address, row);
     }
   });
 }

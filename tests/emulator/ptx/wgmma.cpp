@@ -8,13 +8,11 @@ using namespace emu;
 
 namespace {
 
-constexpr size_t M = 64, THREADS = 128;
-constexpr size_t STRIDE = 256 + 8; // of B and D; not a power of two, for the cache's sake
+constexpr size_t M = 64, LARGEST_N = 256, THREADS = 128;
 
-// Calls visit(address, mn, k) for each 16 bytes of rows [first, end) of an operand. From element (mn, k) those bytes
-// run along k in a K-major operand, and along mn otherwise.
-template <class Visit>
-void each_chunk(uint64_t descriptor, Source source, Format format, uint32_t first, uint32_t end, Visit visit) {
+// Calls visit(address, mn, k) for each 16 bytes of rows [first, end) of an operand, with k counted in 16-bit steps.
+// From (mn, k) those bytes run along k in a K-major operand, and along mn otherwise.
+template <class Visit> void each_chunk(uint64_t descriptor, Source source, uint32_t first, uint32_t end, Visit visit) {
   const auto field = [&](int bit) { return static_cast<uint32_t>(descriptor >> bit & 0x3FFF) * 16; };
   const uint32_t start = field(0), leading = field(16), stride = field(32);
   const uint32_t width = descriptor >> 62 ? 256 >> (descriptor >> 62) : 16;
@@ -23,7 +21,7 @@ void each_chunk(uint64_t descriptor, Source source, Format format, uint32_t firs
     for (uint32_t mn = first; mn < end; mn++) {
       const uint32_t row = start + mn / 8 * stride + mn % 8 * width;
       visit(swizzle(row, width), mn, 0);
-      visit(swizzle(row + second_half, width), mn, 16 / bytes_of(format));
+      visit(swizzle(row + second_half, width), mn, 8);
     }
     return;
   }
@@ -32,6 +30,22 @@ void each_chunk(uint64_t descriptor, Source source, Format format, uint32_t firs
     const uint32_t column = start + mn * 2 / width * next_panel + mn * 2 % width;
     for (uint32_t k = 0; k < 16; k++) visit(swizzle(column + k / 8 * next_eight + k % 8 * width, width), mn, k);
   }
+}
+
+// Leaves word i of row mn at words[mn * mn_step + i * depth_step].
+void read_operand(uint32_t *words, size_t mn_step, size_t depth_step, uint64_t descriptor, Source source, size_t rows) {
+  Shared &shared = unit<Shared>();
+  each_chunk(descriptor, source, 0, rows, [&](uint32_t address, size_t mn, size_t k) {
+    const uint8_t *from = shared.end_read(address);
+    auto *to = reinterpret_cast<uint16_t *>(&words[mn * mn_step + k / 2 * depth_step]) + k % 2;
+    if (source == Source::s) {
+#pragma GCC unroll 4
+      for (size_t i = 0; i < 4; i++) memcpy(&to[2 * i * depth_step], &from[4 * i], 4);
+    } else {
+#pragma GCC unroll 8
+      for (size_t i = 0; i < 8; i++) memcpy(&to[2 * i * mn_step], &from[2 * i], 2);
+    }
+  });
 }
 
 // What all the warpgroup's threads must agree on.
@@ -52,32 +66,22 @@ struct Product : Issue {
   int lanes_issued[4] = {};
   bool reading_b = false;
   float *d[THREADS];
-  uint32_t a_registers[THREADS][4];
+  uint32_t a_words[M * DEPTH];
 
   // A warp reads its own 16 rows of A, and all of B.
   void begin_reading(uint32_t warp) {
     Shared &shared = unit<Shared>();
     const auto begin = [&](uint32_t address, size_t, size_t) { shared.begin_read(address); };
-    if (shape.a != Source::r) each_chunk(a, shape.a, shape.format, 16 * warp, 16 * warp + 16, begin);
-    if (!reading_b) each_chunk(b, shape.b, shape.format, 0, shape.n, begin);
+    if (shape.a != Source::r) each_chunk(a, shape.a, 16 * warp, 16 * warp + 16, begin);
+    if (!reading_b) each_chunk(b, shape.b, 0, shape.n, begin);
     reading_b = true;
   }
 
-  template <class Bits> void add_to(float *sums) const {
-    constexpr size_t K = DEPTH<Bits>;
-    alignas(32) static float a_values[M * K], b_values[K * STRIDE];
-    Shared &shared = unit<Shared>();
-    const float *values = values_of(shape.format);
-    if (shape.a == Source::r)
-      for (size_t t = 0; t < THREADS; t++) gather_a<Bits>(&a_values[t / 32 * 16 * K], t % 32, a_registers[t], values);
-    else
-      each_chunk(a, shape.a, shape.format, 0, M, [&](uint32_t address, size_t m, size_t k) {
-        widen<Bits, 16>(&a_values[m * K + k], shape.a == Source::s ? 1 : K, shared.end_read(address), values);
-      });
-    each_chunk(b, shape.b, shape.format, 0, shape.n, [&](uint32_t address, size_t n, size_t k) {
-      widen<Bits, 16>(&b_values[k * STRIDE + n], shape.b == Source::s ? STRIDE : 1, shared.end_read(address), values);
-    });
-    multiply_add(sums, a_values, b_values, M, shape.n, K, STRIDE);
+  void add_to(float *sums) {
+    alignas(32) static uint32_t b_words[DEPTH * LARGEST_N];
+    if (shape.a != Source::r) read_operand(a_words, DEPTH, 1, a, shape.a, M);
+    read_operand(b_words, 1, shape.n, b, shape.b, shape.n);
+    multiply_add(sums, a_words, b_words, M, shape.n, shape.format);
   }
 };
 
@@ -94,20 +98,19 @@ struct Warpgroup {
 
   // The sums stay in one matrix along a chain of products on the same registers.
   void finish_groups_before(int group) {
-    alignas(32) static float sums[M * STRIDE];
-    const auto rows_of = [](size_t thread) { return &sums[thread / 32 * 16 * STRIDE]; };
+    alignas(32) static float sums[M * LARGEST_N];
     for (bool chained = false; !in_flight.empty() && in_flight[0].group < group; in_flight.pop_front(), finished++) {
-      const Product &product = in_flight[0];
+      Product &product = in_flight[0];
       const size_t n = product.shape.n;
       if (!product.accumulate)
-        for (size_t row = 0; row < M; row++) memset(&sums[row * STRIDE], 0, n * sizeof(float));
+        memset(sums, 0, M * n * sizeof(float));
       else if (!chained)
-        for (size_t t = 0; t < THREADS; t++) gather_d(rows_of(t), STRIDE, t % 32, product.d[t], n);
-      bytes_of(product.shape.format) == 2 ? product.add_to<uint16_t>(sums) : product.add_to<uint8_t>(sums);
+        for (size_t t = 0; t < THREADS; t++) gather_d(&sums[t / 32 * 16 * n], n, t % 32, product.d[t]);
+      product.add_to(sums);
       const Product *next = in_flight.size() > 1 ? &in_flight[1] : nullptr;
       chained = next && next->group < group && next->shape.n == n && !memcmp(next->d, product.d, sizeof product.d);
       if (!chained)
-        for (size_t t = 0; t < THREADS; t++) scatter_d(rows_of(t), STRIDE, t % 32, product.d[t], n);
+        for (size_t t = 0; t < THREADS; t++) scatter_d(&sums[t / 32 * 16 * n], n, t % 32, product.d[t]);
     }
   }
 };
@@ -152,7 +155,7 @@ Product &join(WgmmaShape shape, float *d, uint64_t a, uint64_t b, bool accumulat
 
 void emu::ptx_wgmma(WgmmaShape shape, float *d, const uint32_t *a, uint64_t b, bool accumulate, Site site) {
   EMU_ENTER(90, 90);
-  memcpy(join(shape, d, 0, b, accumulate).a_registers[self->id % THREADS], a, 4 * sizeof *a);
+  gather_a(&join(shape, d, 0, b, accumulate).a_words[self->warp->id % 4 * 16 * DEPTH], self->lane, a);
 }
 
 void emu::ptx_wgmma(WgmmaShape shape, float *d, uint64_t a, uint64_t b, bool accumulate, Site site) {
