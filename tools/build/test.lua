@@ -105,7 +105,7 @@ end
 ---@param script string
 local function run_script(script)
   local is_built = build(script, function()
-    return { suites.emulator() }
+    return script:match("%.lua$") and {} or { suites.emulator() }
   end)
   if is_built then
     local status = shell.run({ script })
