@@ -74,12 +74,20 @@ local function select_for_suites(chosen, only)
   return { prefix = "", variants = tables.join(kept, added) }
 end
 
----@param program string
+---Copies the libraries that a binary needs, and those that they need.
+---@param binary string
 ---@param folder string
-local function copy_shared_libraries(program, folder)
-  for file, name, path in assert(shell.output({ "ldd", program })):gmatch("(lib(%S-)%.so%S*) => (/%S+)") do
-    if not tables.index_of(HOST_LIBRARIES, name) then
-      disk.write(folder .. "/" .. file, disk.read(path))
+local function copy_shared_libraries(binary, folder)
+  local paths = assert(shell.output({ "ldd", binary }))
+  for file, name in assert(shell.output({ "objdump", "-p", binary })):gmatch("NEEDED%s+(lib(%S-)%.so%S*)") do
+    local copy = folder .. "/" .. file
+    if name == "git2" then
+      disk.make_folder(folder)
+      shell.must({ "cc", "-shared", "-fPIC", "-s", "-Wl,-soname," .. file, "tools/build/plain_diff.c", "-o", copy })
+    elseif not tables.index_of(HOST_LIBRARIES, name) then
+      local path = assert(paths:match(file:gsub("%p", "%%%0") .. " => (/%S+)"), file)
+      disk.write(copy, disk.read(path))
+      copy_shared_libraries(path, folder)
     end
   end
 end
