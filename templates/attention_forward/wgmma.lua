@@ -54,6 +54,7 @@ function wgmma.configure(k, variant)
   k.x_policy = x:find("normal") and "normal" or "evict_last"
   k.x_ahead = tonumber(x:match("ahead(%d+)")) or 2
   k.q_in_registers = x:find("qreg")
+  k.x_early = x:find("early")
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
