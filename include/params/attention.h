@@ -17,6 +17,7 @@ typedef struct mk_pages {
   const int32_t *table; /* NULL if keys are not paged; otherwise the batch stride of k and v steps from page to page */
   int64_t table_stride;
   int32_t page_size;
+  uint32_t size_reciprocal, size_shift; /* n / page_size = high word of 2n * size_reciprocal, shifted right */
 } mk_pages;
 
 typedef struct mk_mask_tensor {
