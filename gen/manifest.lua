@@ -191,7 +191,14 @@ function manifest.read(path)
   if #bytes > MAX_BYTES then
     fault.raise_at(path, "a manifest may be at most %d MB", MAX_BYTES >> 20)
   end
-  local data, lines = sandbox.run(decode(bytes), path)
+  local text = decode(bytes)
+  if text:sub(1, 1) == "\x1B" then
+    fault.raise_at(
+      path .. ":1",
+      "starts with an escape character, as compiled Lua or coloured text does; use plain text"
+    )
+  end
+  local data, lines = sandbox.run(text, path)
   if type(data) ~= "table" then
     fault.raise_at(path .. ":1", "a manifest must return a table, as in %s", EXAMPLE)
   end

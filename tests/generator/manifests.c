@@ -111,7 +111,7 @@ Test(manifests, reach_neither_the_system_nor_the_emitted_text) {
       {"load('return 1')", "m.lua:1:", "unknown name 'load'"},
       {"require('lfs')", "m.lua:1:", "unknown name 'require'"},
       {"getmetatable('')", "m.lua:1:", "unknown name 'getmetatable'"},
-      {"\x1BLua", "m.lua:", "binary chunk"},
+      {"\x1BLua", "m.lua:1:", "use plain text"},
       {MANIFEST("90, prefix = 'a\\n#include <x>'", FIELDS), "m.lua:2:", "prefix cannot be"},
       {MANIFEST("90, prefix = '9lives'", FIELDS), "m.lua:2:", "prefix cannot be"},
       {MANIFEST("'sm_90a; touch made'", FIELDS), "m.lua:2:", "unknown arch"},
