@@ -1,12 +1,21 @@
 #include "faults/child.h"
 
 #include <criterion/criterion.h>
+#include <regex.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 enum { SECONDS_ALLOWED = 120 };
+
+static bool matches(const char *text, const char *pattern) {
+  regex_t regex;
+  cr_assert_eq(regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB), 0);
+  const bool found = regexec(&regex, text, 0, NULL, 0) == 0;
+  regfree(&regex);
+  return found;
+}
 
 void expect_outcome(const char *name, bool (*work)(int index), int index, const char *complaint) {
   FILE *log = tmpfile();
@@ -26,8 +35,13 @@ void expect_outcome(const char *name, bool (*work)(int index), int index, const 
   said[fread(said, 1, sizeof said - 1, log)] = 0;
   fclose(log);
   if (complaint)
-    cr_expect(status != 0 && strstr(said, complaint), "%s: expected \"%s\", got status %d and:\n%s", name, complaint,
+    cr_expect(status != 0 && matches(said, complaint), "%s: expected \"%s\", got status %d and:\n%s", name, complaint,
               status, said);
   else
     cr_expect(status == 0 && !*said, "%s: expected success, got status %d and:\n%s", name, status, said);
+}
+
+void use_hopper_with_no_seed(void) {
+  setenv("MOONKILN_EMULATE", "sm_90a", 1);
+  unsetenv("MOONKILN_EMULATE_SEED");
 }

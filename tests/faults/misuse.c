@@ -26,12 +26,7 @@ static bool run(int index, bool wrong) {
 static bool run_right(int index) { return run(index, false); }
 static bool run_wrong(int index) { return run(index, true); }
 
-static void use_hopper(void) {
-  setenv("MOONKILN_EMULATE", "sm_90a", 1);
-  unsetenv("MOONKILN_EMULATE_SEED");
-}
-
-TestSuite(misuse, .init = use_hopper);
+TestSuite(misuse, .init = use_hopper_with_no_seed);
 
 Test(misuse, is_named) {
   cr_assert(misuse_at(0));

@@ -131,7 +131,7 @@ MISUSE(too_many_arrivals, "more than 1 arrivals") {
   ptx_mbarrier_wait(barrier, 0);
 }
 MISUSE(mbarrier_not_initialised, "no mbarrier") { ptx_mbarrier_wait(make_mbarrier(1) - 8 * p->wrong, 1); }
-MISUSE(barrier_never_fills, "waits for barrier 3 (256 of 288 threads)") { ptx_barrier_sync(3, 256 + 32 * p->wrong); }
+MISUSE(barrier_never_fills, "waits for barrier 3 .256 of 288 threads") { ptx_barrier_sync(3, 256 + 32 * p->wrong); }
 MISUSE(barrier_counts_differ, "but not in this warp") { ptx_barrier_sync(3, p->wrong && threadIdx.x >= 32 ? 64 : 256); }
 MISUSE(registers_overdrawn, "more registers") {
   if (threadIdx.x < 128) return ptx_registers_lower_24();
