@@ -5,7 +5,7 @@ local parameter = require("gen.parameter")
 local tables = require("gen.tables")
 local variants = require("gen.variants")
 
----@alias Row table<string, string[]> For each key that is given, its values as Lua text.
+---@alias EntryRow table<string, string[]> For each key that is given, its values as Lua text.
 
 local canonical = {}
 
@@ -17,7 +17,7 @@ local HEADER = [[
 ---Leaves out whatever has its default value.
 ---@param variant Variant
 ---@param operation Operation
----@return Row
+---@return EntryRow
 local function row_of(variant, operation)
   local defaults = { family = variants.families(operation, variant.arch)[1] }
   local earlier = { op = variant.op, arch = variant.arch, family = variant.family }
@@ -34,7 +34,7 @@ local function row_of(variant, operation)
   return row
 end
 
----@param row Row
+---@param row EntryRow
 ---@param keys string[]
 ---@param except string?
 ---@return string
@@ -47,10 +47,10 @@ local function fields(row, keys, except)
 end
 
 ---Joins the rows that differ only in one key.
----@param rows Row[]
+---@param rows EntryRow[]
 ---@param keys string[]
 ---@param key string
----@return Row[]
+---@return EntryRow[]
 local function merge(rows, keys, key)
   local by_rest = {}
   return tables.map(rows, function(row)
