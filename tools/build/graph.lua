@@ -35,8 +35,9 @@ function graph.add(rule, output, inputs, flags)
 end
 
 ---@param targets string[]
+---@param keep_going boolean? Show every failure, not only the first.
 ---@return boolean succeeded
-function graph.build(targets)
+function graph.build(targets, keep_going)
   local lines = {
     "cache = " .. (HAS_CCACHE and "CCACHE_NOHASHDIR=1 ccache" or ""),
     ("nvcc = '%s'"):format(nvcc.find() or "nvcc"),
@@ -50,7 +51,13 @@ function graph.build(targets)
   local _ <close> = disk.lock(FOLDER)
   disk.write(FOLDER .. "/build.ninja", table.concat(lines, "\n"))
   return #targets == 0
-    or shell.run(tables.join({ "ninja", "-f", FOLDER .. "/build.ninja", "-j", shell.JOBS }, targets)) == 0
+    or shell.run(
+        tables.join(
+          { "ninja", "-f", FOLDER .. "/build.ninja", "-j", shell.JOBS, keep_going and "-k0" or "-k1" },
+          targets
+        )
+      )
+      == 0
 end
 
 return graph

@@ -66,11 +66,12 @@ end
 
 ---@param title string
 ---@param describe fun(): string[] Adds build statements, and returns the targets.
+---@param keep_going boolean?
 ---@return string[]? targets Nil, and one failure counted, if they could not be built.
-local function build(title, describe)
+local function build(title, describe, keep_going)
   print("== " .. title)
   local problem, targets = fault.catch(describe)
-  if not problem and graph.build(targets) then
+  if not problem and graph.build(targets, keep_going) then
     return targets
   end
   io.stderr:write(problem and tostring(problem) .. "\n" or "")
@@ -126,7 +127,7 @@ local function compile_kernels(manifest_path, options)
     return tables.map(variants.kernels(selection.variants), function(kernel)
       return units.kernel_object(kernel, selection.prefix, { name = "gpu" })
     end)
-  end) or {}
+  end, true) or {}
   for _, object in ipairs(options.nvcc and objects or {}) do
     print(("%s: %s"):format(object, disk.read(object .. ".log"):match("Used ([^\n]*)")))
   end
