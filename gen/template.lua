@@ -55,6 +55,19 @@ local function emit(...)
   end
 end
 
+--- The shortest text before a `}` that is a Lua expression, so that braces in tables and strings need no escape.
+---@param line string
+---@param start integer
+---@return string?
+local function expression_at(line, start)
+  for brace in line:gmatch("()}", start) do
+    if load("return (" .. line:sub(start, brace - 1) .. ")", "", "t") then
+      return line:sub(start, brace - 1)
+    end
+  end
+  return nil
+end
+
 ---@param line string
 ---@param place string file and line, for errors
 ---@return string lua
@@ -66,11 +79,10 @@ local function translate(line, place)
   local arguments, position = {}, 1
   for start in line:gmatch("()%${") do
     if start >= position then
-      local braces = line:match("^%b{}", start + 1) or error(place .. ": ${ is never closed", 0)
-      local source = braces:sub(2, -2)
+      local source = expression_at(line, start + 2) or error(place .. ": ${ must be followed by an expression and }", 0)
       local before = line:sub(position, start - 1)
       arguments[#arguments + 1] = ("%q, %q, function() return %s end"):format(before, source, source)
-      position = start + 1 + #braces
+      position = start + #source + 3
     end
   end
   arguments[#arguments + 1] = ("%q"):format(line:sub(position))

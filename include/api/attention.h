@@ -43,7 +43,8 @@ typedef struct mk_attention_desc {
   bool has_window_left;
   bool has_window_right;
   bool has_scale;
-  bool reserved[3];
+  bool fast_fp8; /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
+  bool reserved[2];
 } mk_attention_desc;
 
 MK_API mk_attention_desc mk_attention_desc_init(void);

@@ -192,7 +192,7 @@ static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
   MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1] && !d->reserved[2], "desc sets a flag that this bundle does not know");
+  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1], "desc sets a flag that this bundle does not know");
   memset(p, 0, sizeof *p);
   MKI_TRY(mki_attention_heads(d, p));
   MKI_TRY(mki_attention_queries(d, p));
@@ -223,6 +223,12 @@ static inline mk_status mki_attention_outputs(mki_attention *a) {
   a->problem.out = mki_view_of(&d->out);
   a->problem.lse = mki_lse_view(&d->lse);
   return MK_OK;
+}
+
+/* Whether tiles may differ in how many keys they see. */
+static inline bool mki_attention_is_uneven(const mki_attention *a) {
+  return a->problem.window_left < MK_UNBOUNDED || a->problem.window_right < MK_UNBOUNDED ||
+         mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_present(&a->desc.mask);
 }
 
 /* What only a launch needs: the pointers. */

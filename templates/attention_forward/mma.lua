@@ -1,26 +1,34 @@
 --- Tiles and shared memory of the mma.sync forward kernel.
+local dtype = require("gen.dtype")
 local fault = require("gen.fault")
 local layout = require("templates.shared.layout")
 
 local mma = {}
 
-local ACCUMULATOR_LIMIT = 200 -- of 255 registers; addresses and operands need the rest
+local ACCUMULATOR_LIMIT = 192 -- of 255 registers; addresses and operands need the rest
 
----@param shape table
+---@param shape ForwardShape
+---@return boolean
+local function is_plain(shape)
+  return not (shape.alibi or shape.mask or shape.paged or shape.dtype.name == "e4m3")
+end
+
+---@param shape ForwardShape
 ---@param arch Arch
 ---@return ForwardTile[]
 function mma.tiles(shape, arch)
-  if shape.qk_dim <= 64 then
-    return { { m = 128, n = 128, speed = 320 } }
-  elseif shape.qk_dim <= 128 then
-    return { { m = 128, n = 64, speed = 370 } }
-  elseif arch.shared_limit >= 128 * 1024 then
-    return { { m = 128, n = 64, speed = 340 } }
+  local dim, roomy = math.max(shape.qk_dim, shape.v_dim), arch.shared_limit > 128 * 1024
+  if dim > 256 then
+    return { { m = 64, n = roomy and 32 or 16, speed = 150 } }
+  elseif dim > 128 then
+    return { { m = roomy and 128 or 64, n = is_plain(shape) and 64 or 32, speed = 330 } }
+  elseif not is_plain(shape) then
+    return { { m = 64, n = 64, speed = 270 } }
   end
-  return { { m = 64, n = 64, speed = 320 } }
+  return { { m = 128, n = 64, speed = 350 } }
 end
 
----@param k table the kernel, which gains its threads and memory
+---@param k ForwardKernel gains its threads and memory
 function mma.configure(k)
   local per_fragment = (k.tile_n + k.v_dim) // 2
   if per_fragment > ACCUMULATOR_LIMIT then
@@ -34,10 +42,12 @@ function mma.configure(k)
     fault.raise("tile_m = %d is over the register budget at this head dim; legal values: 64, 128", k.tile_m)
   end
   k.blocks_per_sm = 256 // k.threads
+  k.weight_dtype = k.dtype.name == "e4m3" and dtype.find("f16") or k.dtype -- e4m3 is widened as it is loaded
   k.memory = layout.new()
-  k.q = k.memory:tile("q", k.tile_m, k.qk_dim, k.dtype)
-  k.k = k.memory:tile("k", k.tile_n, k.qk_dim, k.dtype)
-  k.v = k.memory:tile("v", k.tile_n, k.v_dim, k.dtype)
+  k.q = k.memory:tile("q", k.tile_m, k.qk_dim, k.weight_dtype)
+  k.k = k.memory:tile("k", k.tile_n, k.qk_dim, k.weight_dtype)
+  k.v = k.memory:tile("v", k.tile_n, k.v_dim, k.weight_dtype)
+  k.work = k.memory:region("work", 80)
 end
 
 return mma

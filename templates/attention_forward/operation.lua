@@ -1,6 +1,8 @@
 --- attention_forward: its parameters, and the kernels for one choice of them.
+local fault = require("gen.fault")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
+local tables = require("gen.tables")
 local tile_table = require("templates.shared.tile_table")
 
 local FAMILIES = {
@@ -8,86 +10,198 @@ local FAMILIES = {
   wgmma = require("templates.attention_forward.wgmma"),
 }
 
+local MOST_OUTPUT_COLUMNS = 256 -- that registers hold
+
+---@class ForwardShape What the kernels of one variant have in common.
+---@field qk_dim integer
+---@field v_dim integer of one part of a head
+---@field v_parts integer
+---@field dtype Dtype of K and V
+---@field q_dtype Dtype
+---@field out_dtype Dtype
+---@field softcap boolean
+---@field alibi boolean
+---@field mask boolean
+---@field adjusts_logits boolean any of the last three
+---@field paged boolean
+---@field fast boolean weights are e4m3
+
+---@class ForwardKernel: ForwardShape
+---@field tile_m integer queries
+---@field tile_n integer keys
+---@field [string] any
+
 ---@class ForwardTile
----@field m integer queries
----@field n integer keys
+---@field m integer
+---@field n integer
 ---@field speed integer in TFLOP/s on an H100 over whole tiles, for ranking kernels
 
 ---@param variant Variant
----@param shape table what the variant's kernels have in common
----@return ForwardTile[]
-local function tiles_for(variant, shape)
-  local tiles = FAMILIES[variant.family].tiles(shape, variant.arch)
-  if variant.tile_m or variant.tile_n then
-    return { { m = variant.tile_m or tiles[1].m, n = variant.tile_n or tiles[1].n, speed = tiles[1].speed } }
+local function check_dtypes(variant)
+  local stored, q, out = variant.dtype.name, variant.q_dtype.name, variant.out_dtype.name
+  local q_dtypes = stored == "e4m3" and { "e4m3" } or { stored, "f32" }
+  local out_dtypes = stored == "e4m3" and { "bf16", "f16" } or { stored, "f32" }
+  local format = "%s = %s does not go with dtype = %s; legal values: %s"
+  if not tables.index_of(q_dtypes, q) then
+    fault.raise(format, "q_dtype", q, stored, table.concat(q_dtypes, ", "))
+  elseif not tables.index_of(out_dtypes, out) then
+    fault.raise(format, "out_dtype", out, stored, table.concat(out_dtypes, ", "))
+  elseif variant.fast_fp8 and stored ~= "e4m3" then
+    fault.raise("fast_fp8 does not go with dtype = %s; legal values: e4m3", stored)
   end
-  return tiles
+end
+
+---@param variant Variant
+---@return ForwardShape
+local function shape_of(variant)
+  local step = 32 // variant.dtype.bytes -- the columns that one tensor-core instruction takes
+  local v_parts = variant.v_head_dim > MOST_OUTPUT_COLUMNS and 2 or 1
+  return {
+    qk_dim = layout.round_up(variant.head_dim, step),
+    v_dim = v_parts > 1 and layout.round_up(variant.v_head_dim, 128) // 2 or layout.round_up(variant.v_head_dim, step),
+    v_parts = v_parts,
+    dtype = variant.dtype,
+    q_dtype = variant.q_dtype,
+    out_dtype = variant.out_dtype,
+    softcap = variant.softcap,
+    alibi = variant.alibi,
+    mask = variant.mask,
+    adjusts_logits = variant.softcap or variant.alibi or variant.mask,
+    paged = variant.paged,
+    fast = variant.fast_fp8 and variant.family == "wgmma",
+  }
+end
+
+---@param variant Variant
+---@param k ForwardKernel
+---@return string
+local function name_of(variant, k)
+  local v_head_dim = k.v_dim * k.v_parts
+  return naming.kernel(
+    variant,
+    "attention_forward",
+    "d" .. k.qk_dim .. (v_head_dim ~= k.qk_dim and "v" .. v_head_dim or ""),
+    k.dtype.name,
+    k.q_dtype ~= k.dtype and "q" .. k.q_dtype.name,
+    k.out_dtype ~= k.dtype and "o" .. k.out_dtype.name,
+    k.fast and "fast",
+    k.paged and "paged",
+    k.softcap and "softcap",
+    k.alibi and "alibi",
+    k.mask and "mask",
+    ("%dx%d"):format(k.tile_m, k.tile_n),
+    variant.x
+  )
+end
+
+---@param variant Variant
+---@param shape ForwardShape
+---@param tile ForwardTile
+---@return ForwardKernel
+local function main_kernel(variant, shape, tile)
+  local k = tables.copy(shape)
+  k.tile_m, k.tile_n = tile.m, tile.n
+  k.name = name_of(variant, k)
+  k.template = "attention_forward/" .. variant.family
+  k.params = "mk_attention_forward_params"
+  k.traits = { head_dim = k.qk_dim, v_head_dim = k.v_dim * k.v_parts, fast_fp8 = k.fast, speed = tile.speed }
+  for name in ("dtype q_dtype out_dtype paged softcap alibi mask tile_m tile_n v_parts"):gmatch("%S+") do
+    k.traits[name] = k[name]
+  end
+  FAMILIES[variant.family].configure(k, variant)
+  k.shared_bytes = k.memory.size
+  return k
+end
+
+---@param variant Variant
+---@return table kernel
+local function mask_tiles(variant)
+  local threads, memory = 256, layout.new()
+  memory:region("warp_flags", 4, threads // 32)
+  return {
+    name = naming.kernel(variant, "mask_tiles"),
+    role = "mask_tiles",
+    template = "attention_forward/mask_tiles",
+    params = "mk_mask_tiles_params",
+    threads = threads,
+    blocks_per_sm = 4,
+    memory = memory,
+    shared_bytes = memory.size,
+  }
 end
 
 ---@param variant Variant
 ---@return table[]
 local function kernels(variant)
-  local dim = layout.round_up(variant.head_dim, 16)
-  local shape = { qk_dim = dim, v_dim = dim, dtype = variant.dtype }
-  local list = {}
-  for index, tile in ipairs(tiles_for(variant, shape)) do
-    local k = {
-      name = naming.kernel(
-        variant,
-        "attention_forward",
-        "d" .. dim,
-        variant.dtype.name,
-        ("%dx%d"):format(tile.m, tile.n),
-        variant.x
-      ),
-      template = "attention_forward/" .. variant.family,
-      params = "mk_attention_forward_params",
-      tile_m = tile.m,
-      tile_n = tile.n,
-      traits = {
-        head_dim = shape.qk_dim,
-        v_head_dim = shape.v_dim,
-        dtype = shape.dtype,
-        tile_m = tile.m,
-        tile_n = tile.n,
-        speed = tile.speed,
-      },
-    }
-    for key, value in pairs(shape) do
-      k[key] = value
-    end
-    FAMILIES[variant.family].configure(k, variant)
-    k.shared_bytes = k.memory.size
-    list[index] = k
+  check_dtypes(variant)
+  local shape = shape_of(variant)
+  local tiles = FAMILIES[variant.family].tiles(shape, variant.arch)
+  if variant.tile_m or variant.tile_n then
+    tiles = { { m = variant.tile_m or tiles[1].m, n = variant.tile_n or tiles[1].n, speed = tiles[1].speed } }
   end
-  list[#list + 1] = tile_table(variant)
-  return list
+  local list = tables.map(tiles, function(tile)
+    return main_kernel(variant, shape, tile)
+  end)
+  return tables.join(list, { tile_table(variant), variant.mask and mask_tiles(variant) or nil })
+end
+
+---@param name string
+---@param about string
+---@return Parameter
+local function feature(name, about)
+  return { name = name, kind = "boolean", default = false, about = about }
+end
+
+---@param name string
+---@param step integer
+---@param about string
+---@return Parameter
+local function tile_size(name, step, about)
+  return { name = name, kind = "integer", min = step, max = 256, multiple_of = step, optional = true, about = about }
 end
 
 return {
-  summary = "attention over dense or packed batches, with causal masks, windows and grouped heads",
+  summary = "attention over dense, packed or paged batches, with causal masks, windows, grouped heads and sinks",
   families = { "wgmma", "mma" },
   parameters = {
-    { name = "head_dim", kind = "integer", min = 8, max = 256, multiple_of = 8, about = "the largest head dim served" },
-    { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of q, k, v and out" },
+    { name = "head_dim", kind = "integer", min = 8, max = 512, multiple_of = 8, about = "the largest, of q and k" },
     {
-      name = "tile_m",
+      name = "v_head_dim",
       kind = "integer",
-      min = 64,
-      max = 256,
-      multiple_of = 64,
-      optional = true,
-      about = "queries in a tile, in place of the tuned choice",
+      min = 8,
+      max = 512,
+      multiple_of = 8,
+      default = function(variant)
+        return variant.head_dim
+      end,
+      about = "the largest, of v and out; by default head_dim",
+    },
+    { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of k and v" },
+    {
+      name = "q_dtype",
+      kind = "dtype",
+      values = { "bf16", "f16", "e4m3", "f32" },
+      default = function(variant)
+        return variant.dtype
+      end,
+      about = "dtype (the default), or f32 over 16 bits",
     },
     {
-      name = "tile_n",
-      kind = "integer",
-      min = 16,
-      max = 256,
-      multiple_of = 16,
-      optional = true,
-      about = "keys in a tile, in place of the tuned choice",
+      name = "out_dtype",
+      kind = "dtype",
+      values = { "bf16", "f16", "f32" },
+      default = function(variant)
+        return variant.q_dtype.name == "e4m3" and "bf16" or variant.q_dtype
+      end,
+      about = "by default q_dtype, or bf16 for e4m3",
     },
+    feature("paged", "k and v are reached through a page table"),
+    feature("softcap", "can cap the logits"),
+    feature("alibi", "can take ALiBi slopes"),
+    feature("mask", "can take an additive mask tensor"),
+    feature("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
+    tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),
+    tile_size("tile_n", 16, "keys in a tile, in place of the tuned choice"),
   },
   kernels = kernels,
 }

@@ -1,4 +1,5 @@
 --- Tiles, registers and shared memory of the wgmma forward kernel.
+local dtype = require("gen.dtype")
 local fault = require("gen.fault")
 local layout = require("templates.shared.layout")
 
@@ -7,35 +8,44 @@ local wgmma = {}
 --- Registers for each thread of a consumer and of the producer, by the number of consumers.
 local REGISTERS = { [2] = { 232, 40 }, [3] = { 160, 32 } }
 local SPARE_REGISTERS = 28 -- for all but the tiles
+local CONVERTER_WARPS = 2
 
----@param shape table
+---@param shape ForwardShape
 ---@return ForwardTile[]
 function wgmma.tiles(shape)
-  if shape.qk_dim <= 64 then
+  local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
+  if dim > 256 then
+    return { { m = 128, n = 32, speed = 350 } }
+  elseif shape.v_dim > 128 and (fp8 or shape.mask or shape.alibi or shape.paged) then
+    return { { m = 128, n = shape.fast and not shape.adjusts_logits and 128 or 64, speed = shape.fast and 1200 or 700 } }
+  elseif shape.v_dim > 192 or dim > 192 then
+    return { { m = 128, n = 80, speed = 790 } }
+  elseif shape.v_dim > 128 then
+    return { { m = 128, n = 96, speed = 780 } }
+  elseif dim <= 64 and not (fp8 or shape.adjusts_logits or shape.paged or shape.q_dtype ~= shape.dtype) then
     return { { m = 192, n = 128, speed = 580 }, { m = 128, n = 128, speed = 520 } }
-  elseif shape.qk_dim <= 128 then
-    return { { m = 128, n = 128, speed = 770 } }
-  elseif shape.qk_dim <= 192 then
-    return { { m = 128, n = 112, speed = 780 } }
   end
-  return { { m = 128, n = 80, speed = 790 } }
+  return { { m = 128, n = 128, speed = shape.fast and 1000 or 770 } }
 end
 
----@param k table
+---@param k ForwardKernel
 ---@param stages integer of K and of V
 ---@param q_stages integer
 ---@param stage_output boolean whether results leave through shared memory and TMA
 ---@return integer bytes
 local function lay_out(k, stages, q_stages, stage_output)
-  local memory, warps = layout.new(), 4 * k.consumers
-  local queries = memory:tile("q", 64, k.qk_dim, k.dtype, k.consumers * q_stages)
+  local memory, warps, q_by_tma = layout.new(), 4 * k.consumers, k.q_dtype == k.dtype
+  k.q = memory:tile("q", 64, k.qk_dim, k.dtype, k.consumers * (q_by_tma and q_stages or 1))
   local keys = memory:tile("k", k.tile_n, k.qk_dim, k.dtype, stages)
-  local values = memory:tile("v", k.tile_n, k.v_dim, k.dtype, stages)
-  k.out = stage_output and memory:tile("out", 16, k.v_dim, k.dtype, warps)
+  local stored = k.dtype.name == "e4m3" and memory:tile("stored_v", k.tile_n, k.v_dim, k.dtype, 2)
+  local values = k.fast and memory:tile("v", k.v_dim, k.tile_n, k.weight_dtype, 2)
+    or memory:tile("v", k.tile_n, k.v_dim, k.weight_dtype, stored and 2 or stages)
+  k.out = stage_output and k.out_dtype.bytes == 2 and memory:tile("out", 16, k.v_dim, k.out_dtype, warps)
   k.work = memory:region("work", 80, 8)
-  k.q = memory:pipeline("q", queries, 4)
-  k.k = memory:pipeline("k", keys, warps)
-  k.v = memory:pipeline("v", values, warps)
+  k.q_pipe = q_by_tma and memory:pipeline("q", k.q, 4)
+  k.k_pipe = memory:pipeline("k", keys, warps)
+  k.stored_v_pipe = stored and memory:pipeline("stored_v", stored, CONVERTER_WARPS)
+  k.v_pipe = memory:pipeline("v", values, warps, stored and CONVERTER_WARPS or 1)
   memory:barriers("work_announced", 1, k.work.count)
   memory:barriers("work_wanted", 1)
   k.memory = memory
@@ -45,25 +55,34 @@ end
 --- Arguments of lay_out, from the roomiest to the leanest.
 local LAYOUTS = { { 4, 2, true }, { 2, 2, true }, { 2, 1, true }, { 2, 1, false } }
 
----@param k table the kernel, which gains its threads, registers and memory
+---@param k ForwardKernel
+local function check_tile(k)
+  local step = 32 // k.weight_dtype.bytes
+  local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2
+  local most = math.min(free * 8 // (4 + k.weight_dtype.bytes), 256) // step * step
+  if k.tile_n > most or k.tile_n % step ~= 0 then
+    local legal = most >= step and ("multiples of %d up to %d"):format(step, most) or "none at this tile_m"
+    local format = "a tile of %d x %d does not fit the register budget at this head dim; legal values of tile_n: %s"
+    fault.raise(format, k.tile_m, k.tile_n, legal)
+  end
+end
+
+---@param k ForwardKernel gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
   local x = variant.x or ""
-  k.consumers = k.tile_m // 64
   k.x_turns = not x:find("noturn")
   k.x_policy = x:find("normal") and "normal" or "evict_last"
   k.x_ahead = tonumber(x:match("ahead(%d+)")) or 2
   k.q_in_registers = x:find("qreg")
   k.x_early = x:find("early")
+  k.consumers = k.tile_m // 64
+  k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
+  k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
-  local most_keys = (k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2) * 4 // 3 // 16 * 16
-  if k.tile_n > most_keys then
-    local format = "a tile of %d x %d is over the register budget at this head dim; legal values of tile_n: %s"
-    fault.raise(format, k.tile_m, k.tile_n, most_keys >= 16 and "16 to " .. most_keys or "none at this tile_m")
-  end
-  k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
+  check_tile(k)
   for _, choice in ipairs(LAYOUTS) do
     if lay_out(k, table.unpack(choice)) <= variant.arch.shared_limit then
       break

@@ -12,6 +12,7 @@ void forward_upload(forward *f) {
   mk_plan plan = mk_plan_init();
   f->buffers = attention_buffers_new(&f->spec, &f->problem);
   f->buffers.desc.kernel = f->kernel->info->name;
+  f->buffers.desc.fast_fp8 = kernel_trait(f->kernel->info, "fast_fp8", 0);
   if (EXPECT_OK(mk_attention_forward_plan(mk_device_of(f->kernel->context), &f->buffers.desc, &plan)))
     case_expect(strcmp(plan.kernel, f->kernel->info->name) == 0, "the plan chose %s", plan.kernel);
   if (plan.workspace_bytes) f->workspace = tensor_workspace(plan.workspace_bytes);

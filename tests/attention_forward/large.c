@@ -27,7 +27,7 @@ static void one_logit_far_above_many(const test_kernel *kernel) {
   c.head_dim = c.v_head_dim = 16;
   c.scale = 1;
   forward f;
-  if (kernel_trait(kernel->info, "fast", 0) || !forward_begin(&f, kernel, &c)) return;
+  if (kernel_trait(kernel->info, "fast_fp8", 0) || !forward_begin(&f, kernel, &c)) return;
   rng r = rng_named(c.name);
   array_fill(&f.problem.q, 1);
   array_fill(&f.problem.k, 0);

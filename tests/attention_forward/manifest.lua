@@ -1,9 +1,15 @@
--- The default bundle's forward kernels, then the tiles and head dims that it lacks.
+-- The default bundle's forward kernels, then the tiles, head dims and features that it lacks.
+local op = "attention_forward"
 return {
   arch = { "portable", "sm_90a" },
   kernels = {
-    { op = "attention_forward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
-    { op = "attention_forward", head_dim = 80, dtype = "bf16" },
-    { op = "attention_forward", head_dim = { 128, 256 }, dtype = "bf16", arch = "sm_80" },
+    { op = op, head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
+    { op = op, head_dim = { 80, 512 }, dtype = "bf16" },
+    { op = op, head_dim = { 128, 256 }, dtype = "bf16", arch = "sm_80" },
+    { op = op, head_dim = 192, v_head_dim = 128, dtype = "bf16" },
+    { op = op, head_dim = 128, dtype = "bf16", paged = true },
+    { op = op, head_dim = 64, dtype = "f16", q_dtype = "f32", softcap = true, alibi = true, mask = true },
+    { op = op, head_dim = 128, dtype = "e4m3", fast_fp8 = { false, true } },
+    { op = op, head_dim = 64, dtype = "e4m3", out_dtype = "f16", paged = true, mask = true, arch = "sm_90a" },
   },
 }
