@@ -37,3 +37,8 @@ uint32_t ptx_pack_e4m3(float a, float b, float c, float d, Site site) {
   EMU_ENTER(89);
   return pack(a, b, Format::e4m3) | pack(c, d, Format::e4m3) << 16;
 }
+
+uint2 ptx_widen_e4m3(uint32_t bytes) {
+  const float2 low = widen_pair(bytes, Format::e4m3), high = widen_pair(bytes >> 16, Format::e4m3);
+  return {pack(low.x, low.y, Format::f16), pack(high.x, high.y, Format::f16)};
+}

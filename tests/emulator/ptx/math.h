@@ -18,3 +18,4 @@ uint32_t ptx_pack_f16(float low, float high);
 uint32_t ptx_pack_e4m3(float a, float b, float c, float d, EMU_SITE);
 float2 ptx_unpack_bf16(uint32_t pair);
 float2 ptx_unpack_f16(uint32_t pair);
+uint2 ptx_widen_e4m3(uint32_t bytes);
