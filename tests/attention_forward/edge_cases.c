@@ -298,13 +298,14 @@ static void fp8_scales(const test_kernel *kernel) {
   forward_end(&f);
 }
 
-// Offsets past 2^32 elements. The allocations are large, but few of their pages are touched.
+// Offsets past 2^32 bytes, and 2^31 elements. The allocations are large, but few of their pages are touched.
 static void wide_offsets(const test_kernel *kernel) {
   for (int i = 0; i < (kernel->thorough ? 4 : 0); i++) {
     attention_case c = named(kernel, "64-bit offsets", 5, 7);
     layout *layouts[] = {&c.q_layout, &c.k_layout, &c.v_layout, &c.out_layout};
     *layouts[i] = (layout)(FAR_BATCHES + (i + c.head_dim / 64) % 3);
     c.batch = c.heads = c.kv_heads = 2;
+    if (c.page_size && i == 1) c.k_layout = FAR_BATCHES; // from page to page
     if (*layouts[i] == FAR_TOKENS) c.q = c.k = (attention_side){PACKED, {9, 4}, 0};
     forward_check(kernel, &c);
   }

@@ -8,6 +8,7 @@
 //   MOONKILN_TEST_TIMEOUT=N     seconds for one case
 #pragma once
 
+#include <criterion/criterion.h>
 #include <criterion/parameterized.h>
 
 #include "moonkiln.h"

@@ -10,7 +10,7 @@ typedef enum {
   HEADS_FIRST,  // stored as [batch, heads, tokens, dim]
   TOKENS_FIRST, // stored as [tokens, batch, heads, dim]
   SLICED,       // gaps on every axis, and no more than 16-byte alignment
-  FAR_BATCHES,  // this axis alone spans more than 2^32 elements, which takes gigabytes
+  FAR_BATCHES,  // this axis alone spans more than 2^32 bytes
   FAR_TOKENS,
   FAR_HEADS,
 } layout;

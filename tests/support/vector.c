@@ -2,11 +2,11 @@
 
 #include <math.h>
 
-// Built twice on x86, and chosen when the program loads.
+// Free of the sanitizers' checks, which would cost more than the arithmetic. On x86, built twice and chosen at start-up.
 #ifdef __x86_64__
-#define WIDE __attribute__((target_clones("avx2", "default")))
+#define WIDE __attribute__((no_sanitize("address", "alignment"), target_clones("avx2", "default")))
 #else
-#define WIDE
+#define WIDE __attribute__((no_sanitize("address", "alignment")))
 #endif
 
 typedef double double4 __attribute__((vector_size(32), aligned(8), may_alias));
