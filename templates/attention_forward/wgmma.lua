@@ -7,6 +7,7 @@ local wgmma = {}
 
 --- Registers for each thread of a consumer and of the producer, by the number of consumers.
 local REGISTERS = { [2] = { 232, 40 }, [3] = { 160, 32 } }
+local CONVERTING_REGISTERS = { 224, 56 }
 local SPARE_REGISTERS = 28 -- for all but the tiles
 local CONVERTER_WARPS = 2
 
@@ -81,6 +82,9 @@ function wgmma.configure(k, variant)
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
+  if k.dtype.name == "e4m3" and k.consumers == 2 then
+    registers = CONVERTING_REGISTERS
+  end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
   check_tile(k)
   for _, choice in ipairs(LAYOUTS) do
