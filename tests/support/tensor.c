@@ -28,7 +28,8 @@ static void find_strides(const int64_t shape[4], mk_dtype dtype, layout l, int64
   if (l >= FAR_BATCHES) {
     int axis = (int)(l - FAR_BATCHES);
     case_assert(shape[axis] > 1, "a far axis needs two entries");
-    strides[axis] = (((int64_t)1 << 32) / (int64_t)mk_dtype_bytes(dtype) / (shape[axis] - 1) / ALIGNMENT + 1) * ALIGNMENT;
+    strides[axis] =
+        (((int64_t)1 << 32) / (int64_t)mk_dtype_bytes(dtype) / (shape[axis] - 1) / ALIGNMENT + 1) * ALIGNMENT;
   }
 }
 

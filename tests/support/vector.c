@@ -2,8 +2,9 @@
 
 #include <math.h>
 
-// Free of the sanitizers' checks, which would cost more than the arithmetic. On x86, built twice and chosen at start-up.
-#ifdef __x86_64__
+// Free of the sanitizers' checks, which would cost more than the arithmetic. On x86, built twice and chosen at
+// start-up.
+#if defined(__x86_64__) && !defined(__clang__)
 #define WIDE __attribute__((no_sanitize("address", "alignment"), target_clones("avx2", "default")))
 #else
 #define WIDE __attribute__((no_sanitize("address", "alignment")))

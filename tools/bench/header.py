@@ -54,11 +54,15 @@ class Header:
             raise LookupError(f"cannot read the declaration '{declaration.strip()}' in moonkiln.h")
         return parts
 
+    def pointer_to(self, name: str) -> Any:
+        if name.endswith("_desc"):
+            return ctypes.POINTER(self.type(name))
+        return ctypes.c_char_p if name == "char" else ctypes.c_void_p
+
     def declared(self, declaration: str) -> tuple[str, Any]:
-        """The name and type in a declaration. All pointers but strings are void pointers."""
+        """The name and type in a declaration."""
         parts = self.parse(declaration)
-        pointer = ctypes.c_char_p if (parts["base"], parts["stars"]) == ("char", "*") else ctypes.c_void_p
-        ctype = pointer if parts["stars"] else self.type(parts["base"])
+        ctype = self.pointer_to(parts["base"]) if parts["stars"] else self.type(parts["base"])
         if count := parts["count"]:
             ctype *= int(self.constants.get(count, count))
         return parts["name"], ctype

@@ -62,10 +62,12 @@ class Library:
         )
 
     def fill(self, struct: Any, fields: dict[str, Any]) -> Any:
-        """A dictionary among the values fills a nested struct; None leaves the field absent."""
+        """A dictionary among the values fills a nested struct, or one that the field points to; None leaves the field absent."""
         for name, value in fields.items():
             current = getattr(struct, name)  # also catches a misspelt name, which setattr would accept
-            if isinstance(value, dict):
+            if isinstance(value, dict) and not isinstance(current, ctypes.Structure):
+                setattr(struct, name, ctypes.pointer(self.fill(current._type_(), value)))
+            elif isinstance(value, dict):
                 self.fill(current, value)
             elif value is not None:
                 setattr(struct, name, self.tensor(value) if isinstance(value, torch.Tensor) else value)
