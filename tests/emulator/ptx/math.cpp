@@ -13,6 +13,10 @@ float flush(float x) { return std::fabs(x) < FLT_MIN ? std::copysign(0.0f, x) : 
 uint32_t pack(float low, float high, Format format) {
   return narrow(low, format) | narrow(high, format) << 8 * bytes_of(format);
 }
+uint32_t multiply(uint32_t pair, uint32_t factors, Format format) {
+  const float2 a = widen_pair(pair, format), b = widen_pair(factors, format);
+  return pack(a.x * b.x, a.y * b.y, format);
+}
 
 } // namespace
 
@@ -28,6 +32,8 @@ uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector) {
   return result;
 }
 
+uint32_t ptx_multiply_bf16(uint32_t pair, uint32_t factors) { return multiply(pair, factors, Format::bf16); }
+uint32_t ptx_multiply_f16(uint32_t pair, uint32_t factors) { return multiply(pair, factors, Format::f16); }
 uint32_t ptx_pack_bf16(float low, float high) { return pack(low, high, Format::bf16); }
 uint32_t ptx_pack_f16(float low, float high) { return pack(low, high, Format::f16); }
 float2 ptx_unpack_bf16(uint32_t pair) { return widen_pair(pair, Format::bf16); }

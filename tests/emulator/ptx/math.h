@@ -13,6 +13,13 @@ inline int ptx_leading_zeros(uint32_t x) { return x ? __builtin_clz(x) : 32; }
 inline uint32_t ptx_multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
 uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector);
 
+inline uint32_t ptx_extend_bytes(uint32_t bytes, int low, int high) {
+  const auto extended = [=](int byte) { return uint32_t{static_cast<uint16_t>(static_cast<int8_t>(bytes >> 8 * byte))}; };
+  return extended(low) | extended(high) << 16;
+}
+
+uint32_t ptx_multiply_bf16(uint32_t pair, uint32_t factors);
+uint32_t ptx_multiply_f16(uint32_t pair, uint32_t factors);
 uint32_t ptx_pack_bf16(float low, float high);
 uint32_t ptx_pack_f16(float low, float high);
 uint32_t ptx_pack_e4m3(float a, float b, float c, float d, EMU_SITE);
