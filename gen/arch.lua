@@ -23,8 +23,9 @@ local RESERVED_PER_BLOCK = 1 * KB
 ---@return Arch
 local function entry(name, cc, kb_per_sm, families)
   -- The driver compiles the PTX of an mma kernel for any GPU that its machine code does not serve.
+  local source = cc >= 90 and "compute_90" or "compute_80" -- Launches overlap only from compute_90 on.
   local gencode = {
-    mma = { "-gencode=arch=compute_80,code=sm_" .. cc, "-gencode=arch=compute_80,code=compute_80" },
+    mma = { ("-gencode=arch=%s,code=sm_%d"):format(source, cc), "-gencode=arch=compute_80,code=compute_80" },
     wgmma = tables.index_of(families, "wgmma") and { "-gencode=arch=compute_90a,code=sm_90a" } or nil,
   }
   local shared_per_sm = kb_per_sm * KB

@@ -90,9 +90,10 @@ function nvcc.compile(kernels, sources)
     tables.map(kernels, function(kernel)
       local files = { "kernels/" .. kernel.name .. ".cuh", "-o", kernel.name .. ".fatbin" }
       local image_flags = { "-fatbin", "-Xfatbin=-compress-all" }
+      local gencode = tables.join(kernel.arch.gencode[kernel.family], kernel.extra_gencode or {})
       return {
         name = kernel.name,
-        arguments = tables.join({ program }, nvcc.FLAGS, kernel.arch.gencode[kernel.family], image_flags, files),
+        arguments = tables.join({ program }, nvcc.FLAGS, gencode, image_flags, files),
         log = ("%s/%s.log"):format(scratch.path, kernel.name),
       }
     end),

@@ -20,6 +20,7 @@ local tables = require("gen.tables")
 ---@field blocks_per_sm integer
 ---@field shared_bytes integer
 ---@field traits table<string, any>
+---@field extra_gencode string[]? Targets to embed besides those of its arch.
 ---@field op string
 ---@field arch Arch
 ---@field family string
