@@ -2,8 +2,7 @@
 
 #include <math.h>
 
-// Free of the sanitizers' checks, which would cost more than the arithmetic. On x86, built twice and chosen at
-// start-up.
+// The sanitizers' checks would cost more than the arithmetic. GCC on x86 adds an AVX2 build, chosen at start-up.
 #if defined(__x86_64__) && !defined(__clang__)
 #define WIDE __attribute__((no_sanitize("address", "alignment"), target_clones("avx2", "default")))
 #else
@@ -13,7 +12,7 @@
 typedef double double4 __attribute__((vector_size(32), aligned(8), may_alias));
 typedef int64_t bits4 __attribute__((vector_size(32)));
 
-WIDE static double dot(const double *a, const double *b, int64_t count) {
+WIDE double vector_dot(const double *a, const double *b, int64_t count) {
   double4 even = {0}, odd = {0};
   int64_t i = 0;
   for (; i + 8 <= count; i += 8) {
@@ -26,7 +25,7 @@ WIDE static double dot(const double *a, const double *b, int64_t count) {
   return sum;
 }
 
-WIDE static void add_term(double *exact, double *twin, double *magnitude, double weight, double twin_weight,
+WIDE void vector_add_term(double *exact, double *twin, double *magnitude, double weight, double twin_weight,
                           double size, const double *x, int64_t count) {
   int64_t i = 0;
   for (; i + 4 <= count; i += 4) {
@@ -40,12 +39,4 @@ WIDE static void add_term(double *exact, double *twin, double *magnitude, double
     twin[i] += twin_weight * x[i];
     magnitude[i] += size * fabs(x[i]);
   }
-}
-
-// Compilers disagree on how a cloned function is called from another file, so these stand in front.
-double vector_dot(const double *a, const double *b, int64_t count) { return dot(a, b, count); }
-
-void vector_add_term(double *exact, double *twin, double *magnitude, double weight, double twin_weight, double size,
-                     const double *x, int64_t count) {
-  add_term(exact, twin, magnitude, weight, twin_weight, size, x, count);
 }

@@ -23,7 +23,7 @@ class AttentionInputs:
         self.heads: int = case["heads"]
         self.kv_heads: int = case["kv_heads"]
         self.dim: int = case["dim"]
-        self.v_dim: int = case.get("v_dim", self.dim)
+        self.v_dim: int = case.get("v_dim") or self.dim
         self.causal: bool = case["causal"]
         self.window_left: int | None = case.get("window_left")
         self.dtype = DTYPES[case.get("dtype", "bf16")]

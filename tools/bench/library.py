@@ -62,7 +62,7 @@ class Library:
         )
 
     def fill(self, struct: Any, fields: dict[str, Any]) -> Any:
-        """A dictionary among the values fills a nested struct, or one that the field points to; None leaves the field absent."""
+        """A dictionary fills a nested struct, or one that the field points to. None leaves the field absent."""
         for name, value in fields.items():
             current = getattr(struct, name)  # also catches a misspelt name, which setattr would accept
             if isinstance(value, dict) and not isinstance(current, ctypes.Structure):
