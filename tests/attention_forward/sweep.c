@@ -1,5 +1,5 @@
 // Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
-#include "forward.h"
+#include "support/forward.h"
 
 enum { SIZES = 5, FULL_RANDOM_CASES = 40, SHORT_RANDOM_CASES = 8 };
 

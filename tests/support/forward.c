@@ -1,5 +1,6 @@
-#include "forward.h"
+#include "support/forward.h"
 
+#include <math.h>
 #include <string.h>
 
 bool forward_begin(forward *f, const test_kernel *kernel, const attention_case *c) {
@@ -44,4 +45,20 @@ void forward_check(const test_kernel *kernel, const attention_case *c) {
   if (!forward_begin(&f, kernel, c)) return;
   forward_run(&f);
   forward_end(&f);
+}
+
+void expect_rows(const forward *f, int first, int count, double value, double lse) {
+  if (!attention_case_is_plain(&f->spec)) return;
+  array out = tensor_download("out", &f->buffers.out), sums = tensor_download("lse", &f->buffers.lse);
+  double tolerance = dtype_epsilon(f->problem.dtype) * fabs(value);
+  for (int row = first; row < first + count; row++) {
+    const double *got = array_row(&out, 0, row, 0);
+    int d = 0;
+    while (d < out.shape[3] - 1 && fabs(got[d] - value) <= tolerance) d++;
+    case_expect(fabs(got[d] - value) <= tolerance, "out[%d][%d] is %g, expected %g", row, d, got[d], value);
+    case_expect(sums.values[row] == lse || fabs(sums.values[row] - lse) < 1e-2, "lse[%d] is %g, expected %g", row,
+                sums.values[row], lse);
+  }
+  array_free(&out);
+  array_free(&sums);
 }

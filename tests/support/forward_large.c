@@ -1,7 +1,7 @@
 // Cases too large to emulate.
 #include <math.h>
 
-#include "forward.h"
+#include "support/forward.h"
 
 // A grid's y and z end at 65,535. With one key, out is V.
 static void grid_limits(const test_kernel *kernel) {
@@ -43,7 +43,7 @@ static void one_logit_far_above_many(const test_kernel *kernel) {
   forward_end(&f);
 }
 
-FORWARD_TEST(large) {
+void check_large_cases(const test_kernel *kernel) {
   gpu_require_hardware("65,536 blocks and 131,072 keys");
   if (!kernel->thorough) return;
   grid_limits(kernel);

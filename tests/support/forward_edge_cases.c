@@ -3,29 +3,12 @@
 #include <math.h>
 #include <stdint.h>
 
-#include "forward.h"
+#include "support/forward.h"
 
 static attention_case named(const test_kernel *kernel, const char *name, int queries, int keys) {
   attention_case c = attention_case_for(kernel->info, queries, keys);
   c.name = name;
   return c;
-}
-
-// Every element of these rows of the first sequence and head. Softcap, ALiBi and masks would change the value.
-static void expect_rows(const forward *f, int first, int count, double value, double lse) {
-  if (!attention_case_is_plain(&f->spec)) return;
-  array out = tensor_download("out", &f->buffers.out), sums = tensor_download("lse", &f->buffers.lse);
-  double tolerance = dtype_epsilon(f->problem.dtype) * fabs(value);
-  for (int row = first; row < first + count; row++) {
-    const double *got = array_row(&out, 0, row, 0);
-    int d = 0;
-    while (d < out.shape[3] - 1 && fabs(got[d] - value) <= tolerance) d++;
-    case_expect(fabs(got[d] - value) <= tolerance, "out[%d][%d] is %g, expected %g", row, d, got[d], value);
-    case_expect(sums.values[row] == lse || fabs(sums.values[row] - lse) < 1e-2, "lse[%d] is %g, expected %g", row,
-                sums.values[row], lse);
-  }
-  array_free(&out);
-  array_free(&sums);
 }
 
 static void number_the_values(forward *f) {
@@ -311,7 +294,7 @@ static void wide_offsets(const test_kernel *kernel) {
   }
 }
 
-FORWARD_TEST(edge_cases) {
+void check_edge_cases(const test_kernel *kernel) {
   rows_with_no_key(kernel);
   window_edges(kernel);
   zero_scale(kernel);

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <string.h>
 
-#include "forward.h"
+#include "support/forward.h"
 
 static void lengths_change_under_a_graph(const test_kernel *kernel) {
   const int capacity = kernel->emulated ? 700 : 5000, lengths[] = {16, capacity, 0, 129};
@@ -137,7 +137,7 @@ static void a_call_waits_for_the_one_before(const test_kernel *kernel) {
   forward_end(&second);
 }
 
-FORWARD_TEST(execution) {
+void check_execution(const test_kernel *kernel) {
   lengths_change_under_a_graph(kernel);
   first_calls_from_many_threads(kernel);
   repeats_give_the_same_bits(kernel);

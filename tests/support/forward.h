@@ -1,4 +1,4 @@
-// Running one case on one forward kernel.
+// Running one case on one kernel of attention_forward or attention_decode.
 #pragma once
 
 #include "support/attention_buffers.h"
@@ -30,3 +30,11 @@ void forward_verify(const forward *f);
 // Upload, launch and verify.
 void forward_run(forward *f);
 void forward_end(forward *f);
+
+// Every element of these rows of the first sequence and head. Softcap, ALiBi and masks would change the value.
+void expect_rows(const forward *f, int first, int count, double value, double lse);
+
+// Sets of cases that both operations must pass.
+void check_edge_cases(const test_kernel *kernel);
+void check_execution(const test_kernel *kernel);
+void check_large_cases(const test_kernel *kernel);

@@ -1,0 +1,6 @@
+// The cases that attention_decode must pass too.
+#include "support/forward.h"
+
+FORWARD_TEST(edge_cases) { check_edge_cases(kernel); }
+FORWARD_TEST(execution) { check_execution(kernel); }
+FORWARD_TEST(large) { check_large_cases(kernel); }
