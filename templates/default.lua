@@ -3,5 +3,7 @@ return {
   arch = { "portable", "sm_90a" },
   kernels = {
     { op = "attention_forward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
+    { op = "attention_forward", head_dim = 128, dtype = "bf16", paged = true },
+    { op = "attention_forward", head_dim = 128, dtype = "e4m3", fast_fp8 = { false, true }, arch = "sm_90a" },
   },
 }

@@ -26,7 +26,7 @@ function wgmma.tiles(shape)
   elseif dim <= 64 and not (fp8 or shape.adjusts_logits or shape.paged or shape.q_dtype ~= shape.dtype) then
     return { { m = 192, n = 128, speed = 580 }, { m = 128, n = 128, speed = 520 } }
   end
-  return { { m = 128, n = 128, speed = shape.fast and 1000 or 770 } }
+  return { { m = 128, n = shape.mask and 96 or 128, speed = shape.fast and 1000 or 770 } }
 end
 
 ---@param k ForwardKernel

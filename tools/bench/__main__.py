@@ -64,7 +64,7 @@ def select_jobs(arguments: argparse.Namespace) -> list[Job]:
     for module in pkgutil.iter_modules(operations.__path__):
         if matches(module.name, arguments.op):
             problem = problem_of(module.name)
-            cases = workloads.get(problem.workloads, [])
+            cases = [case for key in dict.fromkeys([problem.workloads, module.name]) for case in workloads.get(key, [])]
             jobs += [Job(module.name, problem, case) for case in cases if matches(case["name"], arguments.case)]
     if not jobs:
         raise ValueError(f"no case in {arguments.workloads} matches --op and --case")

@@ -25,7 +25,7 @@ class Problem(ABC):
     """One case of one operation: its inputs on the GPU, and the ways to run it."""
 
     workloads: str
-    """The key of its cases in workloads.json."""
+    """The key of its cases in workloads.json. Cases under the module's own name are its too."""
     unit: str
     work: float
     """FLOPs or bytes in one call."""
