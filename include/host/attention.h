@@ -225,6 +225,11 @@ static inline mk_status mki_attention_outputs(mki_attention *a) {
   return MK_OK;
 }
 
+/* The rows in a typical sequence, as far as the host can tell. */
+static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_sequences *sequences, int32_t batch) {
+  return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);
+}
+
 /* Whether tiles may differ in how many keys they see. */
 static inline bool mki_attention_is_uneven(const mki_attention *a) {
   return a->problem.window_left < MK_UNBOUNDED || a->problem.window_right < MK_UNBOUNDED ||

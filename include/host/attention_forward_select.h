@@ -52,11 +52,6 @@ static inline int32_t mki_page_run(int32_t page_size, int32_t tile_n) {
   return tile_n;
 }
 
-/* The rows in a typical sequence, as far as the host can tell. */
-static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_sequences *sequences, int32_t batch) {
-  return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);
-}
-
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
 static inline int64_t mki_keys_walked(const mki_attention_forward_traits *t, const mk_attention_problem *p,
                                       int64_t queries, int64_t keys) {

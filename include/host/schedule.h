@@ -17,7 +17,8 @@ static inline int64_t mki_slot_limit(const mk_sequences *tiled, bool packed, int
 }
 
 /* Completes `s`, whose sequences, tile_rows, batch, heads, group and ragged are set. `resident` blocks run at once;
- * if they are `persistent`, no more are launched. Tiles are `uneven` if their work may differ. */
+ * if they are `persistent`, no more are launched. Tiles are `uneven` if their work may differ. Blocks that always
+ * claim their tiles have `dynamic` set too. */
 static inline mk_status mki_plan_schedule(mki_schedule_plan *s, bool packed, bool uneven, bool persistent,
                                           int64_t resident, mk_plan *plan) {
   mk_schedule *schedule = &s->params.schedule;
@@ -25,7 +26,7 @@ static inline mk_status mki_plan_schedule(mki_schedule_plan *s, bool packed, boo
   const double tiles = (double)slots * schedule->heads;
   MKI_SUPPORT(tiles < 0x1p30, "the batch has %.0f tiles; it must have fewer than 2^30", tiles);
   s->blocks = persistent ? mki_min((int64_t)tiles, resident) : (int64_t)tiles;
-  schedule->dynamic = (uneven || schedule->ragged) && (double)s->blocks < tiles;
+  schedule->dynamic |= (uneven || schedule->ragged) && (double)s->blocks < tiles;
   schedule->tail_tiles = uneven ? (int32_t)(3 * resident) : 0;
   if (s->blocks && (schedule->ragged || schedule->dynamic))
     s->table_offset =

@@ -192,6 +192,11 @@ void emu::ptx_tma_store(uint32_t address, const Box &box, Site site) {
   start_store(pieces_of(box, address), address, false);
 }
 
+void ptx_bulk_store(void *destination, uint32_t address, uint32_t bytes, Site site) {
+  EMU_ENTER(90);
+  start_store(pieces_of(destination, address, bytes), address, false);
+}
+
 void ptx_bulk_add_f32(float *destination, uint32_t address, uint32_t bytes, Site site) {
   EMU_ENTER(90);
   start_store(pieces_of(destination, address, bytes), address, true);
