@@ -65,7 +65,8 @@ def select_jobs(arguments: argparse.Namespace) -> list[Job]:
         if matches(module.name, arguments.op):
             problem = problem_of(module.name)
             cases = [case for key in dict.fromkeys([problem.workloads, module.name]) for case in workloads.get(key, [])]
-            jobs += [Job(module.name, problem, case) for case in cases if matches(case["name"], arguments.case)]
+            chosen = (case for case in cases if problem.takes(case) and matches(case["name"], arguments.case))
+            jobs += [Job(module.name, problem, case) for case in chosen]
     if not jobs:
         raise ValueError(f"no case in {arguments.workloads} matches --op and --case")
     return jobs

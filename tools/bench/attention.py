@@ -65,12 +65,13 @@ class AttentionInputs:
             visible.triu_(-self.window_left)
         return ~visible
 
-    def blocks(self) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor | None]]:
+    def blocks(self, of_heads: torch.Tensor | None = None) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor | None]]:
         """Splits the problem into pieces whose scores fit in memory: (tokens, query heads, hidden keys)."""
+        wanted = torch.arange(self.heads, device="cuda") if of_heads is None else of_heads
         for start, end in itertools.pairwise(self.starts):
             if length := end - start:
                 hidden = self.hidden_keys(length)
-                for heads in torch.arange(self.heads, device="cuda").split(max(1, SCORES_AT_ONCE // length**2)):
+                for heads in wanted.split(max(1, SCORES_AT_ONCE // length**2)):
                     yield slice(start, end), heads, hidden
 
     def block_of(self, tensor: torch.Tensor, tokens: slice, heads: torch.Tensor) -> torch.Tensor:

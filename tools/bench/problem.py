@@ -32,6 +32,11 @@ class Problem(ABC):
     in_graph: bool = True
     """False: time a plain loop of calls."""
 
+    @classmethod
+    def takes(cls, case: Case) -> bool:
+        """Whether a case under its key is one for this operation."""
+        return True
+
     @abstractmethod
     def __init__(self, case: Case) -> None: ...
 

@@ -1,0 +1,116 @@
+--- attention_backward: its parameters, and the kernels for one choice of them.
+local layout = require("templates.shared.layout")
+local naming = require("templates.shared.naming")
+local tile_table = require("templates.shared.tile_table")
+
+local FAMILIES = {
+  mma = require("templates.attention_backward.mma"),
+  wgmma = require("templates.attention_backward.wgmma"),
+}
+
+---@param variant Variant
+---@return table kernel
+local function main_kernel(variant)
+  local k = {
+    template = "attention_backward/" .. variant.family,
+    params = "mk_attention_backward_params",
+    qk_dim = layout.round_up(variant.head_dim, 16),
+    v_dim = layout.round_up(variant.v_head_dim, 16),
+    dtype = variant.dtype,
+    softcap = variant.softcap,
+    tile_m = variant.tile_m,
+    tile_n = variant.tile_n,
+    x = variant.x or "",
+  }
+  FAMILIES[variant.family].configure(k, variant)
+  k.shared_bytes = k.memory.size
+  k.name = naming.kernel(
+    variant,
+    "attention_backward",
+    "d" .. k.qk_dim,
+    k.v_dim ~= k.qk_dim and "v" .. k.v_dim,
+    k.dtype.name,
+    k.softcap and "softcap",
+    ("%dx%d"):format(k.tile_m, k.tile_n),
+    variant.x
+  )
+  k.traits = {
+    head_dim = k.qk_dim,
+    v_head_dim = k.v_dim,
+    dtype = k.dtype,
+    softcap = k.softcap,
+    tile_m = k.tile_m,
+    tile_n = k.tile_n,
+    sum_columns = k.sum_columns,
+    speed = k.speed,
+  }
+  return k
+end
+
+--- The helpers serve every head dim, dtype and tile.
+---@param variant Variant
+---@param name string
+---@param threads integer
+---@param memory Layout
+---@return table kernel
+local function helper(variant, name, threads, memory)
+  return {
+    name = naming.kernel(variant, "backward_" .. name),
+    role = "backward_" .. name,
+    template = "attention_backward/" .. name,
+    params = "mk_attention_backward_params",
+    threads = threads,
+    blocks_per_sm = 1024 // threads,
+    memory = memory,
+    shared_bytes = memory.size,
+  }
+end
+
+---@param variant Variant
+---@return table[]
+local function kernels(variant)
+  local warp_sums = layout.new()
+  warp_sums:region("warp_sums", 4, 32)
+  return {
+    main_kernel(variant),
+    tile_table(variant),
+    helper(variant, "prepare", 256, layout.new()),
+    helper(variant, "sinks", 1024, warp_sums),
+  }
+end
+
+return {
+  summary = "the gradients of attention, with an option to repeat them bit for bit",
+  families = { "wgmma", "mma" },
+  parameters = {
+    { name = "head_dim", kind = "integer", min = 8, max = 256, multiple_of = 8, about = "the largest head dim served" },
+    {
+      name = "v_head_dim",
+      kind = "integer",
+      min = 8,
+      max = 256,
+      multiple_of = 8,
+      default = function(variant)
+        return variant.head_dim
+      end,
+      about = "the same for v, if it differs",
+    },
+    { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of q, k, v, out and their gradients" },
+    { name = "softcap", kind = "boolean", default = false, about = "serve the calls that cap their logits" },
+    {
+      name = "tile_m",
+      kind = "integer",
+      values = { 32, 64, 128 },
+      optional = true,
+      about = "queries in a step, in place of the tuned choice",
+    },
+    {
+      name = "tile_n",
+      kind = "integer",
+      values = { 64, 128 },
+      optional = true,
+      about = "keys in a tile, in place of the tuned choice",
+    },
+  },
+  kernels = kernels,
+}

@@ -1,0 +1,11 @@
+-- The default bundle's backward kernels, then the features, head dims and tiles that it lacks.
+return {
+  arch = { "portable", "sm_90a" },
+  kernels = {
+    { op = "attention_backward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
+    { op = "attention_backward", head_dim = { 64, 256 }, dtype = "f16", softcap = true },
+    { op = "attention_backward", head_dim = 80, dtype = "bf16" },
+    { op = "attention_backward", head_dim = 192, v_head_dim = 128, dtype = "bf16" },
+    { op = "attention_backward", head_dim = { 128, 256 }, dtype = "bf16", arch = "sm_80" },
+  },
+}

@@ -1,0 +1,78 @@
+// Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
+#include "backward.h"
+
+enum { SIZES = 5, FULL_RANDOM_CASES = 24, SHORT_RANDOM_CASES = 5 };
+
+static int size_around(int tile, int which) {
+  const int sizes[SIZES] = {tile, 1, tile - 1, tile + 1, 3 * tile - 5};
+  return sizes[which];
+}
+
+static void sweep_tile_edges(const test_kernel *kernel, bool causal) {
+  for (int i = 0; i < SIZES; i++)
+    for (int j = 0; j < SIZES; j++) {
+      if (!kernel->thorough && j != (causal ? SIZES - 1 - i : i)) continue;
+      backward_case c = backward_case_for(kernel, size_around(tile_m(kernel), i), size_around(tile_n(kernel), j));
+      c.forward.causal = causal;
+      c.forward.top_left = causal && (i + j) % 3 == 1;
+      c.deterministic = i % 2;
+      backward_check(kernel, &c);
+    }
+}
+
+// Windows that end just inside, on and just past a tile's edge, which decides the first and last tile of a dQ.
+static void sweep_windows(const test_kernel *kernel) {
+  for (int i = 0; i < (kernel->thorough ? 2 * SIZES : 2); i++) {
+    backward_case c = backward_case_for(kernel, 2 * tile_n(kernel) + 7, 3 * tile_n(kernel) + 7);
+    c.forward.causal = i % 2;
+    c.forward.top_left = i % 3 == 2;
+    c.forward.window_left = size_around(tile_n(kernel), i / 2);
+    c.forward.window_right = size_around(tile_m(kernel), (i / 2 + 1) % SIZES) - 1;
+    c.forward.has_window_right = true;
+    backward_check(kernel, &c);
+  }
+}
+
+// More tiles than the device runs at once, so that blocks go from one tile to the next, and wait for each other.
+static void sweep_crowds(const test_kernel *kernel) {
+  static const storage storages[] = {PACKED, DENSE, DENSE};
+  int n = tile_n(kernel);
+  for (int i = 0; i < (kernel->thorough ? COUNT_OF(storages) : 1); i++) {
+    backward_case c = backward_case_for(kernel, 0, 0);
+    c.forward.name = "crowd";
+    c.forward.q = (attention_side){storages[i], {9, 1, 0, 17, 3, tile_m(kernel) + 1, 40, 2}, 0};
+    c.forward.k = (attention_side){storages[i], {3 * n + 5, 2 * n, 9, 0, 2 * n + 1, 30, n, 1}, 0};
+    c.forward.batch = storages[i] == PACKED ? 8 : 3;
+    c.forward.kv_heads = mk_device_of(kernel->context)->sm_count / 11 + 1;
+    c.forward.heads = 2 * c.forward.kv_heads;
+    c.forward.causal = i != 1;
+    c.deterministic = i == 2;
+    backward_check(kernel, &c);
+  }
+}
+
+static backward_case random_case(const test_kernel *kernel, rng *r, int most_queries, int most_keys) {
+  backward_case c = {.forward = attention_case_random(kernel->info, r, most_queries, most_keys)};
+  c.forward.remapped = c.forward.no_lse = false;
+  c.deterministic = rng_one_in(r, 2);
+  c.has_dlse = rng_one_in(r, 3);
+  layout *layouts[] = {&c.dout_layout, &c.dq_layout, &c.dk_layout, &c.dv_layout};
+  for (int i = 0; i < COUNT_OF(layouts); i++) *layouts[i] = (layout)rng_between(r, CONTIGUOUS, SLICED);
+  return c;
+}
+
+static void sweep_random(const test_kernel *kernel) {
+  rng r = rng_named(kernel->info->name);
+  for (int i = 0; i < (kernel->thorough ? FULL_RANDOM_CASES : SHORT_RANDOM_CASES); i++) {
+    backward_case c = random_case(kernel, &r, 2 * tile_m(kernel) + 40, 3 * tile_n(kernel));
+    backward_check(kernel, &c);
+  }
+}
+
+BACKWARD_TEST(sweep) {
+  sweep_tile_edges(kernel, false);
+  sweep_tile_edges(kernel, true);
+  sweep_windows(kernel);
+  sweep_crowds(kernel);
+  sweep_random(kernel);
+}
