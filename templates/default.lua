@@ -6,5 +6,6 @@ return {
     { op = "attention_forward", head_dim = 128, dtype = "bf16", paged = true },
     { op = "attention_forward", head_dim = 128, dtype = "e4m3", fast_fp8 = { false, true }, arch = "sm_90a" },
     { op = "attention_backward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
+    { op = "thd", arch = "portable" },
   },
 }
