@@ -7,6 +7,7 @@
 /* Host copies; NULL where absent. */
 typedef struct mki_attention_indices {
   int32_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *page_table, *batch_idx;
+  int32_t max_queries;
 } mki_attention_indices;
 
 /* Checks one sequence of one side ('q' or 'k') and gives its length. Paged keys have lengths but no place. */
@@ -49,6 +50,8 @@ static inline mk_status mki_check_attention_indices(const mki_attention *a, cons
     const int32_t row = host->batch_idx ? host->batch_idx[sequence] : sequence;
     MKI_TRY(mki_check_sequence('q', host->cu_seqlens_q, host->seqlens_q, sequence, a->problem.queries.rows, false,
                                &queries));
+    MKI_REQUIRE(queries <= host->max_queries, "sequence %d has %d queries; max_seqlen_q is %d", sequence, queries,
+                host->max_queries);
     MKI_TRY(mki_check_sequence('k', host->cu_seqlens_k, host->seqlens_k, sequence, a->problem.keys.rows, paged, &keys));
     MKI_REQUIRE(!host->batch_idx || (row >= 0 && row < cache_rows), "batch_idx[%d] is %d; %s has %lld rows", sequence,
                 row, paged ? "page_table" : "k", cache_rows);
@@ -71,9 +74,10 @@ static inline mk_status mki_read_and_check(const mk_context *context, const mki_
   return mki_check_attention_indices(a, host);
 }
 
-MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream) {
+static inline mk_status mki_attention_check(mk_context *context, const mk_attention_desc *desc, int32_t max_queries,
+                                            mk_stream stream) {
   mki_attention attention;
-  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL};
+  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_attention_inputs(desc, &attention));
@@ -87,4 +91,8 @@ MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc
   free(host.page_table);
   free(host.batch_idx);
   return mki_leave(context, pushed, status);
+}
+
+MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream) {
+  return mki_attention_check(context, desc, MK_MAX_ROWS, stream);
 }

@@ -148,6 +148,7 @@ const char *attention_case_text(const attention_case *c) {
   add(c->descales, " descales=%s", granularities[c->descales]);
   add(c->mask_dtype, " mask=%s:%d", mk_dtype_name(c->mask_dtype), c->mask_axes);
   add(c->sinks, " sinks");
+  add(c->split_size, " split=%d", c->split_size);
   add(c->no_lse, " no_lse");
   add(c->count_keys, " count_keys");
   add(c->q_layout, " q:%s", layout_name(c->q_layout));

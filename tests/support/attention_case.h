@@ -41,6 +41,7 @@ typedef struct {
   mk_dtype mask_dtype;
   int mask_axes;
   bool sinks, no_lse;
+  int split_size; // for decode
 
   // Random inputs blur which keys a row saw. With this set q is 0 and v one-hot, so that out counts them.
   bool count_keys;

@@ -9,17 +9,51 @@ bool forward_begin(forward *f, const test_kernel *kernel, const attention_case *
   return true;
 }
 
+static bool is_decode(const forward *f) { return strcmp(f->kernel->info->op, "attention_decode") == 0; }
+
+mk_attention_decode_desc forward_decode_desc(const forward *f) {
+  mk_attention_decode_desc desc = mk_attention_decode_desc_init();
+  desc.attention = &f->buffers.desc;
+  desc.split_size = f->spec.split_size;
+  for (int b = 0; b < MAX_LENGTHS; b++)
+    if (f->spec.q.lengths[b] > 16 && f->spec.q.lengths[b] > desc.max_seqlen_q) desc.max_seqlen_q = f->spec.q.lengths[b];
+  return desc;
+}
+
+static mk_status forward_plan(const forward *f, mk_plan *plan) {
+  const mk_device *device = mk_device_of(f->kernel->context);
+  mk_attention_decode_desc decode = forward_decode_desc(f);
+  return is_decode(f) ? mk_attention_decode_plan(device, &decode, plan)
+                      : mk_attention_forward_plan(device, &f->buffers.desc, plan);
+}
+
+// MLA's values are the first columns of its keys.
+static void upload_values_in_keys(forward *f) {
+  const array *k = &f->problem.k, *v = &f->problem.v;
+  for (int64_t row = 0; row < array_count(v) / v->shape[3]; row++)
+    memcpy(k->values + row * k->shape[3], v->values + row * v->shape[3], v->shape[3] * sizeof(double));
+  f->buffers = attention_buffers_new(&f->spec, &f->problem);
+  mk_attention_desc *desc = &f->buffers.desc;
+  desc->v = desc->k;
+  desc->v.shape[desc->v.rank - 1] = v->shape[3];
+}
+
 void forward_upload(forward *f) {
   mk_plan plan = mk_plan_init();
-  f->buffers = attention_buffers_new(&f->spec, &f->problem);
+  if (f->spec.head_dim > 512)
+    upload_values_in_keys(f);
+  else
+    f->buffers = attention_buffers_new(&f->spec, &f->problem);
   f->buffers.desc.kernel = f->kernel->info->name;
   f->buffers.desc.fast_fp8 = kernel_trait(f->kernel->info, "fast_fp8", 0);
-  if (EXPECT_OK(mk_attention_forward_plan(mk_device_of(f->kernel->context), &f->buffers.desc, &plan)))
+  if (EXPECT_OK(forward_plan(f, &plan)))
     case_expect(strcmp(plan.kernel, f->kernel->info->name) == 0, "the plan chose %s", plan.kernel);
   if (plan.workspace_bytes) f->workspace = tensor_workspace(plan.workspace_bytes);
 }
 
 mk_status forward_launch(const forward *f, mk_context *context, mk_stream stream) {
+  mk_attention_decode_desc decode = forward_decode_desc(f);
+  if (is_decode(f)) return mk_attention_decode(context, &decode, f->workspace.data, f->workspace.shape[3], stream);
   return mk_attention_forward(context, &f->buffers.desc, f->workspace.data, f->workspace.shape[3], stream);
 }
 

@@ -1,0 +1,69 @@
+--- Tiles, warps and shared memory of the decode kernel.
+local layout = require("templates.shared.layout")
+
+local mma = {}
+
+local WIDEST_SLAB = 256 -- output columns that one warp can hold
+local WIDEST_V = 512
+local STAGE_BYTES = 32 * 1024
+local MOST_STAGES = 3
+local ROW_PADDING = 32 -- spreads a fragment's rows over the banks
+local RESERVED_PER_BLOCK = 1024
+
+--- One warp holds a whole row of the output, and its queries in registers. Two blocks share an SM where they fit,
+--- so that one streams while the other is between sequences.
+---@param k table
+---@param arch Arch
+local function shape_narrow(k, arch)
+  local row_bytes = 2 * layout.round_up(k.qk_dim * k.kv_dtype.bytes, layout.PANEL_WIDTH)
+  k.slabs, k.warps, k.tile_m = 1, 4, 64
+  k.tile_n = 32
+  while 2 * k.tile_n * row_bytes <= STAGE_BYTES do
+    k.tile_n = 2 * k.tile_n
+  end
+  k.slice = math.max(16, k.tile_n // k.warps)
+  local half_an_sm = arch.shared_per_sm // 2 - RESERVED_PER_BLOCK
+  k.budget = half_an_sm >= 2 * STAGE_BYTES and half_an_sm or arch.shared_limit
+  k.blocks_per_sm = 2
+end
+
+--- Two warps share each row of the output, and queries stay in shared memory.
+---@param k table
+---@param arch Arch
+local function shape_wide(k, arch)
+  local roomy = arch.shared_limit >= 200 * 1024
+  k.slabs, k.warps = 2, roomy and 8 or 4
+  k.tile_m = roomy and 64 or k.v_is_k and 16 or 32
+  k.tile_n = (roomy or k.v_is_k or k.kv_dtype.bytes == 1) and 32 or 16
+  k.slice = 16
+  k.budget = arch.shared_limit
+  k.blocks_per_sm = 1
+end
+
+---@param k table the kernel, which has its dtypes and gains the rest
+---@param variant Variant
+function mma.configure(k, variant)
+  local wide = variant.head_dim > WIDEST_SLAB
+  local step = wide and 2 * layout.PANEL_WIDTH or 32
+  k.v_is_k = variant.head_dim > WIDEST_V
+  k.qk_dim = k.v_is_k and 576 or layout.round_up(variant.head_dim, step // k.kv_dtype.bytes)
+  k.v_dim = math.min(k.qk_dim, WIDEST_V)
+  local shape = wide and shape_wide or shape_narrow
+  shape(k, variant.arch)
+  k.threads = 32 * k.warps
+  k.q_in_registers = not wide
+
+  k.memory = layout.new()
+  k.q = (wide and k.memory or layout.new()):tile("q", k.tile_m, k.qk_dim, k.dtype)
+  k.stage_bytes = layout.new():tile("stage", k.tile_n, k.qk_dim, k.kv_dtype, k.v_is_k and 1 or 2).bytes
+    * (k.v_is_k and 1 or 2)
+  k.stages = math.min(MOST_STAGES, (k.budget - k.memory.size) // k.stage_bytes)
+  k.cache = k.memory:tile("cache", k.tile_n, k.qk_dim, k.kv_dtype, k.stages * (k.v_is_k and 1 or 2))
+  assert(k.stages >= 2 and (wide or k.q.bytes <= k.stage_bytes))
+
+  -- When a split ends, the warps exchange their results over everything else.
+  k.result_bytes = 4 * k.v_dim + ROW_PADDING
+  k.memory.size = math.max(k.memory.size, 16 * k.warps // k.slabs * k.result_bytes)
+end
+
+return mma

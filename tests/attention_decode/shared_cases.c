@@ -1,0 +1,19 @@
+// The cases that attention_forward must pass too. They set keys and values apart, which MLA cannot.
+#include "decode.h"
+
+// Little in these depends on the head dim, and wide ones are slow to emulate.
+static bool takes_shared_cases(const test_kernel *kernel) {
+  return !is_mla(kernel) && (!kernel->emulated || kernel_trait(kernel->info, "head_dim", 0) == 128);
+}
+
+DECODE_TEST(edge_cases) {
+  if (takes_shared_cases(kernel)) check_edge_cases(kernel);
+}
+
+DECODE_TEST(execution) {
+  if (takes_shared_cases(kernel)) check_execution(kernel);
+}
+
+DECODE_TEST(large) {
+  if (takes_shared_cases(kernel)) check_large_cases(kernel);
+}
