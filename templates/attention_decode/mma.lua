@@ -3,36 +3,36 @@ local layout = require("templates.shared.layout")
 
 local mma = {}
 
-local WIDEST_SLAB = 256 -- output columns that one warp can hold
+local WIDEST_FOR_ONE_WARP = 128 -- beyond this, two warps each hold a slab of the output
+local WIDEST_IN_REGISTERS = 256
 local WIDEST_V = 512
 local STAGE_BYTES = 32 * 1024
 local MOST_STAGES = 3
 local ROW_PADDING = 32 -- spreads a fragment's rows over the banks
 local RESERVED_PER_BLOCK = 1024
 
---- One warp holds a whole row of the output, and its queries in registers. Two blocks share an SM where they fit,
---- so that one streams while the other is between sequences.
+--- Queries stay in registers. Where two blocks fit an SM, one streams while the other is between sequences.
 ---@param k table
 ---@param arch Arch
 local function shape_narrow(k, arch)
   local row_bytes = 2 * layout.round_up(k.qk_dim * k.kv_dtype.bytes, layout.PANEL_WIDTH)
-  k.slabs, k.warps, k.tile_m = 1, 4, 64
+  k.warps, k.tile_m = 4, 64 // k.slabs
   k.tile_n = 32
   while 2 * k.tile_n * row_bytes <= STAGE_BYTES do
     k.tile_n = 2 * k.tile_n
   end
-  k.slice = math.max(16, k.tile_n // k.warps)
+  k.slice = math.max(16, k.tile_n * k.slabs // k.warps)
   local half_an_sm = arch.shared_per_sm // 2 - RESERVED_PER_BLOCK
   k.budget = half_an_sm >= 2 * STAGE_BYTES and half_an_sm or arch.shared_limit
   k.blocks_per_sm = 2
 end
 
---- Two warps share each row of the output, and queries stay in shared memory.
+--- Queries stay in shared memory.
 ---@param k table
 ---@param arch Arch
 local function shape_wide(k, arch)
   local roomy = arch.shared_limit >= 200 * 1024
-  k.slabs, k.warps = 2, roomy and 8 or 4
+  k.warps = roomy and 8 or 4
   k.tile_m = roomy and 64 or k.v_is_k and 16 or 32
   k.tile_n = (roomy or k.v_is_k or k.kv_dtype.bytes == 1) and 32 or 16
   k.slice = 16
@@ -43,8 +43,9 @@ end
 ---@param k table the kernel, which has its dtypes and gains the rest
 ---@param variant Variant
 function mma.configure(k, variant)
-  local wide = variant.head_dim > WIDEST_SLAB
-  local step = wide and 2 * layout.PANEL_WIDTH or 32
+  local wide = variant.head_dim > WIDEST_IN_REGISTERS
+  k.slabs = variant.head_dim > WIDEST_FOR_ONE_WARP and 2 or 1
+  local step = k.slabs == 2 and 2 * layout.PANEL_WIDTH or 32 -- in bytes
   k.v_is_k = variant.head_dim > WIDEST_V
   k.qk_dim = k.v_is_k and 576 or layout.round_up(variant.head_dim, step // k.kv_dtype.bytes)
   k.v_dim = math.min(k.qk_dim, WIDEST_V)
