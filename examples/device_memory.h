@@ -41,11 +41,15 @@ static inline void device_open(void) {
   printf("device: %s%s\n", name, strstr(name, "emulator") ? " (this run is emulated on the CPU)" : "");
 }
 
+static inline void device_write(void *device, const void *host, size_t bytes) {
+  DRIVER_CALL(cuMemcpyHtoD_v2, (void *, const void *, size_t), device, host, bytes);
+}
+
 /* Copies `host` in, unless it is NULL. */
 static inline void *device_new(const void *host, size_t bytes) {
   void *device = NULL;
   if (bytes) DRIVER_CALL(cuMemAlloc_v2, (void **, size_t), &device, bytes);
-  if (host) DRIVER_CALL(cuMemcpyHtoD_v2, (void *, const void *, size_t), device, host, bytes);
+  if (host) device_write(device, host, bytes);
   return device;
 }
 

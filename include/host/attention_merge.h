@@ -60,8 +60,8 @@ static inline mk_status mki_merge_input(mki_merge *m, int32_t index, bool with_d
   (void)snprintf(out_name, sizeof out_name, "outs[%d]", index);
   (void)snprintf(lse_name, sizeof lse_name, "lses[%d]", index);
   MKI_REQUIRE(mki_present(out) && mki_present(lse), "%s is absent", mki_present(out) ? lse_name : out_name);
-  MKI_TRY(mki_check_state(out_name, out, stacked ? mki_stack_of(&shapes[0], MK_F32, out->shape[0]) : shapes[0], lse_name,
-                          lse, stacked ? mki_stack_of(&shapes[1], MK_F32, out->shape[0]) : shapes[1]));
+  MKI_TRY(mki_check_state(out_name, out, stacked ? mki_stack_of(&shapes[0], MK_F32, out->shape[0]) : shapes[0],
+                          lse_name, lse, stacked ? mki_stack_of(&shapes[1], MK_F32, out->shape[0]) : shapes[1]));
   m->params.inputs[index] = mki_states_in(out, lse, stacked);
   if (!with_data) return MK_OK;
   MKI_TRY(mki_check_data(out_name, out, MKI_DATA_ALIGNMENT));
@@ -79,8 +79,8 @@ static inline mk_status mki_merge_shapes(mki_merge *m) {
   p->rows = mki_size_from_end(&first, 3);
   p->heads = mki_size_from_end(&first, 2);
   p->columns = mki_size_from_end(&first, 1);
-  MKI_SUPPORT(p->columns > 0 && p->columns % 4 == 0, "the head dim of outs[0] is %d; it must be a positive multiple of 4",
-              p->columns);
+  MKI_SUPPORT(p->columns > 0 && p->columns % 4 == 0,
+              "the head dim of outs[0] is %d; it must be a positive multiple of 4", p->columns);
   MKI_SUPPORT((double)p->batch * p->rows * p->heads < 0x1p31, "outs[0] has %.0f rows; it must have fewer than 2^31",
               (double)p->batch * p->rows * p->heads);
   const int64_t lse_shape[] = {p->batch, p->heads, p->rows};

@@ -14,7 +14,7 @@ local HOPPER_CODE = { arch.parse("sm_90a").gencode.mma[1] }
 ---@return table kernel
 local function helper(role, template, params)
   return {
-    name = naming.kernel({ family = "mma", arch = PORTABLE }, role),
+    name = role .. "_mma_portable",
     role = role,
     arch = PORTABLE,
     extra_gencode = HOPPER_CODE,
@@ -92,7 +92,13 @@ return {
     },
     { name = "dtype", kind = "dtype", default = "bf16", about = "what q_dtype and kv_dtype default to" },
     { name = "q_dtype", kind = "dtype", default = common_dtype, about = "of q" },
-    { name = "kv_dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, default = common_dtype, about = "of k and v" },
+    {
+      name = "kv_dtype",
+      kind = "dtype",
+      values = { "bf16", "f16", "e4m3" },
+      default = common_dtype,
+      about = "of k and v",
+    },
     {
       name = "out_dtype",
       kind = "dtype",

@@ -6,7 +6,8 @@
 static void page_edges(const test_kernel *kernel) {
   static const int page_length_spare[][3] = {{4, 13, 0}, {16, 17, 0}, {16, 17, 400}, {1, 70, 0}};
   for (int i = 0; i < COUNT_OF(page_length_spare); i++) {
-    attention_case c = decode_case(kernel, "NaN after the last key, -1 after the last page", 2, page_length_spare[i][1]);
+    attention_case c =
+        decode_case(kernel, "NaN after the last key, -1 after the last page", 2, page_length_spare[i][1]);
     c.page_size = page_length_spare[i][0];
     c.k.spare = page_length_spare[i][2];
     forward_check(kernel, &c);

@@ -7,11 +7,9 @@ static bool takes_shared_cases(const test_kernel *kernel) {
 }
 
 DECODE_TEST(edge_cases) {
-  if (takes_shared_cases(kernel)) check_edge_cases(kernel);
-}
-
-DECODE_TEST(execution) {
-  if (takes_shared_cases(kernel)) check_execution(kernel);
+  if (!takes_shared_cases(kernel)) return;
+  check_edge_cases(kernel);
+  check_execution(kernel);
 }
 
 DECODE_TEST(large) {

@@ -9,7 +9,7 @@ STRICT="-O1 -Wall -Wextra -pedantic -Werror"
 enter_scratch_folder() {
   scratch=$(mktemp -d "${TMPDIR:-/tmp}/vendored tree.XXXXXX")
   trap 'rm -rf "$scratch"' EXIT
-  cp examples/attention.c examples/device_memory.h tests/vendoring/two_bundles.c.txt "$scratch"
+  cp examples/attention.c examples/paged_decode.c examples/device_memory.h tests/vendoring/two_bundles.c.txt "$scratch"
   cd "$scratch" || exit 1
   mv two_bundles.c.txt two_bundles.c
 }
@@ -24,6 +24,10 @@ generate() {
 # The default manifest has no head dim 80.
 generate_d80() {
   generate "$@" --head-dim 80 --arch portable,sm_90a
+}
+
+generate_decode() {
+  "$project/build/moonkiln" generate --op attention_decode --head-dim 128 --arch portable "$@" -o decode >/dev/null
 }
 
 # Both hold the kernel for head dim 16, so any symbol that the prefix misses will clash.

@@ -14,7 +14,9 @@ inline uint32_t ptx_multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} *
 uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector);
 
 inline uint32_t ptx_extend_bytes(uint32_t bytes, int low, int high) {
-  const auto extended = [=](int byte) { return uint32_t{static_cast<uint16_t>(static_cast<int8_t>(bytes >> 8 * byte))}; };
+  const auto extended = [=](int byte) {
+    return uint32_t{static_cast<uint16_t>(static_cast<int8_t>(bytes >> 8 * byte))};
+  };
   return extended(low) | extended(high) << 16;
 }
 
