@@ -38,7 +38,7 @@ static int wrong_in_row(int sequence, int head) {
     const int page = page_table[sequence][key / PAGE_SIZE], row = key % PAGE_SIZE;
     double dot = 0;
     for (int d = 0; d < DIM; d++) dot += bf16_to_float(q[sequence][head][d]) * bf16_to_float(k[page][row][kv_head][d]);
-    const double weight = exp(dot / sqrt(DIM));
+    const double weight = exp(dot / sqrt((double)DIM));
     for (int d = 0; d < DIM; d++) weighted[d] += weight * bf16_to_float(v[page][row][kv_head][d]);
     total += weight;
   }
