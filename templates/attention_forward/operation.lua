@@ -113,6 +113,21 @@ local function main_kernel(variant, shape, tile)
   return k
 end
 
+--- The kernel with this tile, or with as many of its keys as the arch's registers and shared memory allow.
+---@param variant Variant
+---@param shape ForwardShape
+---@param tile ForwardTile
+---@return ForwardKernel
+local function widest_kernel(variant, shape, tile)
+  for keys = tile.n, 32, -16 do
+    local over_budget, k = fault.catch(main_kernel, variant, shape, { m = tile.m, n = keys, speed = tile.speed })
+    if not over_budget and k.shared_bytes <= variant.arch.shared_limit then
+      return k
+    end
+  end
+  return main_kernel(variant, shape, { m = tile.m, n = 16, speed = tile.speed })
+end
+
 ---@param variant Variant
 ---@return table kernel
 local function mask_tiles(variant)
@@ -140,7 +155,7 @@ local function kernels(variant)
     tiles = { { m = variant.tile_m or tiles[1].m, n = variant.tile_n or tiles[1].n, speed = tiles[1].speed } }
   end
   local list = tables.map(tiles, function(tile)
-    return main_kernel(variant, shape, tile)
+    return (variant.tile_n and main_kernel or widest_kernel)(variant, shape, tile)
   end)
   return tables.join(list, { tile_table(variant), variant.mask and mask_tiles(variant) or nil })
 end
