@@ -65,6 +65,7 @@ Test(agreement, threads) {
   PROBE(mbarrier_phases);
   PROBE(clusters, .blocks = 8, .cluster = 4);
   PROBE(atomics, .blocks = 4, .overlaps_previous = true);
+  PROBE(float_atomics, .blocks = 2);
   PROBE(registers);
 }
 
@@ -73,6 +74,7 @@ Test(agreement, math) {
   PROBE(pack_e4m3);
   PROBE(unpack);
   PROBE(integers);
+  PROBE(narrow_arithmetic);
   PROBE(special_values);
 }
 
@@ -83,6 +85,7 @@ Test(agreement, shared_memory) {
   PROBE(copy_groups);
   PROBE(copy_to_mbarrier);
   PROBE(bulk_load);
+  PROBE(bulk_store);
   PROBE(bulk_add, .blocks = 3);
 }
 

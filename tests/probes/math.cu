@@ -60,3 +60,13 @@ PROBE(approximations, 1024) {
   put_float(p, 0, x);
   put_float(p, 1, ptx_ex2(-x)), put_float(p, 2, ptx_lg2(x)), put_float(p, 3, ptx_rcp(x)), put_float(p, 4, ptx_tanh(x));
 }
+
+PROBE(narrow_arithmetic, 256) {
+  for (int i = 0; i < 16; i++) {
+    const uint32_t a = get(p, i), b = get(p, 16 + i);
+    const uint2 widened = ptx_widen_e4m3(a);
+    put(p, i, ptx_multiply_bf16(a, b)), put(p, 16 + i, ptx_multiply_f16(a, b));
+    put(p, 32 + i, widened.x), put(p, 48 + i, widened.y);
+    put(p, 64 + i, ptx_extend_bytes(a, i % 4, i / 4));
+  }
+}

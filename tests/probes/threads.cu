@@ -89,3 +89,10 @@ PROBE(atomics, 32) {
   *hash = *hash * 31 + get(p, 0);
   ptx_atomic_add_release(turn, 1);
 }
+
+PROBE(float_atomics, 64) {
+  float *sums = (float *)p->out;
+  const float x = get(p, 0) % 100;
+  ptx_global_add_f32(sums + threadIdx.x % 5, x);
+  ptx_global_add_f32x4(sums + threadIdx.x % 3 * 4, make_float4(x, 2 * x, 3 * x, 4 * x));
+}

@@ -73,3 +73,11 @@ PROBE(bulk_add, 128) {
   ptx_bulk_commit();
   ptx_bulk_wait_0();
 }
+
+PROBE(bulk_store, 128) {
+  const uint32_t smem = fill_shared(p, 1024);
+  if (threadIdx.x != 0) return;
+  ptx_bulk_store(p->out + 12, smem + 80, 528);
+  ptx_bulk_commit();
+  ptx_bulk_wait_read_0();
+}
