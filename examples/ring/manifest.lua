@@ -1,0 +1,8 @@
+return {
+  arch = { "portable", "sm_90a" },
+  kernels = {
+    { op = "attention_forward", head_dim = 128, dtype = "bf16" },
+    { op = "attention_backward", head_dim = 128, dtype = "bf16" },
+    { op = "thd", arch = "portable" },
+  },
+}

@@ -1,0 +1,10 @@
+return {
+  arch = { "portable", "sm_90a" },
+  kernels = {
+    { op = "attention_forward", head_dim = 64, dtype = "bf16" },
+    { op = "attention_backward", head_dim = 64, dtype = "bf16" },
+    { op = "attention_forward", head_dim = 64, dtype = "f16", arch = "portable" },
+    { op = "attention_backward", head_dim = 64, dtype = "f16", arch = "portable" },
+    { op = "thd", arch = "portable" },
+  },
+}
