@@ -1,0 +1,5 @@
+from ring import RingProblem
+
+
+class RingBackward(RingProblem):
+    backward = True
