@@ -1,0 +1,23 @@
+--- Warps, stages and shared memory of the mma.sync grouped GEMM.
+local fault = require("gen.fault")
+local layout = require("templates.shared.layout")
+local operands = require("templates.grouped_gemm.operands")
+
+local mma = { TILE_M = 128 }
+
+local WARPS, WARP_ROWS = 8, 32
+
+---@param k table the kernel, which gains its threads and memory
+function mma.configure(k)
+  if k.tile_m > 128 then
+    fault.raise("tile_m = %d does not suit mma; legal values: 64, 128", k.tile_m)
+  end
+  k.threads, k.blocks_per_sm = 32 * WARPS, 1
+  k.warp_rows, k.warp_columns = WARP_ROWS, k.tile_n * (k.tile_m // WARP_ROWS) // WARPS
+  k.stages = k.tile_m == 128 and 3 or 4 -- 96 KB, which every GPU has
+  k.row_step, k.speed = 16, 300
+  k.memory = layout.new()
+  k.left, k.right = operands.lay_out(k, k.memory, k.stages)
+end
+
+return mma

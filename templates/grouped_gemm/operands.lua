@@ -1,0 +1,22 @@
+--- The tiles of a grouped GEMM's two operands, which keep in shared memory the orientation that they have in global.
+local operands = {}
+
+---@param k table the kernel
+---@param memory Layout
+---@param stages integer
+---@return Tile left
+---@return Tile right
+function operands.lay_out(k, memory, stages)
+  ---@param name string
+  ---@param extent integer
+  ---@return Tile
+  local function tile(name, extent)
+    if k.form[name .. "_transposed"] then
+      return memory:tile(name, k.tile_k, extent, k.dtype, stages)
+    end
+    return memory:tile(name, extent, k.tile_k, k.dtype, stages)
+  end
+  return tile("left", k.tile_m), tile("right", k.tile_n)
+end
+
+return operands

@@ -1,0 +1,113 @@
+--- grouped_gemm: its parameters, and the kernels for one choice of them.
+local arch = require("gen.arch")
+local dtype = require("gen.dtype")
+local fault = require("gen.fault")
+local layout = require("templates.shared.layout")
+local naming = require("templates.shared.naming")
+
+local FAMILIES = {
+  mma = require("templates.grouped_gemm.mma"),
+  wgmma = require("templates.grouped_gemm.wgmma"),
+}
+
+local TILE_N = 128
+
+--- Which of N and K is which side of the product; include/params/grouped_gemm.h has the table.
+local FORMS = {
+  forward = { name = "forward", enum = "MK_GEMM_FORWARD", columns = "n", depth = "k" },
+  dx = { name = "dx", enum = "MK_GEMM_DX", columns = "k", depth = "n", right_transposed = true },
+  dw = { name = "dw", enum = "MK_GEMM_DW", columns = "k", rows = "n", left_transposed = true, right_transposed = true },
+}
+
+---@return table kernel one for every GPU
+local function route()
+  local memory, threads = layout.new(), 512
+  memory:region("warp_counts", 8, threads // 32)
+  return {
+    name = "route_choices",
+    role = "route",
+    family = "mma",
+    arch = arch.find("portable"),
+    template = "grouped_gemm/route",
+    params = "mk_route_params",
+    threads = threads,
+    blocks_per_sm = 2,
+    memory = memory,
+    shared_bytes = memory.size,
+  }
+end
+
+---@param variant Variant
+---@return table[]
+local function kernels(variant)
+  local family, form, is_fp8 = FAMILIES[variant.family], FORMS[variant.form], variant.dtype.bytes == 1
+  if is_fp8 and variant.form ~= "forward" then
+    fault.raise("form = %s takes no e4m3; legal values of dtype: bf16, f16", variant.form)
+  end
+  local k = {
+    template = "grouped_gemm/" .. variant.family,
+    params = "mk_grouped_gemm_params",
+    dtype = variant.dtype,
+    out_dtype = is_fp8 and dtype.find("bf16") or variant.dtype,
+    form = form,
+    scaled = is_fp8,
+    fast_accum = is_fp8 and variant.family == "wgmma" and variant.fast_accum, -- elsewhere sums are f32 at no cost
+    tile_m = variant.tile_m or family.TILE_M,
+    tile_n = TILE_N,
+    tile_k = layout.PANEL_WIDTH // variant.dtype.bytes,
+    fixed = { rows = variant[form.rows], columns = variant[form.columns], depth = variant[form.depth] },
+  }
+  family.configure(k, variant)
+  k.shared_bytes = k.memory.size
+  k.name = naming.kernel(
+    variant,
+    "grouped_gemm",
+    variant.form ~= "forward" and variant.form,
+    variant.dtype.name,
+    k.fast_accum and "fast",
+    variant.n and "n" .. variant.n,
+    variant.k and "k" .. variant.k,
+    ("%dx%d"):format(k.tile_m, k.tile_n),
+    variant.x
+  )
+  k.traits = {
+    dtype = k.dtype,
+    form = form,
+    fast_accum = k.fast_accum,
+    tile_m = k.tile_m,
+    tile_n = k.tile_n,
+    n = variant.n,
+    k = variant.k,
+    speed = k.speed,
+  }
+  return { k, route() }
+end
+
+return {
+  summary = "a matrix product for each group of rows, as in mixture-of-experts layers, and its gradients",
+  families = { "wgmma", "mma" },
+  parameters = {
+    { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of x and w" },
+    {
+      name = "form",
+      kind = "choice",
+      values = { "forward", "dx", "dw" },
+      default = "forward",
+      about = "the product, or one of its gradients",
+    },
+    { name = "fast_accum", kind = "boolean", default = false, about = "keep e4m3 sums in the tensor cores" },
+    { name = "n", kind = "integer", min = 1, max = 1 << 30, optional = true, about = "serve this N alone" },
+    { name = "k", kind = "integer", min = 1, max = 1 << 30, optional = true, about = "serve this K alone" },
+    {
+      name = "tile_m",
+      kind = "integer",
+      min = 64,
+      max = 256,
+      multiple_of = 64,
+      optional = true,
+      about = "the most rows in a tile; 64 suits groups of few rows",
+    },
+    { name = "x", kind = "choice", values = { "w1", "s4", "s4w1" }, optional = true, about = "" },
+  },
+  kernels = kernels,
+}

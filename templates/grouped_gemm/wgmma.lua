@@ -1,0 +1,59 @@
+--- Stages, registers and shared memory of the wgmma grouped GEMM.
+local layout = require("templates.shared.layout")
+local operands = require("templates.grouped_gemm.operands")
+
+local wgmma = { TILE_M = 256 }
+
+local CONSUMERS = 2
+local MOST_STAGES = 8
+local MOST_PROMOTED = 128 -- rows whose narrow sums fit the registers beside a whole tile's f32 ones
+
+--- The heights of tile that get a main loop of their own. One that takes two products has two equal ones.
+---@param k table
+---@return integer[]
+local function heights(k)
+  local list = {}
+  for rows = k.row_step, k.tile_m, k.row_step do
+    if rows <= k.widest_product or rows % (2 * k.row_step) == 0 then
+      list[#list + 1] = rows
+    end
+  end
+  return list
+end
+
+---@param k table
+---@param stages integer
+---@return integer bytes
+local function lay_out(k, stages)
+  local memory = layout.new()
+  k.left, k.right = operands.lay_out(k, memory, stages)
+  k.out = memory:tile("out", k.out_rows, k.tile_n // CONSUMERS, k.out_dtype, CONSUMERS)
+  k.row_words = memory:region("row_words", 4 * 256, CONSUMERS)
+  k.announced = memory:region("announced", 32, stages)
+  memory:region("full", 8, stages)
+  memory:region("empty", 8, stages)
+  k.memory, k.stages = memory, stages
+  return memory.size
+end
+
+---@param k table the kernel, which gains its threads, registers and memory
+---@param variant Variant
+function wgmma.configure(k, variant)
+  local x = variant.x or ""
+  k.x_wait1 = x:find("w1")
+  k.out_rows = x:find("s4") and 128 or k.tile_m
+  k.promotes = k.scaled and not k.fast_accum
+  k.row_step = k.form.left_transposed and 64 or 16
+  k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m
+  k.heights = heights(k)
+  k.speed = k.promotes and 1250 or k.scaled and 1500 or 800
+  k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
+  k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
+  for stages = MOST_STAGES, 2, -1 do
+    if lay_out(k, stages) <= variant.arch.shared_limit then
+      break
+    end
+  end
+end
+
+return wgmma

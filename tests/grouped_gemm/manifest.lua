@@ -1,0 +1,10 @@
+-- The default bundle's grouped GEMM kernels, then the tiles and fixed sizes that it lacks.
+return {
+  arch = { "portable", "sm_90a" },
+  kernels = {
+    { op = "grouped_gemm", dtype = { "bf16", "f16" }, form = { "forward", "dx", "dw" } },
+    { op = "grouped_gemm", dtype = "e4m3", fast_accum = { false, true } },
+    { op = "grouped_gemm", dtype = { "bf16", "e4m3" }, tile_m = 64, arch = "sm_90a" },
+    { op = "grouped_gemm", dtype = "bf16", form = { "forward", "dx", "dw" }, tile_m = 64, n = 264, k = 200 },
+  },
+}
