@@ -19,12 +19,6 @@ enum { TOKENS = 300, HEADS = 4, KV_HEADS = 2 };
 static uint16_t q[TOKENS][HEADS][HEAD_DIM], out[TOKENS][HEADS][HEAD_DIM];
 static uint16_t k[TOKENS][KV_HEADS][HEAD_DIM], v[TOKENS][KV_HEADS][HEAD_DIM];
 
-static void must(mk_status status) {
-  if (status == MK_OK) return;
-  fprintf(stderr, "%s: %s\n", mk_status_name(status), mk_last_error());
-  exit(EXIT_FAILURE);
-}
-
 /* How many of one row's elements are further from the exact answer than rounding to bf16 explains. */
 static int wrong_in_row(int token, int head) {
   const int kv_head = head / (HEADS / KV_HEADS);

@@ -3,12 +3,20 @@
 #ifndef EXAMPLES_DEVICE_MEMORY_H
 #define EXAMPLES_DEVICE_MEMORY_H
 
+#include "moonkiln.h"
+
 #include <dlfcn.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+static inline void must(mk_status status) {
+  if (status == MK_OK) return;
+  fprintf(stderr, "%s: %s\n", mk_status_name(status), mk_last_error());
+  exit(EXIT_FAILURE);
+}
 
 static inline void driver_check(int result, const char *name) {
   if (result == 0) return;

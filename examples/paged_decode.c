@@ -16,12 +16,6 @@ static uint16_t q[BATCH][HEADS][DIM], out[BATCH][HEADS][DIM];
 static uint16_t k[PAGES][PAGE_SIZE][KV_HEADS][DIM], v[PAGES][PAGE_SIZE][KV_HEADS][DIM];
 static int32_t page_table[BATCH][TABLE_WIDTH], lengths[BATCH];
 
-static void must(mk_status status) {
-  if (status == MK_OK) return;
-  fprintf(stderr, "%s: %s\n", mk_status_name(status), mk_last_error());
-  exit(EXIT_FAILURE);
-}
-
 /* An engine would also write the new token's key and value. Here the pages hold random numbers already. */
 static void append_token(int sequence) {
   static int32_t pages_in_use;

@@ -11,5 +11,8 @@ return {
     { op = "attention_decode", head_dim = { 64, 128, 256 }, dtype = "bf16", kv_dtype = "e4m3", arch = "portable" },
     { op = "attention_decode", head_dim = 128, dtype = "f16", kv_dtype = "e4m3", arch = "portable" },
     { op = "attention_decode", head_dim = 576, dtype = "bf16", arch = "sm_90a" },
+    { op = "grouped_gemm", dtype = { "bf16", "f16" }, form = { "forward", "dx", "dw" } },
+    { op = "grouped_gemm", dtype = "e4m3", fast_accum = { false, true } },
+    { op = "grouped_gemm", dtype = { "bf16", "e4m3" }, tile_m = 64, arch = "sm_90a" },
   },
 }

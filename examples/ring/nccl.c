@@ -27,7 +27,6 @@ static void require(bool holds, const char *what, const char *why) {
   exit(EXIT_FAILURE);
 }
 
-static void must(mk_status status) { require(status == MK_OK, mk_status_name(status), mk_last_error()); }
 static void must_cuda(cudaError_t error) { require(error == cudaSuccess, "CUDA", cudaGetErrorString(error)); }
 static void must_nccl(ncclResult_t result) { require(result == ncclSuccess, "NCCL", ncclGetErrorString(result)); }
 

@@ -84,7 +84,10 @@ static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int6
   return best == fewest ? tile_m : (int32_t)mki_ceil_div(rows, best);
 }
 
-static inline int mki_x(const char *name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+static inline int mki_x(const char *name, int otherwise) {
+  const char *text = getenv(name);
+  return text ? (int)strtol(text, NULL, 10) : otherwise;
+}
 
 static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_launch *l) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
@@ -105,7 +108,8 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
   s->x_flags = mki_x("XFLAGS", 0);
   const int64_t teams = device->sm_count * mki_max(blocks_per_sm, 1) / s->team;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
-  s->tile_rows = wgmma && mki_x("XSPLIT", 1) ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
+  s->tile_rows =
+      wgmma && mki_x("XSPLIT", 1) ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
                                : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
@@ -123,8 +127,8 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
   MKI_TRY(mki_gemm_validate(desc, g));
   MKI_SUPPORT(g->problem.aligned || g->desc.family != MK_FAMILY_WGMMA,
               "family is wgmma, which needs the rows and strides of x, w and y to be multiples of 16 bytes");
-  const mki_request request = {"grouped_gemm", "grouped_gemm", g->desc.family,   g->desc.kernel,
-                               g,              mki_gemm_cost,  mki_gemm_describe};
+  const mki_request request = {"grouped_gemm", "grouped_gemm",   g->desc.family, g->desc.kernel, g,
+                               mki_gemm_cost,  mki_gemm_describe};
   l->plan = mk_plan_init();
   l->plan.outputs[l->plan.output_count++] = g->result;
   if (!g->problem.aligned) l->plan.data_alignment = mk_dtype_bytes(g->result.dtype);
@@ -138,20 +142,22 @@ static inline mk_status mki_matrix_map(const mk_context *context, const mk_tenso
   const mk_matrices matrices = mki_matrices_of(tensor);
   const int64_t *shape = &tensor->shape[tensor->rank - 2];
   const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
-  const mki_map_layout layout = {(uintptr_t)matrices.data,
-                                 element_bytes,
-                                 3,
-                                 {(uint64_t)shape[1], (uint64_t)shape[0], tensor->rank == 3 ? (uint64_t)tensor->shape[0] : 1},
-                                 {(uint64_t)matrices.row_stride, (uint64_t)matrices.group_stride},
-                                 {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1}};
+  const mki_map_layout layout = {
+      (uintptr_t)matrices.data,
+      element_bytes,
+      3,
+      {(uint64_t)shape[1], (uint64_t)shape[0], tensor->rank == 3 ? (uint64_t)tensor->shape[0] : 1},
+      {(uint64_t)matrices.row_stride, (uint64_t)matrices.group_stride},
+      {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1}};
   return mki_encode_map(context, &layout, map);
 }
 
 /* A map whose copies of 64 rows stop at the end of any run of rows. */
 static inline mk_status mki_clipping_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
   const int32_t row = tensor->rank - 2;
-  const mk_tensor one_head = mk_tensor4_strided(tensor->data, tensor->dtype, row ? tensor->shape[0] : 1, tensor->shape[row],
-                                                1, tensor->shape[row + 1], tensor->stride[0], tensor->stride[row], 0, 1);
+  const mk_tensor one_head =
+      mk_tensor4_strided(tensor->data, tensor->dtype, row ? tensor->shape[0] : 1, tensor->shape[row], 1,
+                         tensor->shape[row + 1], tensor->stride[0], tensor->stride[row], 0, 1);
   return mki_sequence_map(context, &one_head, 64, map);
 }
 
@@ -168,7 +174,8 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
     return mki_clipping_map(context, right, &params->right_map);
   }
   for (int32_t index = 0; index < MK_LEFT_MAPS; index++)
-    MKI_TRY(mki_matrix_map(context, left, (index + 1) * traits->tile_m / (2 * MK_LEFT_MAPS), &params->left_maps[index]));
+    MKI_TRY(
+        mki_matrix_map(context, left, (index + 1) * traits->tile_m / (2 * MK_LEFT_MAPS), &params->left_maps[index]));
   return mki_matrix_map(context, right, g->kernel_form == MK_GEMM_DX ? 64 : traits->tile_n, &params->right_map);
 }
 

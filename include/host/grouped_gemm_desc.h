@@ -60,7 +60,8 @@ static inline mk_status mki_gemm_check_dtypes(const mk_grouped_gemm_desc *d) {
   const mk_dtype dtype = d->form == MK_GEMM_DX ? d->w.dtype : d->x.dtype;
   MKI_TRY(mki_check_tensor(d->form == MK_GEMM_DX ? "w" : "x", d->form == MK_GEMM_DX ? &d->w : &d->x,
                            MKI_HALVES | MKI_DTYPE(MK_E4M3), 2, 3));
-  MKI_SUPPORT(forward || dtype != MK_E4M3, "form is %s, which takes bf16 or f16, not e4m3", mki_gemm_form_name(d->form));
+  MKI_SUPPORT(forward || dtype != MK_E4M3, "form is %s, which takes bf16 or f16, not e4m3",
+              mki_gemm_form_name(d->form));
   MKI_TRY(mki_check_gemm_operand("x", &d->x, 2, d->form == MK_GEMM_DX, MKI_DTYPE(dtype)));
   MKI_TRY(mki_check_gemm_operand("w", &d->w, 3, d->form == MK_GEMM_DW, MKI_DTYPE(dtype)));
   return mki_check_gemm_operand("y", &d->y, 2, forward, MKI_DTYPE(dtype == MK_E4M3 ? MK_BF16 : dtype));
@@ -123,7 +124,8 @@ static inline mk_tensor mki_gemm_result(const mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   if (d->form == MK_GEMM_DW) return mk_tensor3(NULL, d->x.dtype, g->problem.group_count, g->n, g->k);
   if (d->form == MK_GEMM_DX) return mk_tensor2(NULL, d->w.dtype, mki_present(&d->x) ? d->x.shape[0] : g->m, g->k);
-  return mk_tensor2(NULL, d->x.dtype == MK_E4M3 ? MK_BF16 : d->x.dtype, mki_present(&d->y) ? d->y.shape[0] : g->m, g->n);
+  return mk_tensor2(NULL, d->x.dtype == MK_E4M3 ? MK_BF16 : d->x.dtype, mki_present(&d->y) ? d->y.shape[0] : g->m,
+                    g->n);
 }
 
 /* Sorts x, w and y into left, right and out. An absent output counts as contiguous. */

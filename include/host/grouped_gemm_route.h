@@ -37,7 +37,8 @@ static inline mk_status mki_route_validate(const mk_route_desc *d, mk_plan *plan
   MKI_TRY(mki_check_gemm_vector("tokens", &d->tokens, MK_I32, rows, "the entries in experts"));
   MKI_TRY(mki_check_gemm_vector("choices", &d->choices, MK_I32, rows, "the entries in experts"));
   MKI_TRY(mki_check_gemm_vector("token_weights", &d->token_weights, MK_F32, rows, "the entries in experts"));
-  MKI_REQUIRE(mki_present(&d->weights) || !mki_present(&d->token_weights), "token_weights is asked for without weights");
+  MKI_REQUIRE(mki_present(&d->weights) || !mki_present(&d->token_weights),
+              "token_weights is asked for without weights");
   *plan = mk_plan_init();
   plan->data_alignment = sizeof(int32_t);
   plan->outputs[plan->output_count++] = mk_tensor1(NULL, MK_I32, d->groups);

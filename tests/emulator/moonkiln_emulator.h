@@ -57,7 +57,6 @@ static inline float max(float a, float b) { return fmaxf(a, b); }
 #include "ptx/copy.h"
 #include "ptx/global.h"
 #include "ptx/grid.h"
-#include "ptx/half_atomics.h"
 #include "ptx/math.h"
 #include "ptx/mbarrier.h"
 #include "ptx/mma.h"

@@ -138,12 +138,15 @@ Test(grouped_gemm_api, the_check_names_the_first_bad_entry) {
   d.x = d.y = mk_tensor2(data.data, MK_BF16, 3, 8);
   d.w = mk_tensor3(data.data, MK_BF16, 3, 8, 8);
   expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, sizes), (const int[]){1, -1, 1}, "sizes[1] is -1");
-  expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, sizes), (const int[]){2, 0, 2}, "sizes[2] is 2; it must be from 0 to 1");
-  expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, offsets), (const int[]){2, 1, 3}, "offsets[1] is 1; it must be from 2");
+  expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, sizes), (const int[]){2, 0, 2},
+                   "sizes[2] is 2; it must be from 0 to 1");
+  expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, offsets), (const int[]){2, 1, 3},
+                   "offsets[1] is 1; it must be from 2");
   expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, offsets), (const int[]){0, 1, 4}, "offsets[2] is 4");
   d.sizes = tensor_describe(&ones, 1);
   expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, x_rows), (const int[]){0, 0, 3}, "x_rows[2] is 3; x has 3 rows");
-  expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, y_rows), (const int[]){2, 2, 0}, "y_rows[1] is 2, like an earlier");
+  expect_bad_entry(d, offsetof(mk_grouped_gemm_desc, y_rows), (const int[]){2, 2, 0},
+                   "y_rows[1] is 2, like an earlier");
   d.x.data = data.data + 2;
   expect_refusal(mk_grouped_gemm_check(context, &d, NULL), MK_ERROR_INVALID, "aligned to 16 bytes");
   tensor_free(&data);

@@ -34,7 +34,8 @@ static void many_groups(const test_kernel *kernel) {
   gemm_case c = gemm_case_for(kernel, "many groups", 16, 16, NULL);
   if (has_fixed_sizes(kernel)) return;
   c.groups = c.form == MK_GEMM_DW && kernel->emulated ? 70 : 1100;
-  for (int group = 0; group < c.groups; group++) c.sizes[group] = group % 31 == 0 && group % 400 < 200 ? group % 7 + 1 : 0;
+  for (int group = 0; group < c.groups; group++)
+    c.sizes[group] = group % 31 == 0 && group % 400 < 200 ? group % 7 + 1 : 0;
   c.sizes[c.groups - 1] = 3;
   for (c.grouping = SIZES; c.grouping <= OFFSETS; c.grouping++) gemm_check(kernel, &c);
 }

@@ -51,7 +51,8 @@ static void two_streams_at_once(const test_kernel *kernel) {
 
 static void repeats_are_identical(const test_kernel *kernel, int rows) {
   const int width = kernel->emulated ? 32 : 256;
-  const gemm_case c = gemm_case_for(kernel, "repeats", width, width, GROUPS(rows, rows, rows, rows, rows, rows, rows, rows));
+  const gemm_case c =
+      gemm_case_for(kernel, "repeats", width, width, GROUPS(rows, rows, rows, rows, rows, rows, rows, rows));
   gemm g;
   if (!gemm_begin(&g, kernel, &c)) return;
   gemm_run(&g);
@@ -88,7 +89,8 @@ static bool is_right_beside_a_peer(int rows, int to_peer, int from_peer) {
   gemm_upload(&g);
   g.desc.kernel = NULL;
   bool right = write(to_peer, &ready, 1) == 1 && read(from_peer, &ready, 1) == 1;
-  for (int turn = 0; turn < (kernel.emulated ? 1 : 2000); turn++) right &= gemm_launch(&g, kernel.context, NULL) == MK_OK;
+  for (int turn = 0; turn < (kernel.emulated ? 1 : 2000); turn++)
+    right &= gemm_launch(&g, kernel.context, NULL) == MK_OK;
   array got = gemm_download(&g);
   expected wanted = gemm_reference(&g);
   right &= first_outside_bound(&got, &wanted, 1) < 0;

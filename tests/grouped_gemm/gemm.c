@@ -205,8 +205,16 @@ void gemm_run(gemm *g) {
 
 void gemm_end(gemm *g) {
   array *arrays[] = {&g->x, &g->w, &g->y, &g->x_scale, &g->w_scale, &g->bias, &g->token_weights};
-  tensor *tensors[] = {&g->device.x,    &g->device.w,             &g->device.y,      &g->device.x_scale, &g->device.w_scale,
-                       &g->device.bias, &g->device.token_weights, &g->device.groups, &g->device.gather,  &g->device.scatter};
+  tensor *tensors[] = {&g->device.x,
+                       &g->device.w,
+                       &g->device.y,
+                       &g->device.x_scale,
+                       &g->device.w_scale,
+                       &g->device.bias,
+                       &g->device.token_weights,
+                       &g->device.groups,
+                       &g->device.gather,
+                       &g->device.scatter};
   for (int i = 0; i < COUNT_OF(arrays); i++) array_free(arrays[i]);
   for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
   free(g->gather);

@@ -47,7 +47,8 @@ static void check_constant(const test_kernel *kernel, int groups, int m, int n, 
 
 GEMM_TEST(large) {
   gpu_require_hardware("tensors of several gigabytes");
-  if (!kernel->thorough || has_fixed_sizes(kernel) || gemm_case_for(kernel, "", 0, 0, NULL).form != MK_GEMM_FORWARD) return;
+  if (!kernel->thorough || has_fixed_sizes(kernel) || gemm_case_for(kernel, "", 0, 0, NULL).form != MK_GEMM_FORWARD)
+    return;
   check_constant(kernel, 64, 40, WIDEST_ROW, 4096);
   check_constant(kernel, 2, 600000, 4096, 64);
 }

@@ -10,7 +10,8 @@ typedef struct {
 // What is not written stays all ones: -1 as an index, NaN as a float.
 static routing sort_choices(const array *experts, const array *weights, int groups) {
   const int64_t count = array_count(experts), per_token = experts->shape[3];
-  const routing r = {array_new(1, 1, 1, groups), array_new(1, 1, 1, count), array_new(1, 1, 1, count), array_new(1, 1, 1, count)};
+  const routing r = {array_new(1, 1, 1, groups), array_new(1, 1, 1, count), array_new(1, 1, 1, count),
+                     array_new(1, 1, 1, count)};
   int64_t row = 0;
   for (int group = 0; group < groups; group++) {
     for (int64_t choice = 0; choice < count; choice++) {
@@ -38,7 +39,8 @@ static void expect_output(const char *name, tensor *device, array *wanted) {
 
 // Choices are drawn from `lowest` to `highest`.
 static void check_routing(int tokens, int per_token, int groups, int lowest, int highest, bool all_outputs) {
-  if (!case_begin("route %d x %d choices from %d to %d into %d groups", tokens, per_token, lowest, highest, groups)) return;
+  if (!case_begin("route %d x %d choices from %d to %d into %d groups", tokens, per_token, lowest, highest, groups))
+    return;
   rng r = rng_named(case_label());
   array experts = array_new(1, 1, tokens, per_token), weights = array_like(&experts);
   for (int64_t i = 0; i < array_count(&experts); i++) experts.values[i] = rng_between(&r, lowest, highest);
@@ -46,7 +48,8 @@ static void check_routing(int tokens, int per_token, int groups, int lowest, int
   routing wanted = sort_choices(&experts, &weights, groups);
 
   tensor inputs[] = {tensor_input(&experts, MK_I32, CONTIGUOUS), tensor_input(&weights, MK_F32, CONTIGUOUS)};
-  tensor offsets = tensor_output(&wanted.offsets, MK_I32, CONTIGUOUS), token_rows = {0}, choices = {0}, token_weights = {0};
+  tensor offsets = tensor_output(&wanted.offsets, MK_I32, CONTIGUOUS), token_rows = {0}, choices = {0},
+         token_weights = {0};
   if (all_outputs) {
     token_rows = tensor_output(&wanted.tokens, MK_I32, CONTIGUOUS);
     choices = tensor_output(&wanted.choices, MK_I32, CONTIGUOUS);

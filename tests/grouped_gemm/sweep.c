@@ -3,7 +3,9 @@
 
 enum { FULL_RANDOM_CASES = 40, EMULATED_RANDOM_CASES = 12, SHORT_RANDOM_CASES = 4 };
 
-static int chunk_of(const test_kernel *kernel) { return kernel_dtype(kernel->info, "dtype", MK_NONE) == MK_E4M3 ? 16 : 8; }
+static int chunk_of(const test_kernel *kernel) {
+  return kernel_dtype(kernel->info, "dtype", MK_NONE) == MK_E4M3 ? 16 : 8;
+}
 
 static void sweep_tile_edges(const test_kernel *kernel) {
   const int m = tile_m(kernel), chunk = chunk_of(kernel);
@@ -80,7 +82,9 @@ static void choose_options(gemm_case *c, rng *r) {
 }
 
 static void sweep_random(const test_kernel *kernel) {
-  const int cases = !kernel->thorough ? SHORT_RANDOM_CASES : kernel->emulated ? EMULATED_RANDOM_CASES : FULL_RANDOM_CASES;
+  const int cases = !kernel->thorough  ? SHORT_RANDOM_CASES
+                    : kernel->emulated ? EMULATED_RANDOM_CASES
+                                       : FULL_RANDOM_CASES;
   rng r = rng_named(kernel->info->name);
   for (int i = 0; i < cases; i++) {
     const bool deep = i % 4 == 3; // enough to go round the deepest ring

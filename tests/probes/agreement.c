@@ -66,6 +66,7 @@ Test(agreement, threads) {
   PROBE(clusters, .blocks = 8, .cluster = 4);
   PROBE(atomics, .blocks = 4, .overlaps_previous = true);
   PROBE(float_atomics, .blocks = 2);
+  PROBE(half_atomics);
   PROBE(registers);
 }
 

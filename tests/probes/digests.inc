@@ -6,6 +6,7 @@
 {"copy_groups", 0x8a17e582cbd5eb4c},
 {"copy_to_mbarrier", 0x6477db8d767805c8},
 {"float_atomics", 0x9d2078330b7e1d76},
+{"half_atomics", 0xdca645f620dd1044},
 {"integers", 0x6375c19c10f0ac35},
 {"load_matrices", 0x96eaa7135a29bc3a},
 {"mbarrier_phases", 0xdd443480f2f7e829},

@@ -96,3 +96,13 @@ PROBE(float_atomics, 64) {
   ptx_global_add_f32(sums + threadIdx.x % 5, x);
   ptx_global_add_f32x4(sums + threadIdx.x % 3 * 4, make_float4(x, 2 * x, 3 * x, 4 * x));
 }
+
+// Two terms meet in each element, and their sum does not depend on the order.
+PROBE(half_atomics, 64) {
+  const uint32_t finite = 0xbfffbfff, own = threadIdx.x % 32;
+  const uint4 x = make_uint4(get(p, 0) & finite, get(p, 1) & finite, get(p, 2) & finite, get(p, 3) & finite);
+  ptx_global_add_bf16((uint16_t *)p->out + own, x.x);
+  ptx_global_add_f16((uint16_t *)p->out + 32 + own, x.y);
+  ptx_global_add_bf16x8((uint4 *)p->out + 32 + own, x);
+  ptx_global_add_f16x8((uint4 *)p->out + 64 + own, x);
+}

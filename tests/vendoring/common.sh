@@ -9,7 +9,7 @@ STRICT="-O1 -Wall -Wextra -pedantic -Werror"
 enter_scratch_folder() {
   scratch=$(mktemp -d "${TMPDIR:-/tmp}/vendored tree.XXXXXX")
   trap 'rm -rf "$scratch"' EXIT
-  cp examples/attention.c examples/paged_decode.c examples/device_memory.h tests/vendoring/two_bundles.c.txt "$scratch"
+  cp examples/*.[ch] tests/vendoring/two_bundles.c.txt "$scratch"
   cd "$scratch" || exit 1
   mv two_bundles.c.txt two_bundles.c
 }
@@ -28,6 +28,10 @@ generate_d80() {
 
 generate_decode() {
   "$project/build/moonkiln" generate --op attention_decode --head-dim 128 --arch portable "$@" -o decode >/dev/null
+}
+
+generate_experts() {
+  "$project/build/moonkiln" generate --op grouped_gemm --dtype bf16 "$@" -o experts >/dev/null
 }
 
 # Both hold the kernel for head dim 16, so any symbol that the prefix misses will clash.

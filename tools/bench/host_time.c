@@ -33,12 +33,6 @@ static int timed_launch(const mki_cu_launch *launch, void *kernel, void **params
   return result;
 }
 
-static void must(mk_status status) {
-  if (status == MK_OK) return;
-  fprintf(stderr, "%s: %s\n", mk_status_name(status), mk_last_error());
-  exit(EXIT_FAILURE);
-}
-
 static int by_value(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }

@@ -8,3 +8,7 @@ inline void ptx_atomic_add_release(uint32_t *address, uint32_t value, EMU_SITE) 
 }
 void ptx_global_add_f32(float *address, float x, EMU_SITE);
 void ptx_global_add_f32x4(float *address, float4 x, EMU_SITE);
+void ptx_global_add_bf16(uint16_t *address, uint16_t value, EMU_SITE);
+void ptx_global_add_f16(uint16_t *address, uint16_t value, EMU_SITE);
+void ptx_global_add_bf16x8(uint4 *address, uint4 values, EMU_SITE);
+void ptx_global_add_f16x8(uint4 *address, uint4 values, EMU_SITE);
