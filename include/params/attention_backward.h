@@ -15,6 +15,11 @@ typedef struct mk_attention_backward_params {
   float *sums;            /* dQ so far, in the order that the kernel's threads hold it */
   int32_t slots, slot_rows;
 
+  /* If tiles of keys are cut into parts, these arrays have an entry for every 16 of their keys and each head. */
+  uint32_t *parts_given; /* for each half of dK and of dV: how many parts have added to it */
+  float *key_sums;       /* dK, then dV, so far */
+  int32_t parts, part_bits, part_counters;
+
   float to_cap;   /* from a score to the argument of tanh */
   float to_logit; /* from a score, or its tanh, to a base-2 logit */
   int32_t is_bf16, deterministic;

@@ -5,19 +5,16 @@ local layout = require("templates.shared.layout")
 local wgmma = {}
 
 local CONSUMER_WARPS = 8
-local TILE_REGISTERS = 192 -- of a consumer's 232
 
 --- Fills in the tile. Each warpgroup takes 64 keys if it can hold their dK and dV; if not, one takes each gradient.
 ---@param k table
 local function choose_tile(k)
   local widest = math.max(k.qk_dim, k.v_dim)
-  local gradient_registers = (k.qk_dim + k.v_dim) // 2
   k.tile_n = k.tile_n or (widest <= 128 and 128 or 64)
   if k.tile_n == 128 and widest > 128 then
     fault.raise("tile_n = 128 is over the register budget at this head dim; legal values: 64")
   end
-  local most_queries = k.tile_n == 128 and gradient_registers + 128 <= TILE_REGISTERS and 128 or 64
-  if k.x:find("wide") then most_queries = 128 end
+  local most_queries = k.tile_n == 128 and widest <= 64 and not k.softcap and 128 or 64
   k.tile_m = k.tile_m or most_queries
   if k.tile_m < 64 or k.tile_m > most_queries then
     local format = "tile_m = %d does not suit wgmma at this head dim; legal values: %s"

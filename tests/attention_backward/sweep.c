@@ -51,6 +51,18 @@ static void sweep_crowds(const test_kernel *kernel) {
   }
 }
 
+// So few tiles of keys, with so many steps, that they are cut into parts.
+static void sweep_few_keys(const test_kernel *kernel) {
+  for (int i = 0; i < (kernel->thorough ? 3 : 1); i++) {
+    backward_case c = backward_case_for(kernel, 8 * tile_m(kernel) + 9, i == 1 ? 20 : tile_n(kernel) + 9);
+    c.forward.name = "few keys";
+    c.forward.heads = 4;
+    c.forward.causal = c.forward.top_left = i != 1;
+    if (i == 2) c.forward.q.storage = c.forward.k.storage = PACKED;
+    backward_check(kernel, &c);
+  }
+}
+
 static backward_case random_case(const test_kernel *kernel, rng *r, int most_queries, int most_keys) {
   backward_case c = {.forward = attention_case_random(kernel->info, r, most_queries, most_keys)};
   c.forward.remapped = c.forward.no_lse = false;
@@ -74,5 +86,6 @@ BACKWARD_TEST(sweep) {
   sweep_tile_edges(kernel, true);
   sweep_windows(kernel);
   sweep_crowds(kernel);
+  sweep_few_keys(kernel);
   sweep_random(kernel);
 }
