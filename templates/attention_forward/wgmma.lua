@@ -76,6 +76,7 @@ function wgmma.configure(k, variant)
   k.x_policy = x:find("normal") and "normal" or "evict_last"
   k.x_ahead = tonumber(x:match("ahead(%d+)")) or 2
   k.q_in_registers = x:find("qreg")
+  k.x_poly = tonumber(x:match("poly(%d+)"))
   k.x_early = x:find("early")
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
