@@ -15,9 +15,9 @@ local CONVERTER_WARPS = 2
 ---@return ForwardTile[]
 function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
-  if dim > 256 then
+  if dim > 256 or (shape.v_dim > 128 and shape.mask) then
     return { { m = 128, n = 32, speed = 350 } }
-  elseif shape.v_dim > 128 and (fp8 or shape.mask or shape.alibi or shape.paged) then
+  elseif shape.v_dim > 128 and (fp8 or shape.alibi or shape.paged) then
     return { { m = 128, n = shape.fast and not shape.adjusts_logits and 128 or 64, speed = shape.fast and 1200 or 700 } }
   elseif shape.v_dim > 192 or dim > 192 then
     return { { m = 128, n = 80, speed = 790 } }
@@ -83,7 +83,7 @@ function wgmma.configure(k, variant)
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
-  if k.dtype.name == "e4m3" and k.consumers == 2 then
+  if k.dtype.name == "e4m3" and k.consumers == 2 and k.v_dim <= 128 then
     registers = CONVERTING_REGISTERS
   end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
