@@ -38,7 +38,7 @@
 {"tma_store_32B", 0xd8183a5f415a64dc},
 {"tma_store_64B", 0x8d88f9f9a9214951},
 {"tma_store_NONE", 0x02a64eb8bb1d6186},
-{"tma_store_odd_width", 0xd898215e5ccd9fe4},
+{"tma_store_odd_width", 0xffb09b3c7afb6701},
 {"tma_store_past_end", 0xe15d92830f832139},
 {"tma_store_ragged", 0x8525f721bc1df033},
 {"unpack", 0x0d34a49299b477a3},

@@ -189,7 +189,11 @@ void ptx_bulk_load(uint32_t address, uint32_t barrier, const void *source, uint3
 void emu::ptx_tma_store(uint32_t address, const Box &box, Site site) {
   EMU_ENTER(90);
   if (*std::min_element(box.corner, box.corner + box.rank) < 0) fault("a store cannot start at a negative coordinate");
-  start_store(pieces_of(box, address), address, false);
+  // A load stops at a row's last element, but the hardware's store fills out its last 16 bytes.
+  Pieces pieces = pieces_of(box, address);
+  for (Piece &piece : pieces)
+    if (piece.bytes % 16) check_global(piece.global, piece.bytes = 16, 16);
+  start_store(std::move(pieces), address, false);
 }
 
 void ptx_bulk_store(void *destination, uint32_t address, uint32_t bytes, Site site) {
