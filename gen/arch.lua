@@ -1,6 +1,7 @@
 -- The GPUs that kernels can be generated for, and their instruction families.
 
 local fault = require("gen.fault")
+local gpu = require("host.gpu")
 local tables = require("gen.tables")
 
 ---@class Arch
@@ -78,9 +79,24 @@ function arch.find(spelling)
   return nil
 end
 
+---@return Arch
+local function native()
+  local cc, reason = gpu.capability()
+  if not cc then
+    fault.raise("cannot tell the native arch (%s); name one: %s", reason, table.concat(tables.names(ENTRIES), ", "))
+  elseif cc < ENTRIES[1].cc then
+    fault.raise("this GPU is sm_%d; Moonkiln needs sm_%d (Ampere) or later", cc, ENTRIES[1].cc)
+  end
+  return arch.find(cc) or ENTRIES[1]
+end
+
+---Also reads "native": this machine's GPU, or portable if that is newer than any in the table.
 ---@param spelling any
 ---@return Arch
 function arch.parse(spelling)
+  if tostring(spelling):lower() == "native" then
+    return native()
+  end
   return arch.find(spelling) or fault.unknown("arch", spelling, tables.names(ENTRIES))
 end
 

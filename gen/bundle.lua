@@ -1,5 +1,7 @@
 --- Turns a list of kernels into the text of a bundle's files.
+local fault = require("gen.fault")
 local headers = require("gen.headers")
+local pruning = require("templates.bundle.pruning")
 local tables = require("gen.tables")
 local template = require("gen.template")
 local version = require("gen.version")
@@ -10,14 +12,22 @@ local bundle = {}
 ---@class BundleSpec
 ---@field prefix string
 ---@field kernels Kernel[]
+---@field rules TunedRule[]?
 
 ---@class Row A kernel as the dispatch table has it.
 ---@field kernel Kernel
 ---@field symbol string
 ---@field role string
+---@field gencode string nvcc's flags for its targets
 ---@field trait_type string?
 ---@field trait_values string the C initialiser
 ---@field trait_text string as in mk_kernel_info
+
+---@param kernel Kernel
+---@return string[] flags
+function bundle.gencode(kernel)
+  return tables.join(kernel.arch.gencode[kernel.family], kernel.extra_gencode or {})
+end
 
 --- A kernel's traits fill the struct mki_<role>_traits of its operation's header, which alone fixes their order.
 ---@param kernel Kernel
@@ -30,7 +40,7 @@ local function row_of(kernel, prefix, host)
   local fields, traits = headers.fields(host, trait_type), kernel.traits or {}
   for name in pairs(traits) do
     if not tables.index_of(fields or {}, name) then
-      error(("%s has the trait %s, which %s lacks"):format(kernel.name, name, trait_type), 0)
+      fault.raise("%s has the trait %s, which %s lacks", kernel.name, name, trait_type)
     end
   end
   local values, texts = {}, {}
@@ -43,6 +53,7 @@ local function row_of(kernel, prefix, host)
     kernel = kernel,
     symbol = prefix .. "mk_" .. kernel.name,
     role = role,
+    gencode = table.concat(bundle.gencode(kernel), " "),
     trait_type = fields and trait_type,
     trait_values = table.concat(values, ", "),
     trait_text = table.concat(texts, " "),
@@ -61,22 +72,43 @@ local function names_for(spec)
     rows = tables.map(spec.kernels, function(kernel)
       return row_of(kernel, spec.prefix, parts.host.text)
     end),
+    conditions = pruning.conditions(spec.kernels),
+    holders = pruning.holders(spec.kernels),
+    rules = spec.rules or {},
     images = false,
   }
+end
+
+---@param names table<string, any>
+---@return table<string, string> files those under kernels/
+local function kernel_files(names)
+  local files, bodies = {}, {}
+  for index, row in ipairs(names.rows) do
+    bodies[index] = template.render("templates/" .. row.kernel.template .. ".cu.in", { k = row.kernel })
+    local own = setmetatable({ row = row, body = bodies[index] }, { __index = names })
+    files["kernels/" .. row.kernel.name .. ".cuh"] = template.render("templates/bundle/kernel.cu.in", own)
+  end
+  files["kernels/ptx.cuh"] = wrappers.header(bodies)
+  files["kernels/params.h"] = template.render("templates/bundle/params.h.in", names)
+  return files
+end
+
+--- What compiling one kernel needs. It is the same whatever else a bundle holds, so the result can be cached.
+---@param kernel Kernel
+---@param prefix string
+---@return table<string, string> files by relative path
+function bundle.unit_files(kernel, prefix)
+  return kernel_files(names_for({ prefix = prefix, kernels = { kernel } }))
 end
 
 ---@param spec BundleSpec
 ---@return table<string, string> files by relative path
 function bundle.source_files(spec)
-  local names, files, bodies = names_for(spec), {}, {}
-  for index, row in ipairs(names.rows) do
-    bodies[index] = template.render("templates/" .. row.kernel.template .. ".cu.in", { k = row.kernel })
-    files["kernels/" .. row.kernel.name .. ".cuh"] =
-      template.render("templates/bundle/kernel.cu.in", { version = version, prefix = spec.prefix, row = row, body = bodies[index] })
+  local names = names_for(spec)
+  local files = kernel_files(names)
+  for _, name in ipairs({ "moonkiln.h", "moonkiln.cmake", "moonkiln.ninja" }) do
+    files[name] = template.render("templates/bundle/" .. name .. ".in", names)
   end
-  files["kernels/ptx.cuh"] = wrappers.header(bodies)
-  files["kernels/params.h"] = template.render("templates/bundle/params.h.in", names)
-  files["moonkiln.h"] = template.render("templates/bundle/moonkiln.h.in", names)
   return files
 end
 
@@ -100,13 +132,13 @@ local function literals(image)
 end
 
 ---@param spec BundleSpec
----@param images table<string, string> each kernel's fatbin, by name
+---@param images table<string, Image> by kernel name
 ---@return table<string, string> files by relative path
 function bundle.embedded_files(spec, images)
   local names = names_for(spec)
   names.images = {}
   for name, image in pairs(images) do
-    names.images[name] = { bytes = #image, literals = literals(image) }
+    names.images[name] = { bytes = #image.fatbin, literals = literals(image.fatbin) }
   end
   return { ["moonkiln.h"] = template.render("templates/bundle/moonkiln.h.in", names) }
 end

@@ -1,5 +1,6 @@
 -- Writes variants back as a manifest. Every spelling of the same variants gives the same text.
 
+local extensions = require("gen.extensions")
 local operations = require("gen.operations")
 local parameter = require("gen.parameter")
 local tables = require("gen.tables")
@@ -9,10 +10,11 @@ local variants = require("gen.variants")
 
 local canonical = {}
 
+canonical.TUNING_NAME = "tuning.json"
+
 local HEADER = [[
 -- What this Moonkiln bundle holds. To change it, edit this file and run, in this folder:
---   moonkiln generate manifest.lua -o .
-]]
+--   moonkiln generate manifest.lua -o .]]
 
 ---Leaves out whatever has its default value.
 ---@param variant Variant
@@ -72,9 +74,10 @@ end
 ---@param list Variant[]
 ---@return string
 function canonical.manifest(manifest, list)
-  local lines = { HEADER .. "return {" }
+  local lines = { HEADER .. (next(extensions.sources) and " --templates templates" or ""), "return {" }
   lines[#lines + 1] = manifest.prefix ~= "" and ("  prefix = %q,"):format(manifest.prefix) or nil
   lines[#lines + 1] = manifest.embed and "  embed = true," or nil
+  lines[#lines + 1] = manifest.tuning and ("  tuning = %q,"):format(canonical.TUNING_NAME) or nil
   lines[#lines + 1] = "  kernels = {"
   for _, operation in ipairs(operations.all()) do
     local keys = variants.keys(operation)

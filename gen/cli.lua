@@ -1,140 +1,163 @@
--- The command line.
+-- The commands.
 
-local argparse = require("argparse")
+local arch = require("gen.arch")
+local disk = require("gen.disk")
+local explain = require("gen.explain")
+local extensions = require("gen.extensions")
 local fault = require("gen.fault")
 local generate = require("gen.generate")
 local listing = require("gen.listing")
 local manifest = require("gen.manifest")
-local operations = require("gen.operations")
+local nvcc = require("gen.nvcc")
+local options = require("gen.options")
 local parameter = require("gen.parameter")
+local record = require("gen.record")
+local shape = require("gen.shape")
 local tables = require("gen.tables")
-local variants = require("gen.variants")
+local tune_build = require("gen.tune_build")
+local tune_run = require("gen.tune_run")
+local tuning = require("gen.tuning")
 local version = require("gen.version")
 
 local STATUS = { ok = 0, differs = 1, refused = 2 }
 
----@return table<string, string> about The keys of a manifest entry, for all operations.
-local function entry_keys()
-  local about = {
-    op = "The operation; `moonkiln list` shows them.",
-    arch = "The GPU, such as sm_90a, or portable for all from Ampere on.",
-    family = "The instruction family, if not the GPU's best.",
-  }
-  for _, operation in ipairs(operations.all()) do
-    for _, declared in ipairs(operation.parameters) do
-      about[declared.name] = about[declared.name] or declared.about
-    end
-  end
-  return about
-end
-
----@param command table
-local function accept_manifest_or_flags(command)
-  command:argument("manifest", "A Lua file that lists the kernels."):args("?")
-  local about = entry_keys()
-  local options = tables.map(tables.sorted_keys(about), function(key)
-    local option = command:option(parameter.flag(key), about[key]):target("entry_" .. key):argname("<value>")
-    return option:count("*")
-  end)
-  command:group("In place of a manifest (for several values, repeat a flag or use commas)", table.unpack(options))
-end
-
----@return table
-local function make_parser()
-  local parser = argparse("moonkiln", "Generates CUDA kernels, and one C header that runs them.")
-  parser:command_target("command"):help_max_width(100)
-  parser:flag("--version", "Show the version and exit."):action(function()
-    print("moonkiln " .. version)
-    os.exit(STATUS.ok)
-  end)
-
-  local generating = parser:command("generate", "Write a bundle.")
-  generating:usage("Usage: moonkiln generate (<manifest> | --op <op> --arch <arch> ...) -o <folder> [--embed]")
-  accept_manifest_or_flags(generating)
-  generating:option("-o --output", "The folder for the bundle."):argname("<folder>"):count(1):overwrite(false)
-  generating:flag("--embed", "Run nvcc now, and put the compiled kernels in moonkiln.h.")
-  generating:option("--prefix", "Put this before every external symbol.")
-
-  parser:command("check", "Say what differs, with status 1, if a bundle was edited or is stale."):argument("folder")
-
-  local listing_command = parser:command("list", "Show the operations, or the kernels of a manifest.")
-  accept_manifest_or_flags(listing_command:usage("Usage: moonkiln list [<manifest> | --op <op> --arch <arch> ...]"))
-  return parser
-end
-
----@param options table
----@return Manifest? manifest Nil if neither a file nor flags are given.
-local function read_manifest(options)
-  local entry = {}
-  for key in pairs(entry_keys()) do
-    for _, given in ipairs(options["entry_" .. key]) do
-      entry[key] = entry[key] or {}
-      for value in given:gmatch("[^,%s]+") do
-        table.insert(entry[key], value)
-      end
-    end
-  end
-  local first_key = tables.sorted_keys(entry)[1]
-  if options.manifest and first_key then
-    fault.raise("give either a manifest or %s and its fellow flags, not both", parameter.flag(first_key))
-  elseif options.manifest then
-    return manifest.read(options.manifest)
-  elseif first_key and not entry.op then
-    fault.raise("--op is missing; legal values: %s", table.concat(operations.names(), ", "))
-  end
-  return first_key
-    and manifest.from_table({ kernels = { entry } }, function(map, key)
-      return map == entry and key and parameter.flag(key) or nil
-    end)
-end
-
----@type table<string, fun(options: table): integer>
-local COMMANDS = {}
-
-function COMMANDS.generate(options)
-  local wanted = read_manifest(options)
-  if not wanted then
-    return fault.raise("give a manifest, or --op and --arch; see `moonkiln list`")
-  elseif options.output == "" then
-    fault.raise_at("--output", "the folder's name is empty")
-  end
-  wanted.embed = wanted.embed or options.embed or false
-  wanted.prefix = options.prefix and fault.within("--prefix", manifest.parse_prefix, options.prefix) or wanted.prefix
-  local count, notes = generate.bundle(wanted, options.output, options.manifest)
+---@param notes string[]
+local function tell(notes)
   for _, note in ipairs(notes) do
     io.stderr:write("moonkiln: ", note, "\n")
   end
+end
+
+---@param op string
+---@param text string
+---@return Shape
+local function read_shape(op, text)
+  return fault.within("--shape", shape.parse, fault.within("--op", manifest.parse_operation, op), text)
+end
+
+---@param spelling string?
+---@return Arch
+local function read_gpu(spelling)
+  local target = fault.within("--arch", arch.parse, spelling or "native")
+  return target.name ~= "portable" and target or fault.raise_at("--arch", "name one GPU, such as sm_80, not portable")
+end
+
+---@type table<string, fun(given: table): integer>
+local COMMANDS = {}
+
+function COMMANDS.generate(given)
+  local wanted, model_notes = options.manifest(given)
+  if not wanted then
+    return fault.raise("give a manifest, or --op and --arch, or --model and --arch; see `moonkiln list`")
+  end
+  wanted.embed, wanted.tuning = wanted.embed or given.embed or false, given.tuning or wanted.tuning
+  wanted.prefix = given.prefix and fault.within("--prefix", manifest.parse_prefix, given.prefix) or wanted.prefix
+  tell(model_notes)
+  local count, notes = generate.bundle(wanted, given.output, given.manifest)
+  tell(notes)
   local form = wanted.embed and "embedded" or "as source"
-  print(("%s: %d kernel%s, %s"):format(options.output, count, count == 1 and "" or "s", form))
+  print(("%s: %d kernel%s, %s"):format(given.output, count, count == 1 and "" or "s", form))
   return STATUS.ok
 end
 
-function COMMANDS.check(options)
-  local differences = generate.check(options.folder)
-  print(#differences == 0 and options.folder .. ": up to date" or table.concat(differences, "\n"))
+function COMMANDS.init(given)
+  local text, notes = options.model_manifest(given)
+  if disk.kind(given.output) then
+    fault.raise_at(given.output, "exists already; remove it, or name another file with -o")
+  end
+  disk.replace(given.output, text)
+  tell(notes)
+  print(("wrote %s; next: moonkiln generate %s -o FOLDER"):format(given.output, given.output))
+  return STATUS.ok
+end
+
+function COMMANDS.check(given)
+  local differences = generate.check(given.folder)
+  print(#differences == 0 and given.folder .. ": up to date" or table.concat(differences, "\n"))
   return #differences == 0 and STATUS.ok or STATUS.differs
 end
 
-function COMMANDS.list(options)
-  local wanted = read_manifest(options)
-  io.write(wanted and listing.kernels(variants.kernels(variants.expand(wanted))) or listing.catalogue())
+function COMMANDS.list(given)
+  local recorded = given.manifest and disk.kind(given.manifest) == "directory" and record.of_bundle(given.manifest)
+  given.manifest = recorded and given.manifest .. "/manifest.lua" or given.manifest
+  local wanted, model_notes = options.manifest(given)
+  if not wanted then
+    io.write(listing.catalogue())
+    return STATUS.ok
+  end
+  local spec, notes = generate.specify(wanted)
+  tell(tables.join(model_notes, notes))
+  io.write(listing.kernels(spec.kernels, recorded and recorded.images or record.facts(nvcc.recall(spec))))
+  return STATUS.ok
+end
+
+function COMMANDS.explain(given)
+  local call, target = read_shape(given.op, given.shape), read_gpu(given.arch)
+  local writer = record.of_bundle(given.folder).generator
+  if writer ~= version then
+    fault.raise_at(
+      given.folder,
+      "was written by moonkiln %s, and this is %s; regenerate it",
+      fault.show(writer),
+      version
+    )
+  end
+  local decision = explain.decide(given.folder, call, target, given.macros)
+  io.write(explain.text(decision, target))
+  return decision.kernel and STATUS.ok or STATUS.differs
+end
+
+function COMMANDS.tune(given)
+  local seconds =
+    fault.within("--timeout", parameter.parse, { name = "timeout", kind = "integer", min = 1 }, given.timeout)
+  if given.manifest and not (given.op and given.shape[1]) then
+    fault.raise("tuning a manifest needs --op and --shape")
+  elseif not given.manifest and (given.op or given.shape[1] or given.arch or not given.output) then
+    fault.raise("give a manifest with --op and --shape, or else only --work and -o to time what was built before")
+  elseif given.output and disk.kind(given.output) then
+    tuning.read(given.output) -- If it is some other file, say so before the work.
+  end
+  if given.manifest then
+    local calls = tables.map(given.shape, function(text)
+      return read_shape(given.op, text)
+    end)
+    tune_build.run(manifest.read(given.manifest), calls, read_gpu(given.arch), given.work)
+  end
+  if given.output then
+    tune_run.run(given.work, given.output, seconds)
+    print(("wrote %s; name it in the manifest as `tuning`, and generate again"):format(given.output))
+  else
+    print(("built the candidates; on the GPU's machine: moonkiln tune --work %s -o tuning.json"):format(given.work))
+  end
   return STATUS.ok
 end
 
 ---@param arguments string[]
 ---@return integer status
 local function run(arguments)
-  local parsed, options = make_parser():pparse(arguments)
-  if not parsed then
-    fault.raise("%s\nSee `moonkiln %s--help`.", options, COMMANDS[arguments[1]] and arguments[1] .. " " or "")
+  local templates = options.templates(arguments)
+  if templates then
+    extensions.load(templates)
   end
-  return COMMANDS[options.command](options)
+  local parsed, given = options.parser():pparse(arguments)
+  if not parsed then
+    fault.raise("%s\nSee `moonkiln %s--help`.", given, COMMANDS[arguments[1]] and arguments[1] .. " " or "")
+  end
+  for _, flag in ipairs({ "output", "work" }) do
+    if given[flag] == "" then
+      fault.raise_at(parameter.flag(flag), "the name is empty")
+    end
+  end
+  return COMMANDS[given.command](given)
 end
 
 ---@param arguments string[]
 ---@return integer status
 return function(arguments)
-  local problem, status = fault.catch(run, arguments)
+  local is_sound, problem, status = pcall(fault.catch, run, arguments)
+  if not is_sound then
+    problem = extensions.blame(problem) or error(problem, 0)
+  end
   if problem then
     io.stderr:write(problem.place or "moonkiln", ": error: ", problem.message, "\n")
     return STATUS.refused

@@ -41,6 +41,22 @@ function disk.read(path, limit)
   return must("read", path, text or (not message and ""), message)
 end
 
+---Undoes what editors add: byte order marks, UTF-16, other line ends and no-break spaces.
+---@param path string
+---@param megabytes integer The most that it may hold.
+---@return string
+function disk.read_text(path, megabytes)
+  local bytes = disk.read(path, (megabytes << 20) + 1)
+  if #bytes > megabytes << 20 then
+    fault.raise_at(path, "may be at most %d MB", megabytes)
+  end
+  local unit = ({ ["\xFF\xFE"] = "<I2", ["\xFE\xFF"] = ">I2" })[bytes:sub(1, 2)]
+  local text = unit and bytes:gsub("..", function(pair)
+    return utf8.char((unit:unpack(pair)))
+  end) or bytes
+  return (text:gsub("^\u{FEFF}", ""):gsub("\r\n?", "\n"):gsub("\u{A0}", " "):gsub("\x1A$", ""))
+end
+
 ---@param path string
 ---@return string?
 function disk.read_if_present(path)
@@ -87,6 +103,14 @@ end
 function disk.move(from, to)
   disk.make_folder(disk.parent(to))
   must("write", to, os.rename(from, to))
+end
+
+---Writes a file so that it is either whole or as it was.
+---@param path string
+---@param text string
+function disk.replace(path, text)
+  disk.write(path .. ".moonkiln-new", text, true)
+  disk.move(path .. ".moonkiln-new", path)
 end
 
 ---@param folder string

@@ -3,6 +3,7 @@
 local bundle = require("gen.bundle")
 local canonical = require("gen.canonical")
 local disk = require("gen.disk")
+local extensions = require("gen.extensions")
 local fault = require("gen.fault")
 local files = require("host.files")
 local manifest = require("gen.manifest")
@@ -10,6 +11,7 @@ local nvcc = require("gen.nvcc")
 local output = require("gen.output")
 local record = require("gen.record")
 local tables = require("gen.tables")
+local tuning = require("gen.tuning")
 local variants = require("gen.variants")
 local version = require("gen.version")
 
@@ -17,28 +19,53 @@ local generate = {}
 
 local MANIFEST_NAME = "manifest.lua"
 
----@param spec { prefix: string, kernels: Kernel[] }
+---@param spec BundleSpec
 ---@param sources table<string, string>
 ---@return string hash Lets `check` find a stale embedded bundle without running nvcc.
 local function embedded_inputs(spec, sources)
   local recipes = {}
   for _, kernel in ipairs(spec.kernels) do
-    recipes[kernel.name] = table.concat(tables.join(nvcc.FLAGS, kernel.arch.gencode[kernel.family]), " ")
+    recipes[kernel.name] = { fatbin = table.concat(tables.join(nvcc.FLAGS, bundle.gencode(kernel)), " ") }
   end
   return files.sha256(record.encode(sources) .. record.encode(bundle.embedded_files(spec, recipes)))
 end
 
----A manifest that was written or edited in the bundle's own folder is the user's, and stays.
+---@param wanted Manifest
+---@return BundleSpec spec
+---@return string[] notes
+function generate.specify(wanted)
+  local spec = { prefix = wanted.prefix, kernels = variants.kernels(variants.expand(wanted)) }
+  return spec, wanted.tuning and tuning.apply(wanted.tuning, spec) or {}
+end
+
+---An input that was written or edited in the bundle's own folder is the user's, and stays out of the record.
 ---@param folder string
----@param manifest_path string?
----@param canonical_text string
+---@param name string
+---@param source string? Where it was read.
 ---@return boolean
-local function keeps_own_manifest(folder, manifest_path, canonical_text)
-  if not (manifest_path and disk.is_same_file(manifest_path, folder .. "/" .. MANIFEST_NAME)) then
+local function is_users_own(folder, name, source)
+  if not (source and disk.is_same_file(source, folder .. "/" .. name)) then
     return false
   end
-  local text, earlier = disk.read(manifest_path), record.read(folder .. "/" .. record.NAME)
-  return text ~= canonical_text and not (earlier and earlier.files[MANIFEST_NAME] == files.sha256(text))
+  local earlier = record.read(folder .. "/" .. record.NAME)
+  return not (earlier and earlier.files[name] == files.sha256(disk.read(source)))
+end
+
+---Adds all that regenerating the bundle needs: its manifest, its tuning file and the user's templates.
+---@param texts table<string, string>
+---@param wanted Manifest
+---@param folder string
+---@param manifest_path string?
+local function carry_inputs(texts, wanted, folder, manifest_path)
+  local text = canonical.manifest(wanted, variants.expand(wanted))
+  if not is_users_own(folder, MANIFEST_NAME, manifest_path) or disk.read(assert(manifest_path)) == text then
+    texts[MANIFEST_NAME] = text
+  end
+  local sources = tables.copy(extensions.sources)
+  sources[canonical.TUNING_NAME] = wanted.tuning
+  for name, source in pairs(sources) do
+    texts[name] = not is_users_own(folder, name, source) and disk.read(source) or nil
+  end
 end
 
 ---@param wanted Manifest
@@ -47,18 +74,14 @@ end
 ---@return integer kernel_count
 ---@return string[] notes
 function generate.bundle(wanted, folder, manifest_path)
-  local list = variants.expand(wanted)
-  local spec = { prefix = wanted.prefix, kernels = variants.kernels(list) }
-  local texts, inputs = bundle.source_files(spec), nil
+  local spec, notes = generate.specify(wanted)
+  local texts, inputs, images = bundle.source_files(spec), nil, nil
   if wanted.embed then
-    inputs = embedded_inputs(spec, texts)
-    texts = bundle.embedded_files(spec, nvcc.compile(spec.kernels, texts))
+    inputs, images = embedded_inputs(spec, texts), nvcc.compile(spec)
+    texts = bundle.embedded_files(spec, images)
   end
-  local text = canonical.manifest(wanted, list)
-  if not keeps_own_manifest(folder, manifest_path, text) then
-    texts[MANIFEST_NAME] = text
-  end
-  return #spec.kernels, output.write(folder, texts, record.encode(texts, inputs))
+  carry_inputs(texts, wanted, folder, manifest_path)
+  return #spec.kernels, tables.join(notes, output.write(folder, texts, record.encode(texts, inputs, images)))
 end
 
 ---@param folder string
@@ -66,7 +89,7 @@ end
 ---@param differences table<string, string> Gains the files that their manifest would now change.
 local function find_stale(folder, recorded, differences)
   local wanted = manifest.read(folder .. "/" .. MANIFEST_NAME)
-  local spec = { prefix = wanted.prefix, kernels = variants.kernels(variants.expand(wanted)) }
+  local spec = generate.specify(wanted)
   local sources = bundle.source_files(spec)
   local stale = recorded.generator == version and "stale: its manifest now gives other text"
     or ("stale: written by moonkiln %s, and this is %s"):format(fault.show(recorded.generator), version)
@@ -81,7 +104,8 @@ local function find_stale(folder, recorded, differences)
     end
   end
   for name in pairs(recorded.files) do
-    if not sources[name] and name ~= MANIFEST_NAME then
+    local is_input = name == MANIFEST_NAME or name == canonical.TUNING_NAME or name:match("^templates/")
+    if not sources[name] and not is_input then
       differences[name] = differences[name] or "no longer needed"
     end
   end
@@ -93,11 +117,7 @@ function generate.check(folder)
   if output.was_interrupted(folder) then
     return { folder .. ": generation was interrupted; run it again" }
   end
-  local recorded = record.read(folder .. "/" .. record.NAME)
-  if not recorded then
-    return fault.raise_at(folder, "is not a bundle: it has no %s", record.NAME)
-  end
-  local differences = {}
+  local recorded, differences = record.of_bundle(folder), {}
   for name, hash in pairs(recorded.files) do
     local text = disk.read_if_present(folder .. "/" .. name)
     differences[name] = not text and "missing" or files.sha256(text) ~= hash and "edited" or nil

@@ -1,5 +1,6 @@
 --- Joins the hand-written headers under include/ into the three parts of a bundle: api, params and host.
 local assets = require("gen.assets")
+local fault = require("gen.fault")
 
 local headers = {}
 
@@ -17,7 +18,8 @@ local function walk(path, seen, visit)
   end
   seen[path] = true
   local folder = path:match("^[^/]+")
-  local text = assets.read("include/" .. path) or error("no header include/" .. path)
+  local text = assets.read("include/" .. path)
+    or fault.raise("a header includes include/%s, which does not exist", path)
   text = text:gsub("#pragma once\n", ""):gsub('#include "([^"]+)"\n', function(included)
     walk(included:match("^%.%./(.*)") or folder .. "/" .. included, seen, visit)
     return ""
@@ -25,8 +27,11 @@ local function walk(path, seen, visit)
   visit(folder, text)
 end
 
+---@type table<string, HeaderPart>?
+local joined_parts
+
 ---@return table<string, HeaderPart> parts by folder
-function headers.parts()
+local function join()
   local seen, texts = {}, {}
   for _, path in ipairs(assets.list("include/")) do
     walk(path:sub(#"include/" + 1), seen, function(folder, text)
@@ -45,6 +50,12 @@ function headers.parts()
     parts[folder] = { includes = table.concat(includes, "\n"), text = text }
   end
   return parts
+end
+
+---@return table<string, HeaderPart> parts by folder
+function headers.parts()
+  joined_parts = joined_parts or join()
+  return joined_parts
 end
 
 ---@class HeaderFunction

@@ -16,8 +16,9 @@ typedef struct {
 /* Written by gen/pack.lua; ends with a null path. */
 extern const host_asset host_assets[];
 
-/* The Lua modules "host.files" and "host.process". */
+/* The Lua modules "host.files", "host.gpu" and "host.process". */
 int host_open_files(struct lua_State *lua);
+int host_open_gpu(struct lua_State *lua);
 int host_open_process(struct lua_State *lua);
 
 #endif

@@ -9,7 +9,7 @@ local listing = {}
 
 ---@param rows string[][]
 ---@return string
-local function align(rows)
+function listing.align(rows)
   local widths = {}
   for _, row in ipairs(rows) do
     for column, cell in ipairs(row) do
@@ -44,31 +44,45 @@ end
 ---@return string text Every operation with its parameters, then every arch.
 function listing.catalogue()
   local sections = tables.map(operations.all(), function(operation)
+    local hook = operations.hook(operation, "shape")
+    local shape = hook and ("  --shape: %s\n"):format(table.concat(tables.names(hook.parameters), ", ")) or ""
     local rows = tables.map(operation.parameters, function(declared)
       local about = ("%s (%s)"):format(declared.about, parameter.legal_values(declared))
       return { "  " .. declared.name, need(declared), about }
     end)
     local families = table.concat(operation.families, ", ")
-    return ("%s: %s (families: %s)\n%s"):format(operation.name, operation.summary, families, align(rows))
+    return ("%s: %s (families: %s)\n%s"):format(
+      operation.name,
+      operation.summary,
+      families,
+      listing.align(rows) .. shape
+    )
   end)
   local rows = tables.map(arch.all(), function(target)
     return { target.name, kilobytes(target.shared_limit), table.concat(target.families, ", ") }
   end)
-  sections[#sections + 1] = align(tables.join({ { "arch", "shared memory", "families" } }, rows))
+  sections[#sections + 1] = listing.align(tables.join({ { "arch", "shared memory", "families" } }, rows))
   return table.concat(sections, "\n")
 end
 
 ---@param kernels Kernel[]
+---@param images table<string, ImageFacts> Of those that have been compiled.
 ---@return string
-function listing.kernels(kernels)
+function listing.kernels(kernels, images)
   local rows = tables.map(kernels, function(kernel)
     local traits = tables.map(tables.sorted_keys(kernel.traits or {}), function(name)
       return ("%s=%s"):format(name, parameter.plain(kernel.traits[name]))
     end)
     local shared = kilobytes(kernel.shared_bytes or 0)
-    return { kernel.name, kernel.arch.name, kernel.family, tostring(kernel.threads), shared, table.concat(traits, " ") }
+    local image = images[kernel.name]
+    return tables.join(
+      { kernel.name, kernel.arch.name, kernel.family, tostring(kernel.threads), shared },
+      image and { tostring(image.registers), kilobytes(image.bytes) } or { "-", "-" },
+      { table.concat(traits, " ") }
+    )
   end)
-  return align(tables.join({ { "kernel", "arch", "family", "threads", "shared", "traits" } }, rows))
+  local titles = { "kernel", "arch", "family", "threads", "shared", "registers", "image", "traits" }
+  return listing.align(tables.join({ titles }, rows))
 end
 
 return listing

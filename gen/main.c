@@ -56,6 +56,7 @@ static int run(lua_State *lua) {
   luaL_requiref(lua, "lfs", luaopen_lfs, 0);
   luaL_requiref(lua, "host.assets", open_assets, 0);
   luaL_requiref(lua, "host.files", host_open_files, 0);
+  luaL_requiref(lua, "host.gpu", host_open_gpu, 0);
   luaL_requiref(lua, "host.process", host_open_process, 0);
 
   lua_getglobal(lua, "require");

@@ -16,15 +16,16 @@ local tables = require("gen.tables")
 ---@class Manifest
 ---@field prefix string
 ---@field embed boolean
+---@field tuning string? The path of a tuning file.
 ---@field requests Request[]
 
 ---@alias Locator fun(map: table, key: any): string? The place of a field, or with no key of the table.
 
 local manifest = {}
 
-local MAX_BYTES = 1 << 20
+local MAX_MEGABYTES = 1
 local MAX_PREFIX_LENGTH = 32
-local TOP_KEYS = { "arch", "family", "kernels", "prefix", "embed" }
+local TOP_KEYS = { "arch", "family", "kernels", "prefix", "embed", "tuning" }
 local TARGET_PARSERS = { arch = arch.parse, family = arch.parse_family }
 local EXAMPLE = 'return { arch = "sm_90a", kernels = { { op = "NAME", ... } } }'
 
@@ -99,7 +100,7 @@ end
 
 ---@param spelling any
 ---@return Operation
-local function parse_operation(spelling)
+function manifest.parse_operation(spelling)
   local name = tostring(spelling):lower():gsub("%-", "_")
   return operations.find(name) or fault.unknown("op", spelling, operations.names())
 end
@@ -160,38 +161,27 @@ function manifest.from_table(data, locate)
       local legal = table.concat(operations.names(), ", ")
       fault.raise_at(locate(entries, index), 'an entry needs an op, as in { op = "NAME" }; legal values: %s', legal)
     end
-    for _, operation in ipairs(read_values(entry, "op", parse_operation, locate) or {}) do
+    for _, operation in ipairs(read_values(entry, "op", manifest.parse_operation, locate) or {}) do
       requests[#requests + 1] = read_request(entry, operation, inherited, locate)
     end
   end
 
+  if data.tuning ~= nil and (type(data.tuning) ~= "string" or not data.tuning:match("^[^%c]+$")) then
+    fault.raise_at(locate(data, "tuning"), "tuning cannot be %s; it is the path of a file", fault.show(data.tuning))
+  end
   local embed = { name = "embed", kind = "boolean" }
   return {
     prefix = data.prefix ~= nil and fault.within(locate(data, "prefix"), manifest.parse_prefix, data.prefix) or "",
     embed = data.embed ~= nil and fault.within(locate(data, "embed"), parameter.parse, embed, data.embed),
+    tuning = data.tuning,
     requests = requests,
   }
 end
 
----Undoes what editors add: byte order marks, UTF-16, other line ends and no-break spaces.
----@param bytes string
----@return string
-local function decode(bytes)
-  local unit = ({ ["\xFF\xFE"] = "<I2", ["\xFE\xFF"] = ">I2" })[bytes:sub(1, 2)]
-  local text = unit and bytes:gsub("..", function(pair)
-    return utf8.char((unit:unpack(pair)))
-  end) or bytes
-  return (text:gsub("^\u{FEFF}", ""):gsub("\r\n?", "\n"):gsub("\u{A0}", " "):gsub("\x1A$", ""))
-end
-
----@param path string
+---@param text string
+---@param path string Where it is from.
 ---@return Manifest
-function manifest.read(path)
-  local bytes = disk.read(path, MAX_BYTES + 1)
-  if #bytes > MAX_BYTES then
-    fault.raise_at(path, "a manifest may be at most %d MB", MAX_BYTES >> 20)
-  end
-  local text = decode(bytes)
+function manifest.parse(text, path)
   if text:sub(1, 1) == "\x1B" then
     fault.raise_at(
       path .. ":1",
@@ -202,10 +192,20 @@ function manifest.read(path)
   if type(data) ~= "table" then
     fault.raise_at(path .. ":1", "a manifest must return a table, as in %s", EXAMPLE)
   end
-  return manifest.from_table(data, function(map, key)
+  local parsed = manifest.from_table(data, function(map, key)
     local known = lines[map] or lines[data] or { [0] = 1 }
     return ("%s:%d"):format(path, known[key] or known[0])
   end)
+  if parsed.tuning and not parsed.tuning:match("^/") then
+    parsed.tuning = path:gsub("[^/]*$", "", 1) .. parsed.tuning
+  end
+  return parsed
+end
+
+---@param path string
+---@return Manifest
+function manifest.read(path)
+  return manifest.parse(disk.read_text(path, MAX_MEGABYTES), path)
 end
 
 return manifest

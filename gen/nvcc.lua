@@ -1,15 +1,19 @@
 -- Compiles kernels to images with nvcc, for the embedded form.
 
+local bundle = require("gen.bundle")
+local cache = require("gen.cache")
 local disk = require("gen.disk")
 local fault = require("gen.fault")
-local lfs = require("lfs")
-local process = require("host.process")
+local programs = require("gen.programs")
+local record = require("gen.record")
 local tables = require("gen.tables")
 
 local nvcc = {}
 
 ---With these, ptxas reports all that `nvcc.find_defect` looks for.
 nvcc.FLAGS = { "-x", "cu", "-std=c++17", "-O3", "-DMOONKILN_SEPARATE_KERNELS", "-Xptxas=-warn-spills" }
+
+local IMAGE_FLAGS = { "-fatbin", "-Xfatbin=-compress-all", "-Xptxas=-v" }
 
 ---@return string? program $NVCC, or the one on the PATH or in the usual places.
 function nvcc.find()
@@ -38,71 +42,111 @@ function nvcc.find_defect(log)
   return nil
 end
 
----@class Job
----@field name string
----@field arguments string[]
----@field log string
+---@class Image
+---@field fatbin string Compressed.
+---@field registers integer For each thread; the most over its targets.
 
----Runs a job on each core. After a failure it starts no more, but waits for those that run.
----@param jobs Job[]
----@param folder string Where they run.
-local function run_all(jobs, folder)
-  local running, started, finished, failure = {}, 0, 0, nil
-  while finished < started or (started < #jobs and not failure) do
-    if started < #jobs and started - finished < process.cores() and not failure then
-      local job = jobs[started + 1]
-      local id, message = process.spawn(job.arguments, job.log, folder)
-      if id then
-        running[id], started = job, started + 1
-      else
-        failure = "cannot run " .. message
-      end
-    else
-      local id, status = assert(process.wait())
-      local job = running[id]
-      if job then
-        finished = finished + 1
-        local log = disk.read(job.log)
-        local cause = status ~= 0 and ("status %d\n%s"):format(status, log) or nvcc.find_defect(log)
-        failure = failure or cause and ("nvcc failed on %s: %s"):format(job.name, cause)
-      end
-    end
-  end
-  if failure then
-    fault.raise("%s", failure)
-  end
+---@class Compiler
+---@field program string
+---@field identity string Changes whenever it might give other code.
+
+---@return Compiler
+local function open_compiler()
+  local program = nvcc.find() or fault.raise("embedding needs nvcc; put it on the PATH, or set NVCC or CUDA_HOME")
+  local _, banner = programs.run({ program, "--version" })
+  local extra_flags = ("%s\n%s"):format(os.getenv("NVCC_PREPEND_FLAGS"), os.getenv("NVCC_APPEND_FLAGS"))
+  return { program = program:find("/") and programs.absolute(program) or program, identity = banner .. extra_flags }
 end
 
----@param kernels Kernel[]
----@param sources table<string, string> The source form of their bundle.
----@return table<string, string> images A compressed fatbin for each kernel's name.
-function nvcc.compile(kernels, sources)
-  local program = nvcc.find() or fault.raise("embedding needs nvcc; put it on the PATH, or set NVCC or CUDA_HOME")
-  if program:find("^[^/].*/") then
-    program = lfs.currentdir() .. "/" .. program
+---@param compiler Compiler
+---@param kernel Kernel
+---@param prefix string
+---@return { sources: table<string, string>, flags: string[], key: string }
+local function unit_of(compiler, kernel, prefix)
+  local sources = bundle.unit_files(kernel, prefix)
+  local flags = tables.join(nvcc.FLAGS, bundle.gencode(kernel), IMAGE_FLAGS)
+  return {
+    sources = sources,
+    flags = flags,
+    key = compiler.identity .. table.concat(flags, " ") .. record.encode(sources),
+  }
+end
+
+---@param key string
+---@return Image?
+local function cached(key)
+  local registers, fatbin = (cache.read(key) or ""):match("^(%d+)\n(.*)$")
+  return fatbin and { fatbin = fatbin, registers = tonumber(registers) }
+end
+
+---@param log string
+---@return integer
+local function most_registers(log)
+  local most = 0
+  for count in log:gmatch("Used (%d+) registers") do
+    most = math.max(most, tonumber(count))
   end
-  local scratch <close> = disk.scratch_folder()
-  for path, text in pairs(sources) do
-    disk.write(scratch.path .. "/" .. path, text)
-  end
-  -- nvcc hands paths to a shell and may record them in an image, so it sees only relative ones.
-  run_all(
-    tables.map(kernels, function(kernel)
-      local files = { "kernels/" .. kernel.name .. ".cuh", "-o", kernel.name .. ".fatbin" }
-      local image_flags = { "-fatbin", "-Xfatbin=-compress-all" }
-      local gencode = tables.join(kernel.arch.gencode[kernel.family], kernel.extra_gencode or {})
-      return {
-        name = kernel.name,
-        arguments = tables.join({ program }, nvcc.FLAGS, gencode, image_flags, files),
-        log = ("%s/%s.log"):format(scratch.path, kernel.name),
-      }
-    end),
-    scratch.path
-  )
+  return most
+end
+
+---@param spec BundleSpec
+---@return table<string, Image> images Of those kernels that were compiled before.
+function nvcc.recall(spec)
   local images = {}
-  for _, kernel in ipairs(kernels) do
-    images[kernel.name] = disk.read(("%s/%s.fatbin"):format(scratch.path, kernel.name))
+  local _, compiler = fault.catch(open_compiler)
+  for _, kernel in ipairs(compiler and spec.kernels or {}) do
+    images[kernel.name] = cached(unit_of(compiler, kernel, spec.prefix).key)
   end
+  return images
+end
+
+---Compiles what the cache lacks, and tells of each kernel on stderr.
+---@param spec BundleSpec
+---@param may_fail (fun(kernel: Kernel): boolean?)? Whether to go on without a kernel that has a defect.
+---@return table<string, Image> images By kernel name.
+function nvcc.compile(spec, may_fail)
+  local compiler, images, jobs, finished = open_compiler(), {}, {}, 0
+  local scratch <close> = disk.scratch_folder()
+  local function report(kernel, outcome)
+    finished = finished + 1
+    io.stderr:write(("[%d/%d] %s: %s\n"):format(finished, #jobs, kernel.name, outcome))
+  end
+
+  ---nvcc hands paths to a shell and may record them in an image, so it sees only relative ones.
+  local function add_job(kernel, unit)
+    local folder = scratch.path .. "/" .. kernel.name
+    for path, text in pairs(unit.sources) do
+      disk.write(folder .. "/" .. path, text)
+    end
+    local function finish(status, log)
+      local defect = nvcc.find_defect(log)
+      if status == 0 and defect and may_fail and may_fail(kernel) then
+        return report(kernel, "dropped: " .. defect:match("%S.*"))
+      elseif status ~= 0 or defect then
+        fault.raise(
+          "nvcc failed on %s: %s",
+          kernel.name,
+          status == 0 and defect or ("status %d\n%s"):format(status, log)
+        )
+      end
+      local image = { fatbin = disk.read(folder .. "/image.fatbin"), registers = most_registers(log) }
+      images[kernel.name] = image
+      cache.write(unit.key, image.registers .. "\n" .. image.fatbin)
+      report(kernel, ("%d registers, %d KB"):format(image.registers, (#image.fatbin + 1023) // 1024))
+    end
+    local paths = { "kernels/" .. kernel.name .. ".cuh", "-o", "image.fatbin" }
+    local arguments = tables.join({ compiler.program }, unit.flags, paths)
+    jobs[#jobs + 1] = { arguments = arguments, folder = folder, log = folder .. "/log", finish = finish }
+  end
+
+  for _, kernel in ipairs(spec.kernels) do
+    local unit = unit_of(compiler, kernel, spec.prefix)
+    images[kernel.name] = cached(unit.key)
+    if not images[kernel.name] then
+      add_job(kernel, unit)
+    end
+  end
+  programs.run_all(jobs)
   return images
 end
 

@@ -41,4 +41,13 @@ function operations.find(name)
   return assets.read(("templates/%s/operation.lua"):format(name)) and load_operation(name) or nil
 end
 
+---An operation's other Lua files say what it needs for a model, and how it is tried on a shape.
+---@param operation Operation
+---@param name "model"|"shape"
+---@return any hook Nil if the operation has no such file.
+function operations.hook(operation, name)
+  local module = ("templates.%s.%s"):format(operation.name, name)
+  return assets.read(module:gsub("%.", "/") .. ".lua") and require(module)
+end
+
 return operations

@@ -87,6 +87,20 @@ function parameter.parse(declared, spelling)
   return value
 end
 
+---@param declared Parameter One with `values`, or a boolean, or an integer with a `max`.
+---@return any[]
+function parameter.all_values(declared)
+  local spellings = declared.values or declared.kind == "boolean" and { "false", "true" } or {}
+  if #spellings == 0 then
+    for value = declared.min or 0, assert(declared.max, "a tunable integer needs a max") do
+      spellings[#spellings + 1] = READERS.integer(value, declared)
+    end
+  end
+  return tables.map(spellings, function(spelling)
+    return parameter.parse(declared, spelling)
+  end)
+end
+
 ---@param declared Parameter
 ---@param variant Variant Holds the parameters declared before this one.
 ---@return any

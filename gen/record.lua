@@ -7,11 +7,16 @@ local json = require("dkjson")
 local tables = require("gen.tables")
 local version = require("gen.version")
 
+---@class ImageFacts
+---@field bytes integer
+---@field registers integer
+
 ---@class Record
 ---@field format integer
 ---@field generator string
 ---@field form "source"|"embedded"
 ---@field inputs string? Embedded form only: a hash of all that went into it, apart from nvcc.
+---@field images table<string, ImageFacts>? Embedded form only, by kernel name.
 ---@field files table<string, string> The SHA-256 of each file.
 
 local record = {}
@@ -30,14 +35,27 @@ function record.hashes(texts)
   return hashes
 end
 
+---@param images table<string, Image>
+---@return table<string, ImageFacts>
+function record.facts(images)
+  local facts = {}
+  for name, image in pairs(images) do
+    facts[name] = { bytes = #image.fatbin, registers = image.registers }
+  end
+  return facts
+end
+
 ---@param texts table<string, string>
 ---@param inputs string? Given for an embedded bundle.
+---@param images table<string, Image>?
 ---@return string
-function record.encode(texts, inputs)
+function record.encode(texts, inputs, images)
   local hashes = setmetatable(record.hashes(texts), { __jsonorder = tables.sorted_keys(texts) })
   local form = inputs and "embedded" or "source"
   local fields = { format = FORMAT, generator = version, form = form, inputs = inputs, files = hashes }
-  return json.encode(fields, { indent = true, keyorder = { "format", "generator", "form", "inputs", "files" } }) .. "\n"
+  fields.images = images and setmetatable(record.facts(images), { __jsonorder = tables.sorted_keys(images) })
+  local order = { "format", "generator", "form", "inputs", "files", "images", "bytes", "registers" }
+  return json.encode(fields, { indent = true, keyorder = order }) .. "\n"
 end
 
 ---Recorded files get replaced and removed, so none may lie outside the bundle.
@@ -80,6 +98,13 @@ function record.read(path)
     fault.raise_at(path, "is damaged, or is not a bundle's record; restore it, or generate into an empty folder")
   end
   return decoded --[[@as Record]]
+end
+
+---@param folder string
+---@return Record
+function record.of_bundle(folder)
+  return record.read(folder .. "/" .. record.NAME)
+    or fault.raise_at(folder, "is not a bundle: it has no %s", record.NAME)
 end
 
 return record

@@ -47,6 +47,25 @@ function tables.index_of(list, wanted)
   return nil
 end
 
+---@generic T
+---@param list T[]
+---@param name string
+---@return T?
+function tables.named(list, name)
+  return list[tables.index_of(tables.names(list), name)]
+end
+
+---@param list any[]
+---@return any[] items The first of each.
+function tables.distinct(list)
+  local seen = {}
+  return tables.map(list, function(item)
+    local is_new = not seen[item]
+    seen[item] = true
+    return is_new and item or nil
+  end)
+end
+
 ---@param ... any[]
 ---@return any[]
 function tables.join(...)

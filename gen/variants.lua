@@ -21,6 +21,9 @@ local tables = require("gen.tables")
 ---@field shared_bytes integer
 ---@field traits table<string, any>
 ---@field extra_gencode string[]? Targets to embed besides those of its arch.
+---@field role string? What a helper kernel does; nil for a main kernel.
+---@field helper_names string[]? Of a main kernel: the helpers that came with it.
+---@field tuned_only boolean? Dispatch takes it only for the shapes on which it won.
 ---@field op string
 ---@field arch Arch
 ---@field family string
@@ -152,9 +155,15 @@ end
 
 ---@param described table A kernel as its operation gave it.
 ---@param variant Variant
+---@param fellows table[] All the kernels of that variant.
 ---@return Kernel
-local function adopt(described, variant)
+local function adopt(described, variant, fellows)
   local kernel = tables.copy(described)
+  if (described.role or variant.op) == variant.op then
+    kernel.helper_names = tables.map(fellows, function(fellow)
+      return (fellow.role or variant.op) ~= variant.op and fellow.name or nil
+    end)
+  end
   for key, value in pairs({ op = variant.op, arch = variant.arch, family = variant.family, variant = variant }) do
     kernel[key] = kernel[key] or value
   end
@@ -170,8 +179,9 @@ end
 function variants.kernels(list)
   local kernels, position, first_described = {}, {}, {}
   for _, variant in ipairs(list) do
-    for _, described in ipairs(fault.within(variant.place, assert(operations.find(variant.op)).kernels, variant)) do
-      local kernel = adopt(described, variant)
+    local fellows = fault.within(variant.place, assert(operations.find(variant.op)).kernels, variant)
+    for _, described in ipairs(fellows) do
+      local kernel = adopt(described, variant, fellows)
       local index = position[kernel.name]
       if not index then
         kernels[#kernels + 1] = kernel

@@ -1,5 +1,6 @@
 --- Emits the PTX wrappers that some kernels use, and no others. In templates/ptx/, blank lines part the wrappers.
 local assets = require("gen.assets")
+local fault = require("gen.fault")
 local tables = require("gen.tables")
 local template = require("gen.template")
 
@@ -42,7 +43,7 @@ function wrappers.header(sources)
     end
   end
   if next(missing) then
-    error("templates/ptx/ does not define " .. table.concat(tables.sorted_keys(missing), ", "), 0)
+    fault.raise("templates/ptx/ does not define %s", table.concat(tables.sorted_keys(missing), ", "))
   end
   return template.render("templates/bundle/ptx.cu.in", { definitions = definitions })
 end

@@ -145,7 +145,7 @@ MK_API void mk_destroy(mk_context *context) {
 MK_API mk_status mk_create(mk_context **context, int32_t device_ordinal) {
   MKI_REQUIRE(context, "context is NULL");
   mk_context *created = (mk_context *)calloc(1, sizeof *created);
-  if (created) created->loaded = (mki_loaded **)calloc((size_t)mk_kernel_count(), sizeof(mki_loaded *));
+  if (created) created->loaded = (mki_loaded **)calloc((size_t)mk_kernel_count() + 1, sizeof(mki_loaded *));
   const mk_status status = created && created->loaded ? mki_open_device(created, device_ordinal)
                                                       : MKI_FAIL(MK_ERROR_CUDA, "no host memory for a context");
   if (status != MK_OK) mk_destroy(created);

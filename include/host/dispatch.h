@@ -16,10 +16,15 @@ typedef struct mki_row {
   int (*find)(void **kernel);               /* in the source form */
   const char (*image)[MKI_IMAGE_PIECE + 1]; /* in the embedded form */
   size_t image_bytes;
+  bool tuned_only; /* it is here because it won on some tuned shape, and serves no others */
 } mki_row;
 
 /* The generator defines this and mk_kernel_count. */
 static const mki_row *mki_rows(void);
+
+#ifndef MKI_COUNT_BEFORE_PRUNING
+#define MKI_COUNT_BEFORE_PRUNING 0
+#endif
 
 MK_API const mk_kernel_info *mk_kernel_at(int32_t index) {
   return index >= 0 && index < mk_kernel_count() ? &mki_rows()[index].info : NULL;
@@ -90,16 +95,64 @@ static inline bool mki_family_runs(mk_family family, const mk_device *device) {
   return family == MK_FAMILY_WGMMA ? device->compute_capability == 90 : device->compute_capability >= 80;
 }
 
-static inline bool mki_row_is_eligible(const mki_row *row, const mk_device *device, const mki_request *request) {
-  return strcmp(row->info.role, request->role) == 0 && mki_family_runs(row->info.family, device) &&
-         row->info.shared_bytes <= device->shared_bytes_per_block &&
-         (request->family == MK_FAMILY_ANY || request->family == row->info.family) &&
-         (!request->kernel || strcmp(request->kernel, row->info.name) == 0);
-}
-
 /* Tiles chosen for this GPU come first, then the portable ones, then those of other GPUs. */
 static inline double mki_arch_penalty(const mki_row *row, const mk_device *device) {
   return row->compute_capability == device->compute_capability ? 1 : row->compute_capability == 0 ? 1.3 : 1.4;
+}
+
+/* A tuned shape speaks for the calls whose sizes differ from its own by less than this factor, all multiplied. */
+#define MKI_TUNED_REACH 1.5
+
+typedef struct mki_nearest {
+  const char *kernel;
+  double distance;
+} mki_nearest;
+
+static inline double mki_ratio(int64_t a, int64_t b) {
+  return (double)mki_max(a, b) / (double)mki_max(mki_min(a, b), 1);
+}
+
+static inline void mki_consider(mki_nearest *nearest, double distance, const char *kernel) {
+  if (distance >= nearest->distance) return;
+  nearest->kernel = kernel;
+  nearest->distance = distance;
+}
+
+/* The kernel that won on the nearest tuned shape, or NULL. */
+#ifdef MKI_IS_TUNED
+static const char *mki_tuned_kernel(const mk_device *device, const mki_request *request);
+#else
+#define mki_tuned_kernel(device, request) NULL
+#endif
+
+typedef enum mki_verdict {
+  MKI_TUNED,
+  MKI_FITS,
+  MKI_OTHER_INSTRUCTIONS,
+  MKI_TOO_MUCH_SHARED,
+  MKI_NOT_ASKED_FOR,
+  MKI_OTHER_CALLS,
+  MKI_TUNED_FOR_OTHERS
+} mki_verdict;
+
+/* `moonkiln explain` defines this, to see each verdict. */
+#ifndef MKI_OBSERVE
+#define MKI_OBSERVE(row, verdict, cost) (void)0
+#endif
+
+static inline mki_verdict mki_judge(const mki_row *row, const mk_device *device, const mki_request *request,
+                                    const char *tuned, double *cost) {
+  if (!mki_family_runs(row->info.family, device)) return MKI_OTHER_INSTRUCTIONS;
+  if (row->info.shared_bytes > device->shared_bytes_per_block) return MKI_TOO_MUCH_SHARED;
+  if (request->family != MK_FAMILY_ANY && request->family != row->info.family) return MKI_NOT_ASKED_FOR;
+  if (request->kernel && strcmp(request->kernel, row->info.name) != 0) return MKI_NOT_ASKED_FOR;
+  *cost = request->cost(row, device, request->call) * mki_arch_penalty(row, device);
+  if (*cost < 0) return MKI_OTHER_CALLS;
+  if (tuned && strcmp(tuned, row->info.name) == 0) {
+    *cost = 0;
+    return MKI_TUNED;
+  }
+  return row->tuned_only && !request->kernel ? MKI_TUNED_FOR_OTHERS : MKI_FITS;
 }
 
 static inline const char *mki_arch_name(const mk_device *device) {
@@ -126,9 +179,10 @@ static inline mk_status mki_refuse_request(const mk_device *device, const mki_re
                     request->kernel, request->op, device->compute_capability);
   request->describe(request->call, parameters, sizeof parameters);
   return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE,
-                  "no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }",
+                  "no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }%s",
                   device->compute_capability, request->op, parameters, mki_arch_name(device),
-                  request->family == MK_FAMILY_MMA ? ", family = \"mma\"" : "");
+                  request->family == MK_FAMILY_MMA ? ", family = \"mma\"" : "",
+                  mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
 }
 
 /* Picks the cheapest row that this program can run, and names it in the plan. */
@@ -139,12 +193,15 @@ static inline mk_status mki_select(const mk_device *device, const mki_request *r
   MKI_REQUIRE((size_t)request->family <= MK_FAMILY_WGMMA, "family is %d, which is no mk_family", (int)request->family);
   MKI_SUPPORT(mki_family_runs(request->family, device), "family is wgmma, which needs sm_90; this device is sm_%d",
               device->compute_capability);
+  const char *tuned = mki_tuned_kernel(device, request);
   for (int32_t index = 0; index < mk_kernel_count(); index++) {
     const mki_row *row = &mki_rows()[index];
-    if (!mki_row_is_eligible(row, device, request)) continue;
-    const double cost = request->cost(row, device, request->call) * mki_arch_penalty(row, device);
+    if (strcmp(row->info.role, request->role) != 0) continue;
+    double cost = MKI_NO_FIT;
+    const mki_verdict verdict = mki_judge(row, device, request, tuned, &cost);
+    MKI_OBSERVE(row, verdict, cost);
     const uint32_t left_out = (device->families_left_out >> row->info.family) & 1;
-    if (cost < 0 || (best[left_out] && cost >= best_cost[left_out])) continue;
+    if (verdict > MKI_FITS || (best[left_out] && cost >= best_cost[left_out])) continue;
     best[left_out] = row;
     best_cost[left_out] = cost;
   }

@@ -3,7 +3,22 @@
 
 #include "error.h"
 
-#include <dlfcn.h>
+#ifdef _WIN32
+#include <windows.h> /* for LoadLibraryExA */
+
+static inline void *mki_open_library(void) { return LoadLibraryExA("nvcuda.dll", NULL, LOAD_LIBRARY_SEARCH_SYSTEM32); }
+static inline const char *mki_library_error(void) { return "nvcuda.dll cannot be loaded"; }
+
+static inline void *mki_library_symbol(void *library, const char *name) {
+  return (void *)(uintptr_t)GetProcAddress((HMODULE)library, name);
+}
+#else
+#include <dlfcn.h> /* for dlopen */
+
+static inline void *mki_open_library(void) { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL); }
+static inline const char *mki_library_error(void) { return dlerror(); }
+static inline void *mki_library_symbol(void *library, const char *name) { return dlsym(library, name); }
+#endif
 
 enum {
   MKI_CU_NO_DEVICE = 100,
@@ -74,7 +89,7 @@ static inline mk_status mki_cuda_status(const mki_driver *driver, const char *ca
 #define MKI_CUDA(driver, name, ...) mki_cuda_status((driver), "cu" #name, (driver)->name(__VA_ARGS__))
 
 static inline mk_status mki_find_symbol(void *library, const char *name, void *function_pointer) {
-  void *symbol = dlsym(library, name);
+  void *symbol = mki_library_symbol(library, name);
   if (!symbol)
     return MKI_FAIL(MK_ERROR_NO_DRIVER, "the NVIDIA driver has no %s; it must support CUDA 12 or later", name);
   memcpy(function_pointer, (const void *)&symbol, sizeof symbol); /* ISO C has no cast for this */
@@ -83,8 +98,8 @@ static inline mk_status mki_find_symbol(void *library, const char *name, void *f
 
 /* The library is never closed: the driver's own threads outlive any one context. */
 static inline mk_status mki_open_driver(mki_driver *driver) {
-  driver->library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-  if (!driver->library) return MKI_FAIL(MK_ERROR_NO_DRIVER, "no NVIDIA driver: %s", dlerror());
+  driver->library = mki_open_library();
+  if (!driver->library) return MKI_FAIL(MK_ERROR_NO_DRIVER, "no NVIDIA driver: %s", mki_library_error());
 #define MKI_FIND(name, parameters) MKI_TRY(mki_find_symbol(driver->library, "cu" #name, (void *)&driver->name));
   MKI_DRIVER_CALLS(MKI_FIND)
 #undef MKI_FIND

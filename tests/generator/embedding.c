@@ -1,18 +1,8 @@
 #include "workspace.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 WORKSPACE_SUITE(embedding);
-
-/* Stands in for nvcc: runs these commands, then writes an "image" to its last argument. */
-static void fake_nvcc(const char *commands) {
-  char script[512];
-  snprintf(script, sizeof script, "#!/bin/sh\n%s\nfor last; do :; done\necho an image >\"$last\"\n", commands);
-  write_file("fake nvcc", script);
-  run(0, "chmod +x 'fake nvcc'");
-  setenv("NVCC", "./fake nvcc", 1);
-}
 
 Test(embedding, leaves_one_header_and_remembers_the_form) {
   fake_nvcc("");
@@ -43,9 +33,28 @@ Test(embedding, fails_on_errors_spills_and_serialised_wgmma) {
   run(0, "diff -r before out");
 }
 
+Test(embedding, compiles_only_what_the_cache_lacks) {
+  fake_nvcc("echo 'ptxas info : Used 77 registers'");
+  run_and_find(0, GENERATE "128 --embed -o out", "[2/2] ");
+  cr_expect_str_eq(run(0, GENERATE "128 --embed -o again && diff -r out again"), "again: 2 kernels, embedded\n");
+  run_and_find(0, GENERATE "128,256 --embed -o out", "[1/1] attention_forward_d256_");
+  run_and_find(0, "NVCC_APPEND_FLAGS=-G " GENERATE "128 --embed -o out", "[2/2] ");
+  run_and_find(0, "FAKE_VERSION=2 " GENERATE "128 --embed -o out", "[2/2] ");
+  run_and_find(0, "truncate -s -1 .cache/*/* && " GENERATE "128 --embed -o out && diff -r out again", "[2/2] ");
+  run_and_find(0, "MOONKILN_CACHE=/dev/null/cache " GENERATE "128 --embed -o out", "[2/2] ");
+}
+
+Test(embedding, lists_registers_and_sizes_from_the_cache_or_the_record) {
+  fake_nvcc("echo 'ptxas info : Used 77 registers'");
+  run(0, GENERATE "128 -o out && moonkiln list out | grep -E 'KB +- +- '");
+  run(0, GENERATE "128 --embed -o out && moonkiln list out/manifest.lua | grep -E 'KB +77 +1 KB'");
+  run(0, "rm -r .cache 'fake nvcc' && moonkiln list out | grep -E 'KB +77 +1 KB'");
+}
+
 Test(embedding, with_nvcc_gives_the_same_header_each_time_and_plain_c_builds_it) {
   if (system("command -v nvcc >/dev/null") != 0) cr_skip_test("no nvcc");
-  run(0, GENERATE "64 --embed -o a & TMPDIR=\"$WORKSPACE\" " GENERATE "64 --embed -o b && wait $! && diff -r a b");
+  run(0, GENERATE "64 --embed -o a & MOONKILN_CACHE=other TMPDIR=\"$WORKSPACE\" " GENERATE
+                  "64 --embed -o b && wait $! && diff -r a b");
   write_file("app.c", "#define MOONKILN_IMPLEMENTATION\n#include \"a/moonkiln.h\"\n"
                       "int main(void) { return mk_kernel_count() > 0 ? 0 : 1; }\n");
   run(0, "cc -std=c99 -Wall -Wextra -pedantic -Werror app.c -ldl -lm && ./a.out");

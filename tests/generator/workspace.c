@@ -16,6 +16,8 @@ void enter_workspace(void) {
   cr_assert(mkdtemp(workspace) && chdir(workspace) == 0);
   setenv("ROOT", root, 1);
   setenv("PATH", path, 1);
+  snprintf(path, sizeof path, "%s/.cache", workspace);
+  setenv("MOONKILN_CACHE", path, 1);
   setenv("WORKSPACE", workspace, 1);
 }
 
@@ -24,6 +26,17 @@ void leave_workspace(void) { run(0, "cd / && rm -rf \"$WORKSPACE\""); }
 void write_file(const char *path, const char *text) {
   FILE *file = fopen(path, "wb");
   cr_assert(file && fputs(text, file) >= 0 && fclose(file) == 0, "cannot write %s", path);
+}
+
+void fake_nvcc(const char *commands) {
+  char script[512];
+  snprintf(script, sizeof script,
+           "#!/bin/sh\n[ \"$1\" != --version ] || exec echo \"$FAKE_VERSION\"\n"
+           "%s\nfor last; do :; done\necho an image >\"$last\"\n",
+           commands);
+  write_file("fake nvcc", script);
+  run(0, "chmod +x 'fake nvcc'");
+  setenv("NVCC", "./fake nvcc", 1);
 }
 
 const char *run(int status, const char *command) {

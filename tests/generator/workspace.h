@@ -14,6 +14,8 @@
 void enter_workspace(void);
 void leave_workspace(void);
 void write_file(const char *path, const char *text);
+/* Stands in for nvcc: runs these commands, then writes an "image" to its last argument. */
+void fake_nvcc(const char *commands);
 
 /* Fails the test unless the command ends with this status. Returns all that it printed. */
 const char *run(int status, const char *command);

@@ -47,10 +47,7 @@ end
 local function write_unit(kernel, prefix)
   local key = prefix .. variants.identity(kernel.variant) .. kernel.name
   if not source_of[key] then
-    local texts = bundle.source_files({ prefix = prefix, kernels = { kernel } })
-    for path in pairs(texts) do
-      texts[path] = path:match("^kernels/") and texts[path] or nil
-    end
+    local texts = bundle.unit_files(kernel, prefix)
     local folder = "build/units/" .. files.sha256(record.encode(texts)):sub(1, 12)
     graph.write_sources(folder, texts)
     source_of[key] = ("%s/kernels/%s.cuh"):format(folder, kernel.name)

@@ -1,0 +1,11 @@
+--- What a model needs of attention_forward.
+local attention_need = require("templates.shared.attention_model")
+
+---@param tower Tower
+---@return Need[]
+return function(tower)
+  local why = tower.generates and "Prefill. Add paged = { false, true } to attend to a paged cache." or "The encoder."
+  local need = attention_need(tower, why .. (tower.sinks and " Every kernel takes sinks." or ""))
+  need.alibi = tower.alibi or nil
+  return { need }
+end

@@ -1,0 +1,26 @@
+--- What a model needs of grouped_gemm.
+
+---@param tower Tower
+---@param train boolean
+---@return Need[]
+return function(tower, train)
+  local experts, dtype = tower.experts, tower.dtype
+  if not experts then
+    return {}
+  end
+  local width, inner = experts.width, experts.inner
+  return {
+    {
+      why = ("The gate and up projections of %d experts, fused."):format(experts.count),
+      dtype = dtype,
+      n = 2 * inner,
+      k = width,
+    },
+    { why = "Their down projection.", dtype = dtype, n = width, k = inner },
+    {
+      why = "Any other size, as when experts are sharded; dx also serves weights that are stored as [G, K, N].",
+      dtype = dtype,
+      form = train and { "forward", "dx", "dw" } or { "forward", "dx" },
+    },
+  }
+end

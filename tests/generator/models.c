@@ -1,0 +1,131 @@
+/* Configs in the style of each family, cut down to the keys that matter. They use ' for ". */
+#include "workspace.h"
+
+#include <stdio.h>
+#include <string.h>
+
+WORKSPACE_SUITE(models);
+
+#define MODEL "moonkiln generate --model config.json --arch sm_90a "
+#define LLAMA "'model_type': 'llama', 'hidden_size': 4096, 'num_attention_heads': 32"
+#define BF16 ", 'torch_dtype': 'bfloat16'"
+
+static void write_config(const char *fields) {
+  char text[1024];
+  snprintf(text, sizeof text, "{%s}\n", fields);
+  for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
+  write_file("config.json", text);
+}
+
+/* The entries of the manifest that `init` writes, each as its values alone. */
+static const char *entries(const char *flags) {
+  char command[512];
+  snprintf(command, sizeof command,
+           "rm -f m.lua; moonkiln init --model . --arch sm_90a -o m.lua %s >notes 2>&1 && grep '^ *{ op' m.lua |"
+           "sed -E 's/(op|head_dim|dtype|form) = |attention_| = true|[{},\"]//g; s/ = /=/g; s/ +/ /g; s/ $/;/' | tr -d "
+           "'\\n'",
+           flags);
+  return run(0, command);
+}
+
+Test(models, of_each_family_get_their_kernels) {
+  static const char *const cases[][3] = {
+      {LLAMA BF16, " decode 128 bf16; forward 128 bf16;", ""},
+      {LLAMA ", 'head_dim': null, 'dtype': 'float16'" BF16, " decode 128 f16; forward 128 f16;", ""},
+      {"'model_type': 'mistral', 'hidden_size': 5120, 'num_attention_heads': 32, 'head_dim': 128" BF16,
+       " decode 128 bf16; forward 128 bf16;", ""},
+      {"'model_type': 'qwen2', 'hidden_size': 896, 'num_attention_heads': 14" BF16, " decode 64 bf16; forward 64 bf16;",
+       ""},
+      {"'model_type': 'qwen3', 'hidden_size': 1024, 'num_attention_heads': 16" BF16,
+       " decode 128 bf16; forward 128 bf16;", ""},
+      {"'model_type': 'qwen3_moe', 'hidden_size': 2048, 'head_dim': 128, 'num_experts': 128, 'intermediate_size': 6144,"
+       "'moe_intermediate_size': 768" BF16,
+       " decode 128 bf16; forward 128 bf16; grouped_gemm bf16 n=1536 k=2048; grouped_gemm bf16 n=2048 k=768;"
+       " grouped_gemm bf16 forward dx;",
+       ""},
+      {"'model_type': 'mixtral', 'hidden_size': 4096, 'num_attention_heads': 32, 'num_local_experts': 8,"
+       "'intermediate_size': 14336" BF16,
+       " decode 128 bf16; forward 128 bf16; grouped_gemm bf16 n=28672 k=4096; grouped_gemm bf16 n=4096 k=14336;"
+       " grouped_gemm bf16 forward dx;",
+       ""},
+      {"'model_type': 'gemma2', 'hidden_size': 4608, 'num_attention_heads': 32, 'head_dim': 128" BF16,
+       " decode 128 bf16; forward 128 bf16 softcap;", ""},
+      {"'model_type': 'gemma2', 'num_attention_heads': 8, 'attn_logit_softcapping': null" BF16,
+       " decode 256 bf16; forward 256 bf16;", ""},
+      {"'model_type': 'gemma3', 'text_config': {'model_type': 'gemma3_text', 'hidden_size': 2560},"
+       "'vision_config': {'hidden_size': 1152, 'num_attention_heads': 16}" BF16,
+       " decode 256 bf16; forward 256 bf16; forward 72 bf16;", ""},
+      {"'model_type': 'qwen2_vl', 'hidden_size': 3584, 'num_attention_heads': 28,"
+       "'vision_config': {'embed_dim': 1280, 'hidden_size': 3584, 'num_heads': 16}" BF16,
+       " decode 128 bf16; forward 128 bf16; forward 80 bf16;", ""},
+      {"'model_type': 'gpt_oss', 'hidden_size': 2880, 'num_attention_heads': 64, 'num_local_experts': 32,"
+       "'intermediate_size': 2880, 'quantization_config': {'quant_method': 'mxfp4'}",
+       " decode 64 bf16; forward 64 bf16; grouped_gemm bf16 n=5760 k=2880; grouped_gemm bf16 n=2880 k=2880;"
+       " grouped_gemm bf16 forward dx;",
+       "quantized as \"mxfp4\" are not served"},
+      {"'model_type': 'deepseek_v3', 'hidden_size': 7168, 'head_dim': 64, 'qk_nope_head_dim': 128, 'qk_rope_head_dim': "
+       "64,"
+       "'v_head_dim': 128, 'kv_lora_rank': 512, 'n_routed_experts': 256, 'moe_intermediate_size': 2048" BF16,
+       " decode 576 bf16; forward 192 v_128 bf16; grouped_gemm bf16 n=4096 k=7168; grouped_gemm bf16 n=7168 k=2048;"
+       " grouped_gemm bf16 forward dx;",
+       ""},
+      {"'model_type': 'gpt2', 'n_embd': 768, 'n_head': 12", " decode 64 bf16; forward 64 bf16;", "names no dtype"},
+      {"'model_type': 'roberta', 'hidden_size': 384, 'num_attention_heads': 12, 'torch_dtype': 'float32'",
+       " forward 32 bf16;", "no kernel computes in the config's dtype, \"float32\""},
+      {"'model_type': 'bert', 'hidden_size': 312, 'num_attention_heads': 12" BF16, " forward 32 bf16;",
+       "pad the heads of 26"},
+      {"'model_type': 'novel', 'd_model': 640, 'n_heads': 8" BF16, " decode 80 bf16; forward 80 bf16;",
+       "not a known family"},
+      {"'text_config': {" LLAMA "}, 'vision_config': {'patch_size': 14}" BF16, " decode 128 bf16; forward 128 bf16;",
+       "neither vision_config.head_dim nor vision_config.hidden_size; that part gets no kernels"},
+  };
+  for (size_t index = 0; index < COUNT(cases); index++) {
+    write_config(cases[index][0]);
+    cr_expect_str_eq(entries(""), cases[index][1], "%s gave%s", cases[index][0], entries(""));
+    if (*cases[index][2])
+      run_and_find(0, "cat notes", cases[index][2]);
+    else
+      cr_expect_str_empty(run(1, "grep -v ^wrote notes"));
+  }
+}
+
+Test(models, take_train_and_dtype) {
+  write_config(LLAMA BF16);
+  cr_expect_str_eq(entries("--train --dtype half"), " backward 128 f16; decode 128 f16; forward 128 f16;");
+  write_config("'model_type': 'bloom', 'hidden_size': 1024, 'n_head': 16" BF16);
+  cr_expect_str_eq(entries("--train"), " decode 64 bf16; forward 64 bf16 alibi;");
+  run_and_find(0, "cat notes", "attention_backward cannot serve this model: it takes no ALiBi");
+}
+
+Test(models, give_the_same_bundle_directly_or_through_init) {
+  write_config(LLAMA BF16);
+  run(0, MODEL "--train -o direct && moonkiln init --model config.json --arch 90 --train");
+  run(0, "moonkiln generate moonkiln.lua -o through && diff -r direct through");
+  run(0, "sed 's/$/\\r/; s/4096/4096.0/; s/32/\"32\"/' config.json | iconv -t UTF-16 >saved && mv saved config.json");
+  run(0, MODEL "--train -o saved && diff -r direct saved");
+  run_and_find(2, "moonkiln init --model config.json --arch 90", "moonkiln.lua: error: exists already");
+}
+
+Test(models, that_cannot_be_read_are_refused_with_the_cause) {
+  static const char *const cases[][2] = {
+      {"", "neither head_dim nor hidden_size"},
+      {"'hidden_size': 4096", "neither head_dim nor num_attention_heads"},
+      {"'hidden_size': 100, 'n_head': 3", "3 heads do not divide a width of 100"},
+      {"'hidden_size': 4096, 'n_head': 0", "n_head is 0; it must be a positive whole number"},
+      {"'head_dim': [64, 128]", "head_dim is a table"},
+      {"'head_dim': 64.5", "head_dim is 64.5"},
+      {"'head_dim': 1024", "attention_forward cannot serve this model: head_dim cannot be 1024"},
+      {"'head_dim': ", "is not JSON"},
+      {"'head_dim': 64} {", "more text follows"},
+  };
+  for (size_t index = 0; index < COUNT(cases); index++) {
+    write_config(cases[index][0]);
+    run_and_find(2, MODEL "-o out", cases[index][1]);
+  }
+  run_and_find(2, "echo '[1]' >config.json && " MODEL "-o out", "must hold a JSON object");
+  run_and_find(2, MODEL "--head-dim 64 -o out", "--head-dim does not go with --model");
+  run_and_find(2, "moonkiln init --model config.json", "--arch is missing");
+  run_and_find(2, "CUDA_VISIBLE_DEVICES=-1 moonkiln init --model config.json --arch native",
+               "cannot tell the native arch");
+  run(1, "test -e out");
+}

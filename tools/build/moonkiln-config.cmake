@@ -1,0 +1,68 @@
+# find_package(moonkiln) gives
+#
+#   moonkiln_generate(TARGET MANIFEST [EMBED] [TEMPLATES FOLDER] [WITHOUT TAG...])
+#
+# which makes a static library from a manifest, and makes it again when the manifest, its tuning file, the templates or
+# the generator change. A source bundle needs the languages C and CUDA; an embedded one only C.
+
+if(CMAKE_VERSION VERSION_LESS 3.18)
+  message(FATAL_ERROR "Moonkiln needs CMake 3.18 or later")
+endif()
+get_filename_component(generator "${CMAKE_CURRENT_LIST_DIR}/../../../bin/moonkiln" ABSOLUTE)
+set(MOONKILN_EXECUTABLE "${generator}" CACHE FILEPATH "The Moonkiln generator")
+unset(generator)
+
+function(_moonkiln_embedded_library target bundle without)
+  set(host "${CMAKE_CURRENT_BINARY_DIR}/${target}_moonkiln.c")
+  file(CONFIGURE OUTPUT "${host}" CONTENT "#define MOONKILN_IMPLEMENTATION\n#include \"moonkiln.h\"\n")
+  string(TOUPPER "${without}" macros)
+  list(TRANSFORM macros PREPEND MOONKILN_NO_)
+  add_library(${target} STATIC "${host}")
+  target_compile_definitions(${target} PUBLIC ${macros})
+  target_include_directories(${target} PUBLIC "${bundle}")
+  target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS} $<$<BOOL:${UNIX}>:m>)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+endfunction()
+
+function(moonkiln_generate target manifest)
+  cmake_parse_arguments(PARSE_ARGV 2 arg EMBED TEMPLATES WITHOUT)
+  if(arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "moonkiln_generate: unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
+  endif()
+  get_filename_component(manifest "${manifest}" ABSOLUTE)
+  get_filename_component(manifest_folder "${manifest}" DIRECTORY)
+  set(bundle "${CMAKE_CURRENT_BINARY_DIR}/${target}_bundle")
+  set(command "${MOONKILN_EXECUTABLE}" generate "${manifest}" -o "${bundle}")
+  set(inputs "${manifest}" "${MOONKILN_EXECUTABLE}")
+
+  file(READ "${manifest}" text)
+  if(text MATCHES "tuning[ \t]*=[ \t]*[\"']([^\"']+)")
+    get_filename_component(tuning "${CMAKE_MATCH_1}" ABSOLUTE BASE_DIR "${manifest_folder}")
+    list(APPEND inputs "${tuning}")
+  endif()
+  if(arg_TEMPLATES)
+    get_filename_component(folder "${arg_TEMPLATES}" ABSOLUTE)
+    file(GLOB_RECURSE templates CONFIGURE_DEPENDS "${folder}/*")
+    list(APPEND command --templates "${folder}")
+    list(APPEND inputs ${templates})
+  endif()
+  if(arg_EMBED)
+    list(APPEND command --embed)
+  endif()
+
+  # The manifest decides which sources there are, so generating belongs to configuring.
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs})
+  execute_process(COMMAND ${command} RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR "moonkiln could not generate ${target} from ${manifest}: ${status}")
+  endif()
+
+  if(EXISTS "${bundle}/moonkiln.cmake")
+    include("${bundle}/moonkiln.cmake")
+    file(STRINGS "${bundle}/manifest.lua" prefix REGEX "^  prefix = ")
+    string(REGEX REPLACE ".*\"(.*)\".*" "\\1" prefix "${prefix}")
+    cmake_language(CALL ${prefix}moonkiln_library ${target} WITHOUT ${arg_WITHOUT})
+  else()
+    _moonkiln_embedded_library(${target} "${bundle}" "${arg_WITHOUT}")
+  endif()
+endfunction()
