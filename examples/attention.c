@@ -3,7 +3,9 @@
  *   moonkiln generate --op attention_forward --head-dim 128 --dtype bf16 --arch portable,sm_90a --embed -o bundle
  *   cc -Ibundle attention.c -ldl -lm && ./a.out
  */
+#ifndef IMPLEMENTED_ELSEWHERE /* as by the library that a bundle's CMake and Ninja fragments build */
 #define MOONKILN_IMPLEMENTATION
+#endif
 #include "moonkiln.h"
 
 #include "device_memory.h"
