@@ -54,7 +54,7 @@ static inline double mki_gemm_cost(const mki_row *row, const mk_device *device, 
   const mki_gemm *g = (const mki_gemm *)call;
   (void)device;
   if (!mki_gemm_fits(row, g)) return MKI_NO_FIT;
-  const int64_t rows = mki_gemm_typical_rows(g) * (g->problem.group_count > 1 ? 2 : 1);
+  const int64_t rows = mki_gemm_typical_rows(g) * (g->problem.group_count > 1 ? 5 : 1);
   const double fixed_sizes = (traits->n ? 0.99 : 1) * (traits->k ? 0.99 : 1);
   return fixed_sizes * (double)mki_ceil_div(rows, traits->tile_m) * (traits->tile_m + traits->tile_n) / traits->speed;
 }
@@ -66,7 +66,8 @@ static inline void mki_gemm_describe(const void *call, char *text, size_t size) 
                  mki_gemm_form_name(g->kernel_form), needs_mma ? ", family = \"mma\"" : "");
 }
 
-/* Shorter tiles than the kernel's tallest can fill the last wave of teams, or the only one. */
+/* Shorter tiles than the kernel's tallest can fill the last wave of teams, or the only one. They cost more
+ * energy, and a GPU at its power limit gains little from a full wave, so the gain must be clear. */
 static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int64_t tiles_across, int64_t teams) {
   const int64_t rows = mki_gemm_typical_rows(g), fewest = mki_ceil_div(rows, tile_m);
   const int64_t shortest = g->kernel_form == MK_GEMM_DW ? 64 : 32;
@@ -76,17 +77,12 @@ static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int6
     const double height = (double)rows / (double)tiles, products = height + 16, loads = 0.4 * height + 110;
     const double waves = ceil((double)tiles * (double)tiles_across / (double)teams);
     const double time = waves * (products > loads ? products : loads);
-    if (time < 0.99 * best_time) {
+    if (time < 0.93 * best_time) {
       best = tiles;
       best_time = time;
     }
   }
   return best == fewest ? tile_m : (int32_t)mki_ceil_div(rows, best);
-}
-
-static inline int mki_x(const char *name, int otherwise) {
-  const char *text = getenv(name);
-  return text ? (int)strtol(text, NULL, 10) : otherwise;
 }
 
 static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_launch *l) {
@@ -100,16 +96,14 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
       mki_min(l->row->blocks_per_sm, device->shared_bytes_per_sm / (l->row->info.shared_bytes + 1024));
   mk_gemm_schedule *s = &l->schedule;
 
-  /* A pair of blocks shares its loads of left, which is worth an idle block now and then. */
-  const bool pairs = wgmma && !gathers && device->sm_count > 1 && (column_tiles % 2 == 0 || column_tiles > 16);
-  s->team = pairs ? mki_x("XTEAM", 2) : 1;
+  /* A pair of blocks shares its loads of left. Unless tiles are short, that is worth an idle block now and then. */
+  const bool pairs = wgmma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
+  s->team = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
   s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->team);
-  s->band = mki_x("XBAND", 8);
-  s->x_flags = mki_x("XFLAGS", 0);
   const int64_t teams = device->sm_count * mki_max(blocks_per_sm, 1) / s->team;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
   s->tile_rows =
-      wgmma && mki_x("XSPLIT", 1) ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
+      wgmma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
                                : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
@@ -136,9 +130,8 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
   return mki_gemm_schedule(&device, l);
 }
 
-/* A map over (column, row, group). */
-static inline mk_status mki_matrix_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
-                                       mk_tensor_map *map) {
+/* Its dimensions are (column, row, group). */
+static inline mki_map_layout mki_matrix_layout(const mk_tensor *tensor, int32_t box_rows) {
   const mk_matrices matrices = mki_matrices_of(tensor);
   const int64_t *shape = &tensor->shape[tensor->rank - 2];
   const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
@@ -148,17 +141,30 @@ static inline mk_status mki_matrix_map(const mk_context *context, const mk_tenso
       3,
       {(uint64_t)shape[1], (uint64_t)shape[0], tensor->rank == 3 ? (uint64_t)tensor->shape[0] : 1},
       {(uint64_t)matrices.row_stride, (uint64_t)matrices.group_stride},
-      {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1}};
+      {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1, 1}};
+  return layout;
+}
+
+static inline mk_status mki_matrix_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
+                                       mk_tensor_map *map) {
+  const mki_map_layout layout = mki_matrix_layout(tensor, box_rows);
   return mki_encode_map(context, &layout, map);
 }
 
-/* A map whose copies of 64 rows stop at the end of any run of rows. */
+/* A map over (column, row, end, back, group) whose copies stop at the end of any run of rows: loads give zeros past it,
+ * and stores skip it. With B = MK_CLIP_ROWS, row r of a run is at row = B - length + r and end = start + length, so
+ * r >= length is out of bounds. At back = B, that dimension takes B rows off again, as the address wraps around. */
 static inline mk_status mki_clipping_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
-  const int32_t row = tensor->rank - 2;
-  const mk_tensor one_head =
-      mk_tensor4_strided(tensor->data, tensor->dtype, row ? tensor->shape[0] : 1, tensor->shape[row], 1,
-                         tensor->shape[row + 1], tensor->stride[0], tensor->stride[row], 0, 1);
-  return mki_sequence_map(context, &one_head, 64, map);
+  mki_map_layout layout = mki_matrix_layout(tensor, 64);
+  const uint64_t wrapping_stride = UINT64_MAX / MK_CLIP_ROWS + 1;
+  layout.rank = 5;
+  layout.shape[4] = layout.shape[2];
+  layout.stride[3] = layout.stride[1];
+  layout.shape[1] = MK_CLIP_ROWS;
+  layout.shape[2] = layout.shape[3] = MK_CLIP_ROWS + 1;
+  layout.stride[1] = layout.stride[0];
+  layout.stride[2] = wrapping_stride - layout.stride[0] % wrapping_stride;
+  return mki_encode_map(context, &layout, map);
 }
 
 static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_launch *l,

@@ -4,6 +4,7 @@
 #include "core.h"
 
 #define MK_LEFT_MAPS 4
+#define MK_CLIP_ROWS (1 << 30) /* see mki_clipping_map */
 
 /* A matrix for each group, or with a group stride of 0 one for all. Strides count bytes. */
 typedef struct mk_matrices {
@@ -35,8 +36,6 @@ typedef struct mk_gemm_schedule {
   int32_t tile_rows;
   int32_t team;         /* blocks */
   int32_t column_tiles; /* of a team's width */
-  int32_t band;         /* row tiles that cross the columns together, and so share `right` in L2 */
-  int32_t x_flags;
 } mk_gemm_schedule;
 
 typedef struct mk_grouped_gemm_params {

@@ -67,8 +67,7 @@ local function kernels(variant)
     k.fast_accum and "fast",
     variant.n and "n" .. variant.n,
     variant.k and "k" .. variant.k,
-    ("%dx%d"):format(k.tile_m, k.tile_n),
-    variant.x
+    ("%dx%d"):format(k.tile_m, k.tile_n)
   )
   k.traits = {
     dtype = k.dtype,
@@ -107,7 +106,6 @@ return {
       optional = true,
       about = "the most rows in a tile; 64 suits groups of few rows",
     },
-    { name = "x", kind = "choice", values = { "w1", "s4", "s4w1" }, optional = true, about = "" },
   },
   kernels = kernels,
 }

@@ -39,14 +39,14 @@ end
 ---@param k table the kernel, which gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
-  local x = variant.x or ""
-  k.x_wait1 = x:find("w1")
-  k.out_rows = x:find("s4") and 128 or k.tile_m
   k.promotes = k.scaled and not k.fast_accum
+  -- Staging half of the tallest tile at a time buys a fourth stage, where registers can hold the other half meanwhile.
+  k.defers = k.tile_m == wgmma.TILE_M and not k.promotes
+  k.out_rows = k.defers and k.tile_m // 2 or k.tile_m
   k.row_step = k.form.left_transposed and 64 or 16
   k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m
   k.heights = heights(k)
-  k.speed = k.promotes and 1250 or k.scaled and 1500 or 800
+  k.speed = k.promotes and 1350 or k.scaled and 1500 or 780
   k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
   k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
   for stages = MOST_STAGES, 2, -1 do

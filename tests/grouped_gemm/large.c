@@ -1,9 +1,10 @@
 // Cases too large to emulate. Their inputs are one repeated byte, so the host never holds them.
+// In e4m3 it stands for 1, so that even fast accumulation is exact.
 #include <math.h>
 
 #include "gemm.h"
 
-enum { FILL = 0x3c, POISON = 0xff, WIDEST_ROW = 14336 };
+enum { FILL = 0x38, POISON = 0xff, WIDEST_ROW = 14336 };
 
 static mk_tensor filled(mk_dtype dtype, int64_t groups, int64_t rows, int64_t width, unsigned char byte) {
   const size_t bytes = (size_t)(groups ? groups : 1) * rows * width * mk_dtype_bytes(dtype);
