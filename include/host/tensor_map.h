@@ -27,21 +27,17 @@ static inline mk_status mki_encode_map(const mk_context *context, const mki_map_
 }
 
 /* A map over [batch, rows, heads, dim] or [rows, heads, dim] whose copies stop at the end of any sequence: loads give
- * zeros past it, and stores skip it. Its dimensions are (column, row, end, head, batch), and it starts `rows` rows
- * early. Row r of a sequence is at row = rows - length + r and end = start + length, so r >= length is out of bounds.
- */
+ * zeros past it, and stores skip it. Its dimensions are (column, row, fine, coarse). A sequence is placed so that it
+ * ends at row MK_MAX_ROWS, the map's edge; the last two dimensions add the 64-bit offset that undoes this, wrapping
+ * around if it is negative. The map's own address must stay valid, or boxes wholly out of bounds fault. */
 static inline mk_status mki_sequence_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
                                          mk_tensor_map *map) {
-  const mk_view view = mki_view_of(tensor);
-  const int64_t *shape = &tensor->shape[tensor->rank - 3];
-  const uint64_t rows = (uint64_t)shape[0], row_stride = (uint64_t)view.row_stride;
-  const uint64_t batch = tensor->rank == 4 ? (uint64_t)tensor->shape[0] : 1;
   const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
-  const mki_map_layout layout = {(uintptr_t)view.data - rows * row_stride,
+  const mki_map_layout layout = {(uintptr_t)tensor->data,
                                  element_bytes,
-                                 5,
-                                 {(uint64_t)shape[2], rows, rows + 1, (uint64_t)shape[1], batch},
-                                 {row_stride, row_stride, (uint64_t)view.head_stride, (uint64_t)view.batch_stride},
-                                 {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1, 1}};
+                                 4,
+                                 {(uint64_t)tensor->shape[tensor->rank - 1], MK_MAX_ROWS, 1 << 30, 1 << 30},
+                                 {(uint64_t)mki_view_of(tensor).row_stride, 16, (uint64_t)16 << 30},
+                                 {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1}};
   return mki_encode_map(context, &layout, map);
 }

@@ -3,8 +3,7 @@
 
 #include "core.h"
 
-/* Positions and window bounds stay small enough that their sums fit 32 bits. */
-#define MK_MAX_ROWS (1 << 28)
+/* Past any distance between rows, yet small enough that sums with positions fit 32 bits. */
 #define MK_UNBOUNDED (1 << 29)
 
 /* A float for each sequence and head; a stride of 0 repeats it. Absent if data is NULL. */

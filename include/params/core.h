@@ -9,6 +9,8 @@
 #define MK_ALIGNED(bytes) __attribute__((aligned(bytes)))
 #endif
 
+#define MK_MAX_ROWS (1 << 28) /* in a tensor of sequences */
+
 /* A CUtensorMap. */
 typedef struct MK_ALIGNED(64) mk_tensor_map {
   uint64_t opaque[16];

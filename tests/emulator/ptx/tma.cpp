@@ -61,6 +61,9 @@ Pieces pieces_of(const Box &box, uint32_t address) {
       pieces.push_back({global, swizzle(offset, map.swizzle_bytes), bytes});
     }
   }
+  // An H100 faults on a box that lies wholly out of bounds, unless the map's own address is allocated.
+  if (std::none_of(pieces.begin(), pieces.end(), [](const Piece &piece) { return piece.bytes; }))
+    check_global(reinterpret_cast<uint8_t *>(map.base), 1, 16);
   return pieces;
 }
 
