@@ -11,6 +11,7 @@
 #include <spawn.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -67,13 +68,15 @@ static int process_cores(lua_State *lua) {
   return 1;
 }
 
-/* The child's side of isolate(). The alarm's default action ends it wherever it is stuck. */
+/* The child's side of isolate(). The timer's signal ends it wherever it is stuck. It counts processor time, so
+   that a busy machine changes nothing. */
 static void run_isolated(lua_State *lua, unsigned seconds, rlim_t bytes, int reply) {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, NULL);
-  (void)signal(SIGALRM, SIG_DFL);
-  alarm(seconds);
+  (void)signal(SIGPROF, SIG_DFL);
+  const struct itimerval timer = {.it_value = {.tv_sec = seconds}};
+  (void)setitimer(ITIMER_PROF, &timer, NULL);
   struct rlimit memory = {bytes, bytes};
   (void)setrlimit(RLIMIT_AS, &memory); /* fails only where the limit is lower already */
 
@@ -115,7 +118,7 @@ static int process_isolate(lua_State *lua) {
   if (child < 0 || waitpid(child, &status, 0) < 0) return luaL_fileresult(lua, 0, NULL);
   if (exit_status(status) == 0) return 1;
   lua_pushnil(lua);
-  lua_pushstring(lua, exit_status(status) == STATUS_SIGNALLED + SIGALRM ? "time" : "failed");
+  lua_pushstring(lua, exit_status(status) == STATUS_SIGNALLED + SIGPROF ? "time" : "failed");
   return 2;
 }
 
