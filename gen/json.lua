@@ -22,6 +22,9 @@ end
 ---@return table object In it, null is `json.null`.
 function json.read(path)
   local text = disk.read_text(path, MAX_MEGABYTES)
+  for _, word in ipairs({ "NaN", "%-?Infinity" }) do -- Python writes these, though JSON lacks them.
+    text = text:gsub("([:%[,]%s*)(" .. word .. ")%f[%s,%]}]", '%1"%2"')
+  end
   local decoded, value, position, message = pcall(dkjson.decode, text, 1, json.null)
   if not decoded or message then
     fault.raise_at(path, "is not JSON: %s", message or "it is nested too deeply, or malformed")

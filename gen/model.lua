@@ -122,6 +122,16 @@ local function head_dims(section)
 end
 
 ---@param section Section
+---@return boolean
+local function caps_logits(section)
+  local cap, key = first_of(section.fields, { "attn_logit_softcapping" })
+  if not tonumber(cap or 0) then
+    fault.raise("%s is %s; it must be a number or null", path_of(section, key), fault.show(cap))
+  end
+  return tonumber(cap or 0) > 0
+end
+
+---@param section Section
 ---@param notes string[]
 ---@return string
 local function dtype_of(section, notes)
@@ -171,7 +181,7 @@ local function tower_of(section, chosen_dtype, notes)
     head_dim = head_dim,
     v_head_dim = v_head_dim,
     latent = rank and rope and { rank = rank, rope = rope },
-    softcap = (tonumber(fields.attn_logit_softcapping) or 0) > 0,
+    softcap = caps_logits(section),
     alibi = fields.alibi == true or fields.position_embedding_type == "alibi",
     sinks = fields.sinks == true,
     generates = fields.is_decoder == true or not (fields.is_encoder or is_perception),

@@ -30,7 +30,7 @@ static const char *entries(const char *flags) {
 
 Test(models, of_each_family_get_their_kernels) {
   static const char *const cases[][3] = {
-      {LLAMA BF16, " decode 128 bf16; forward 128 bf16;", ""},
+      {LLAMA ", 'limits': [-Infinity, Infinity]" BF16, " decode 128 bf16; forward 128 bf16;", ""},
       {LLAMA ", 'head_dim': null, 'dtype': 'float16'" BF16, " decode 128 f16; forward 128 f16;", ""},
       {"'model_type': 'mistral', 'hidden_size': 5120, 'num_attention_heads': 32, 'head_dim': 128" BF16,
        " decode 128 bf16; forward 128 bf16;", ""},
@@ -113,6 +113,7 @@ Test(models, that_cannot_be_read_are_refused_with_the_cause) {
       {"'hidden_size': 100, 'n_head': 3", "3 heads do not divide a width of 100"},
       {"'hidden_size': 4096, 'n_head': 0", "n_head is 0; it must be a positive whole number"},
       {"'head_dim': [64, 128]", "head_dim is a table"},
+      {"'head_dim': 64, 'attn_logit_softcapping': NaN", "attn_logit_softcapping is \"NaN\"; it must be a number"},
       {"'head_dim': 64.5", "head_dim is 64.5"},
       {"'head_dim': 1024", "attention_forward cannot serve this model: head_dim cannot be 1024"},
       {"'head_dim': ", "is not JSON"},
