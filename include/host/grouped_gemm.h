@@ -102,8 +102,7 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
   s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->team);
   const int64_t teams = device->sm_count * mki_max(blocks_per_sm, 1) / s->team;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
-  s->tile_rows =
-      wgmma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
+  s->tile_rows = wgmma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
                                : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
