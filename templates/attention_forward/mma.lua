@@ -18,14 +18,15 @@ end
 ---@return ForwardTile[]
 function mma.tiles(shape, arch)
   local dim, roomy = math.max(shape.qk_dim, shape.v_dim), arch.shared_limit > 128 * 1024
+  local speed = 450 * dim // (dim + 20) -- the softmax costs about as much as 20 more columns
   if dim > 256 then
-    return { { m = 64, n = roomy and 32 or 16, speed = 150 } }
+    return { { m = 64, n = roomy and 32 or 16, speed = speed // 2 } }
   elseif dim > 128 then
-    return { { m = roomy and 128 or 64, n = is_plain(shape) and 64 or 32, speed = 330 } }
+    return { { m = 64, n = is_plain(shape) and 64 or 32, speed = speed * 8 // 10 } }
   elseif not is_plain(shape) then
-    return { { m = 64, n = 64, speed = 270 } }
+    return { { m = 64, n = 64, speed = speed * 3 // 4 } }
   end
-  return { { m = 128, n = 64, speed = 350 } }
+  return { { m = 128, n = 64, speed = speed } }
 end
 
 ---@param k ForwardKernel gains its threads and memory

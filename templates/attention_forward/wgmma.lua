@@ -11,22 +11,32 @@ local CONVERTING_REGISTERS = { 224, 56 }
 local SPARE_REGISTERS = 28 -- for all but the tiles
 local CONVERTER_WARPS = 2
 
+--- The softmax costs about as much as 32 more columns of each product.
+---@param shape ForwardShape
+---@param m integer
+---@param n integer
+---@param peak integer the speed at an endless head dim
+---@return ForwardTile
+local function tile(shape, m, n, peak)
+  local dim = (shape.qk_dim + shape.v_dim) // 2
+  return { m = m, n = n, speed = (shape.fast and 13 or 10) * peak * dim // (dim + 32) // 10 }
+end
+
 ---@param shape ForwardShape
 ---@return ForwardTile[]
 function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
+  local plain = not (fp8 or shape.adjusts_logits or shape.paged or shape.q_dtype ~= shape.dtype)
   if dim > 256 or (shape.v_dim > 128 and shape.mask) then
-    return { { m = 128, n = 32, speed = 350 } }
+    return { tile(shape, 128, 32, 600) }
   elseif shape.v_dim > 128 and (fp8 or shape.alibi or shape.paged) then
-    return { { m = 128, n = shape.fast and not shape.adjusts_logits and 128 or 64, speed = shape.fast and 1200 or 700 } }
-  elseif shape.v_dim > 192 or dim > 192 then
-    return { { m = 128, n = 80, speed = 790 } }
-  elseif shape.v_dim > 128 then
-    return { { m = 128, n = 96, speed = 780 } }
-  elseif dim <= 64 and not (fp8 or shape.adjusts_logits or shape.paged or shape.q_dtype ~= shape.dtype) then
-    return { { m = 192, n = 128, speed = 580 }, { m = 128, n = 128, speed = 520 } }
+    return { tile(shape, 128, shape.fast and not shape.adjusts_logits and 96 or 64, 800) }
+  elseif shape.v_dim > 128 or dim > 192 then
+    return { tile(shape, 128, dim > 192 and 80 or 96, 900) }
+  elseif dim <= 64 and plain then
+    return { tile(shape, 192, 128, 900), tile(shape, 128, 128, 800) }
   end
-  return { { m = 128, n = shape.mask and 96 or 128, speed = shape.fast and 1000 or 770 } }
+  return { tile(shape, 128, shape.mask and 96 or 128, 900) }
 end
 
 ---@param k ForwardKernel
@@ -73,11 +83,9 @@ end
 function wgmma.configure(k, variant)
   local x = variant.x or ""
   k.x_turns = not x:find("noturn")
-  k.x_policy = x:find("normal") and "normal" or "evict_last"
-  k.x_ahead = tonumber(x:match("ahead(%d+)")) or 2
   k.q_in_registers = x:find("qreg")
   k.x_poly = tonumber(x:match("poly(%d+)"))
-  k.x_early = x:find("early")
+  k.x_lazy = x:find("lazy")
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
