@@ -35,6 +35,10 @@ function wgmma.tiles(shape)
     return { tile(shape, 128, dim > 192 and 80 or 96, 900) }
   elseif dim <= 64 and plain then
     return { tile(shape, 192, 128, 900), tile(shape, 128, 128, 800) }
+  elseif dim == 128 and plain then
+    return { tile(shape, 128, 128, 900), tile(shape, 128, 160, 920) }
+  elseif shape.fast and not shape.adjusts_logits then
+    return { tile(shape, 128, 192, 900) }
   end
   return { tile(shape, 128, shape.mask and 96 or 128, 900) }
 end
@@ -82,10 +86,10 @@ end
 ---@param variant Variant
 function wgmma.configure(k, variant)
   local x = variant.x or ""
-  k.x_turns = not x:find("noturn")
+  k.x_turns = x:find("xturn") or not (k.fast or x:find("noturn"))
   k.q_in_registers = x:find("qreg")
   k.x_poly = tonumber(x:match("poly(%d+)"))
-  k.x_lazy = x:find("lazy")
+  k.x_lazy = x:find("lazy") or (k.fast and not x:find("opt"))
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
