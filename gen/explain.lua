@@ -26,13 +26,14 @@ local explain = {}
 ---@param op string
 ---@return Decision
 local function read_decision(output, op)
-  local decision = { verdicts = {} }
+  local decision, places = { verdicts = {} }, {}
   for _, fields in ipairs(programs.records(output)) do
     if fields[1] == "verdict" and fields[2] == op then
       local kernel, word, cost, traits, shared = table.unpack(fields, 3)
       local verdict = { kernel = kernel, word = word, cost = tonumber(cost), traits = traits }
       verdict.shared_bytes = tonumber(shared)
-      table.insert(decision.verdicts, verdict)
+      places[kernel] = places[kernel] or #decision.verdicts + 1 -- Tuning judges every kernel a second time.
+      decision.verdicts[places[kernel]] = verdict
     elseif fields[1] == "chosen" then
       decision.kernel, decision.workspace_bytes = fields[2], fields[3]
     elseif fields[1] == "refused" then

@@ -22,11 +22,11 @@ local variants = require("gen.variants")
 ---@field untuned_microseconds number?
 
 ---@class TunedRule A result as the dispatch table has it.
----@field op string
 ---@field arch Arch
 ---@field shape string
 ---@field key ShapeKey
 ---@field kernel string
+---@field untuned string
 
 local tuning = {}
 
@@ -112,7 +112,8 @@ local function rule_for(result, kernels)
   if not tables.named(kernels, result.kernel) then
     fault.raise("this version cannot make %s; tune again", fault.show(result.kernel))
   end
-  return { op = untuned.op, arch = target, shape = call.text, key = call.hook.key(call.values), kernel = result.kernel }
+  local key = call.hook.key(call.values)
+  return { arch = target, shape = call.text, key = key, kernel = result.kernel, untuned = untuned.name }
 end
 
 ---@param path string

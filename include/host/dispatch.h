@@ -118,11 +118,15 @@ static inline void mki_consider(mki_nearest *nearest, double distance, const cha
   nearest->distance = distance;
 }
 
-/* The kernel that won on the nearest tuned shape, or NULL. */
+/* The kernel that won on the nearest tuned shape, or NULL. A winner replaces only the kernel that it was timed against.
+ */
 #ifdef MKI_IS_TUNED
-static const char *mki_tuned_kernel(const mk_device *device, const mki_request *request);
+static const char *mki_tuned_kernel(const mk_device *device, const mki_request *request, const char *untuned);
 #else
-#define mki_tuned_kernel(device, request) NULL
+static inline const char *mki_tuned_kernel(const mk_device *device, const mki_request *request, const char *untuned) {
+  (void)device, (void)request, (void)untuned;
+  return NULL;
+}
 #endif
 
 typedef enum mki_verdict {
@@ -185,15 +189,14 @@ static inline mk_status mki_refuse_request(const mk_device *device, const mki_re
                   mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
 }
 
-/* Picks the cheapest row that this program can run, and names it in the plan. */
-static inline mk_status mki_select(const mk_device *device, const mki_request *request, mk_plan *plan,
-                                   const mki_row **chosen) {
-  const mki_row *best[2] = {NULL, NULL}; /* of those compiled in, and of those left out */
-  double best_cost[2] = {0, 0};
-  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_WGMMA, "family is %d, which is no mk_family", (int)request->family);
-  MKI_SUPPORT(mki_family_runs(request->family, device), "family is wgmma, which needs sm_90; this device is sm_%d",
-              device->compute_capability);
-  const char *tuned = mki_tuned_kernel(device, request);
+/* The cheapest row of those compiled in, and of those left out. */
+typedef struct mki_ranking {
+  const mki_row *best[2];
+  double cost[2];
+} mki_ranking;
+
+static inline mki_ranking mki_rank(const mk_device *device, const mki_request *request, const char *tuned) {
+  mki_ranking ranking = {{NULL, NULL}, {0, 0}};
   for (int32_t index = 0; index < mk_kernel_count(); index++) {
     const mki_row *row = &mki_rows()[index];
     if (strcmp(row->info.role, request->role) != 0) continue;
@@ -201,14 +204,26 @@ static inline mk_status mki_select(const mk_device *device, const mki_request *r
     const mki_verdict verdict = mki_judge(row, device, request, tuned, &cost);
     MKI_OBSERVE(row, verdict, cost);
     const uint32_t left_out = (device->families_left_out >> row->info.family) & 1;
-    if (verdict > MKI_FITS || (best[left_out] && cost >= best_cost[left_out])) continue;
-    best[left_out] = row;
-    best_cost[left_out] = cost;
+    if (verdict > MKI_FITS || (ranking.best[left_out] && cost >= ranking.cost[left_out])) continue;
+    ranking.best[left_out] = row;
+    ranking.cost[left_out] = cost;
   }
-  if (!best[0]) return mki_refuse_request(device, request, best[1]);
-  *chosen = best[0];
-  plan->kernel = best[0]->info.name;
-  plan->left_out = best[1] && best_cost[1] < best_cost[0] ? best[1]->info.name : NULL;
+  return ranking;
+}
+
+/* Picks the cheapest row that this program can run, and names it in the plan. */
+static inline mk_status mki_select(const mk_device *device, const mki_request *request, mk_plan *plan,
+                                   const mki_row **chosen) {
+  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_WGMMA, "family is %d, which is no mk_family", (int)request->family);
+  MKI_SUPPORT(mki_family_runs(request->family, device), "family is wgmma, which needs sm_90; this device is sm_%d",
+              device->compute_capability);
+  mki_ranking ranking = mki_rank(device, request, NULL);
+  const char *tuned = ranking.best[0] ? mki_tuned_kernel(device, request, ranking.best[0]->info.name) : NULL;
+  if (tuned) ranking = mki_rank(device, request, tuned);
+  if (!ranking.best[0]) return mki_refuse_request(device, request, ranking.best[1]);
+  *chosen = ranking.best[0];
+  plan->kernel = ranking.best[0]->info.name;
+  plan->left_out = ranking.best[1] && ranking.cost[1] < ranking.cost[0] ? ranking.best[1]->info.name : NULL;
   return MK_OK;
 }
 

@@ -87,6 +87,15 @@ Test(choosing, a_winner_serves_its_shape_and_near_ones_only) {
   }
 }
 
+Test(choosing, a_winner_does_not_replace_a_kernel_that_was_added_since) {
+  const tuned_case slower_family = {"attention_forward", "--head-dim 128 --dtype bf16 --family mma", SHAPE,
+                                    "--tile-n 32"};
+  pretend_tuned(&slower_family);
+  run(0, EXPLAIN SHAPE " --arch 90 | grep \"^$(cat winner) won\"");
+  run(0, GENERATE "128 --family mma,wgmma --tuning tuning.json -o out");
+  run(0, EXPLAIN SHAPE " --arch 90 | grep '_wgmma_sm90a has the lowest'");
+}
+
 Test(choosing, a_tuned_bundle_carries_its_tuning_file) {
   pretend_tuned(&CASES[0]);
   run(0, "rm tuning.json && moonkiln generate out/manifest.lua -o again && diff -r out again && moonkiln check out");
