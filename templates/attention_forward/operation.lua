@@ -99,7 +99,7 @@ end
 ---@param tile ForwardTile
 ---@return ForwardKernel
 local function main_kernel(variant, shape, tile)
-  local k = tables.copy(shape)
+  local k = tables.copy(shape) --[[@as ForwardKernel]]
   k.tile_m, k.tile_n = tile.m, tile.n
   k.name = name_of(variant, k)
   k.template = "attention_forward/" .. variant.family

@@ -68,7 +68,12 @@ local function lay_out(k, stages, q_stages, stage_output)
 end
 
 --- Arguments of lay_out, from the roomiest to the leanest.
-local LAYOUTS = { { 4, 2, true }, { 2, 2, true }, { 2, 1, true }, { 2, 1, false } }
+local LAYOUTS = {
+  { stages = 4, q_stages = 2, stage_output = true },
+  { stages = 2, q_stages = 2, stage_output = true },
+  { stages = 2, q_stages = 1, stage_output = true },
+  { stages = 2, q_stages = 1, stage_output = false },
+}
 
 ---@param k ForwardKernel
 local function check_tile(k)
@@ -101,7 +106,7 @@ function wgmma.configure(k, variant)
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
   check_tile(k)
   for _, choice in ipairs(LAYOUTS) do
-    if lay_out(k, table.unpack(choice)) <= variant.arch.shared_limit then
+    if lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then
       break
     end
   end
