@@ -67,6 +67,17 @@ Test(refusals, plans_need_no_gpu_and_give_absent_outputs) {
   }
 }
 
+Test(refusals, none_on_any_gpu) {
+  static const int capabilities[] = {80, 86, 87, 89, 90, 100, 103, 120, 121};
+  for (int i = 0; i < COUNT_OF(capabilities); i++)
+    for (int op = MK_THD_READ_HALF; op <= MK_THD_ACCUMULATE; op++) {
+      const mk_device device = mk_device_init(capabilities[i]);
+      const mk_thd_desc d = valid((mk_thd_op)op);
+      mk_plan plan = mk_plan_init();
+      cr_expect(mk_thd_plan(&device, &d, &plan) == MK_OK, "sm_%d: %s", capabilities[i], mk_last_error());
+    }
+}
+
 Test(refusals, fields) {
   PLAN_REFUSES(FOLD, d.op = 0, INVALID, "op is 0");
   PLAN_REFUSES(FOLD, d.size = 0, INVALID, "desc.size is 0");
