@@ -3,7 +3,7 @@
 
 #include "core.h"
 
-#define MK_THD_SEARCH_WAYS 8
+#define MK_THD_SEARCH_WAYS 4
 
 /* From indices to rows. Sequences are cut into equal pieces, and the indices count the rows of one piece of each. */
 typedef struct mk_thd_map {

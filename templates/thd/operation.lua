@@ -13,9 +13,9 @@ local THREADS = 256
 ---@type ThdKernel[]
 local KERNELS = {
   { work = "copy", items = 8, blocks_per_sm = 6, route_bytes = 16 },
-  { work = "blend", items = 16, blocks_per_sm = 4, route_bytes = 32 },
+  { work = "blend", items = 8, blocks_per_sm = 4, route_bytes = 32 },
   { work = "lse", items = 8, blocks_per_sm = 6 },
-  { work = "index", items = 32, blocks_per_sm = 8 },
+  { work = "index", items = 64, blocks_per_sm = 8 },
 }
 
 ---@param variant Variant

@@ -20,7 +20,7 @@ typedef struct {
 static bool deals_to_ranks(mk_thd_op op) { return op >= MK_THD_PARTITION && op <= MK_THD_RING_SPANS; }
 static bool takes_lengths(mk_thd_op op) { return op >= MK_THD_RING_SPANS; }
 
-// Batches around the powers of 8 take the search through each of its depths.
+// Batches around the powers of 4 take the search through each of its depths.
 static void draw_sequences(draw *d, int batch) {
   thd_call *c = &d->call;
   mk_thd_op op = c->desc.op;
@@ -204,7 +204,7 @@ static void check_drawn(const draw *seed, int batch) {
 }
 
 Test(properties, every_op_matches_the_reference) {
-  static const int batches[] = {1, 2, 7, 0, 63, 3, 8, 512, 6, 64, 1, 20};
+  static const int batches[] = {1, 2, 15, 0, 63, 3, 4, 256, 14, 64, 1, 20};
   static draw seed;
   test_context();
   for (int op = MK_THD_READ_HALF; op <= MK_THD_ACCUMULATE; op++)
