@@ -33,8 +33,8 @@ static mk_status describe(const ring_rank *r, ring_pass pass, int32_t index, mk_
   forward->q = r->q;
   forward->k = slice(block_at(r, pass, index), 0);
   forward->v = slice(block_at(r, pass, index), 1);
-  forward->out = pass == RING_FORWARD ? r->step_rows : r->out;
-  forward->lse = pass == RING_FORWARD ? r->step_lse : r->lse;
+  forward->out = pass == RING_FORWARD ? r->step_rows[index % 2] : r->out;
+  forward->lse = pass == RING_FORWARD ? r->step_lse[index % 2] : r->lse;
   forward->causal = step.causal;
   forward->cu_seqlens_q = step.cu_seqlens_q;
   forward->cu_seqlens_k = step.cu_seqlens_k;
@@ -45,7 +45,7 @@ static mk_status describe(const ring_rank *r, ring_pass pass, int32_t index, mk_
   *backward = mk_attention_backward_desc_init();
   backward->forward = forward;
   backward->dout = r->dout;
-  backward->dq = r->step_rows;
+  backward->dq = r->step_rows[index % 2];
   backward->dk = slice(&r->step_dkv, 0);
   backward->dv = slice(&r->step_dkv, 1);
   return MK_OK;
@@ -69,11 +69,11 @@ static mk_status reserve_workspace(ring_rank *r, ring_pass pass, int32_t index) 
 }
 
 mk_status ring_prepare(ring_rank *r, void *(*allocate)(size_t bytes)) {
-  r->step_rows = new_like(&r->q, r->q.dtype, allocate);
-  r->step_lse = new_like(&r->lse, MK_F32, allocate);
   r->step_dkv = new_like(&r->kv, r->kv.dtype, allocate);
   r->row_sum = new_like(&r->q, MK_F32, allocate);
   for (int i = 0; i < 2; i++) {
+    r->step_rows[i] = new_like(&r->q, r->q.dtype, allocate);
+    r->step_lse[i] = new_like(&r->lse, MK_F32, allocate);
     r->visiting_kv[i] = new_like(&r->kv, r->kv.dtype, allocate);
     r->dkv_sum[i] = new_like(&r->kv, MK_F32, allocate);
   }
@@ -120,13 +120,13 @@ static mk_thd_desc combination(const ring_rank *r, int32_t index, mk_tensor resu
 mk_status ring_combine(const ring_rank *r, ring_pass pass, int32_t index, mk_stream stream) {
   mk_ring_step step;
   TRY(step_at(r, pass, index, &step));
-  mk_thd_desc rows = combination(r, index, pass == RING_FORWARD ? r->out : r->dq, r->row_sum, r->step_rows);
+  mk_thd_desc rows = combination(r, index, pass == RING_FORWARD ? r->out : r->dq, r->row_sum, r->step_rows[index % 2]);
   rows.cu_seqlens = step.cu_seqlens_q;
   rows.seqlens = step.seqlens_q;
   if (pass == RING_FORWARD) {
     rows.op = MK_THD_FOLD;
     rows.lse = r->lse;
-    rows.input_lse = r->step_lse;
+    rows.input_lse = r->step_lse[index % 2];
     if (index > 0) rows.prior_lse = r->lse;
     return mk_thd(r->context, &rows, NULL, 0, stream);
   }

@@ -17,9 +17,10 @@ typedef struct {
   mk_tensor sinks;            /* optional; [H] */
 
   /* ring_prepare sets these. */
-  mk_tensor step_rows, step_lse, step_dkv; /* one step's out or dq, and so on */
-  mk_tensor row_sum;                       /* f32: out or dq so far */
-  mk_tensor visiting_kv[2], dkv_sum[2];    /* one in use, and one under way */
+  mk_tensor step_rows[2], step_lse[2]; /* one step's out or dq; a step may attend while the one before is folded */
+  mk_tensor step_dkv;
+  mk_tensor row_sum;                    /* f32: out or dq so far */
+  mk_tensor visiting_kv[2], dkv_sum[2]; /* one in use, and one under way */
   void *workspace;
   size_t workspace_bytes;
 } ring_rank;

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -39,6 +40,15 @@ def in_sequence(calls: Sequence[Run], result: Any) -> Run:
     return run
 
 
+def overlapped_step(attend: Run, attending: torch.cuda.Stream, fold: Run, folding: torch.cuda.Stream) -> None:
+    with torch.cuda.stream(attending):
+        attend()
+    attending.wait_stream(folding)
+    folding.wait_stream(attending)
+    with torch.cuda.stream(folding):
+        fold()
+
+
 class Ring:
     """The calls of all ranks. They share their scratch tensors, as they never run together."""
 
@@ -68,17 +78,23 @@ class Ring:
         taken = ("causal", "cu_seqlens_q", "cu_seqlens_k", "seqlens_q", "seqlens_k")
         return step, {"q": self.shards[rank].q, "k": k, "v": v} | {name: getattr(step, name) for name in taken}
 
-    def forward(self) -> list[Run]:
-        calls = []
+    def forward(self, overlap: bool) -> list[Run]:
+        """With `overlap`, a fold runs on a stream of lower priority, in the SMs that the next attention leaves idle."""
+        partials = (self.scratch, Shard(self.scratch.q, self.scratch.kv, self.scratch.dout))
+        attending, folding = torch.cuda.Stream(priority=-1), torch.cuda.Stream()
+        calls: list[Run] = []
         for rank, own in enumerate(self.shards):
+            calls += [lambda: attending.wait_stream(torch.cuda.current_stream())] if overlap else []
             for index in range(self.ranks):
                 step, inputs = self.step("forward", rank, index)
-                outputs = {"out": self.scratch.out, "lse": self.scratch.lse}
-                fields = {"input": self.scratch.out, "input_lse": self.scratch.lse, "lse": own.lse}
+                part = partials[index % 2]
+                fields = {"input": part.out, "input_lse": part.lse, "lse": own.lse}
                 fields |= {"prior": self.running, "prior_lse": own.lse} if index else {}
                 out = own.out if index == self.ranks - 1 else self.running
-                calls.append(self.candidate.prepare("attention_forward", inputs | outputs, None))
-                calls.append(self.thd("FOLD", out=out, cu_seqlens=step.cu_seqlens_q, seqlens=step.seqlens_q, **fields))
+                attend = self.candidate.prepare("attention_forward", inputs | {"out": part.out, "lse": part.lse}, None)
+                fold = self.thd("FOLD", out=out, cu_seqlens=step.cu_seqlens_q, seqlens=step.seqlens_q, **fields)
+                calls += [partial(overlapped_step, attend, attending, fold, folding)] if overlap else [attend, fold]
+            calls += [lambda: torch.cuda.current_stream().wait_stream(folding)] if overlap else []
         return calls
 
     def backward(self) -> list[Run]:
@@ -113,6 +129,8 @@ class RingProblem(Problem):
 
     def __init__(self, case: Case) -> None:
         self.inputs, self.ranks = AttentionInputs(case), case["ranks"]
+        self.overlap: bool = case.get("overlap", False)
+        self.in_graph = not self.overlap
         q = self.inputs.q
         self.whole = Shard(q, torch.stack((self.inputs.k, self.inputs.v)), normal(*q.shape, dtype=q.dtype))
         self.work = self.inputs.forward_flops() * (2.5 if self.backward else 1)
@@ -133,7 +151,7 @@ class RingProblem(Problem):
         assert self.inputs.cu_seqlens is not None, "a ring's case needs lengths"
         self.unsplit = self.unsplit or self.prepare_unsplit(candidate)
         ring = Ring(candidate, self.whole, self.inputs.cu_seqlens, self.ranks, self.inputs.causal)
-        forward = in_sequence(ring.forward(), ring)
+        forward = in_sequence(ring.forward(self.overlap), ring)
         if not self.backward:
             return forward
         forward()
