@@ -41,6 +41,27 @@ need_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $missing >/dev/null
 }
 
+# need_conda PURPOSE PACKAGES: what Debian has no build of. Puts an environment that all checkouts share on the PATH.
+need_conda() {
+  environment="${XDG_CACHE_HOME:-$HOME/.cache}/moonkiln/$1-$(echo "$2" | cksum | cut -d' ' -f1)"
+  PATH="$environment/bin:$PATH"
+  [ ! -e "$environment/complete" ] || return 0
+  if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+    say "This needs micromamba, mamba or conda, to install from conda-forge: $2"
+    exit 2
+  fi
+  say "Installing from conda-forge into $environment: $2"
+  rm -rf "$environment"
+  echo "$2" | xargs "$installer" create -q -y -p "$environment" --override-channels -c conda-forge >/dev/null
+  touch "$environment/complete"
+}
+
+# need_python: CPU builds of the frameworks, for the tests of the bindings.
+need_python() {
+  need_conda python "python=3.12 pytorch=2.10=cpu_generic* jaxlib=0.10=cpu* jax=0.10 transformers=5.17
+    pytest=9 pytest-xdist pip python-build hatchling"
+}
+
 # build_generator PACKAGE...: builds build/moonkiln and build/script, with these packages besides.
 build_generator() {
   # shellcheck disable=SC2086 # one word for each package
