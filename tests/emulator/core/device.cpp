@@ -15,6 +15,7 @@ namespace {
 // Larger allocations are mapped lazily and not filled, so that tests of 64-bit offsets pay only for what they touch.
 constexpr size_t LARGEST_FILLED = size_t{256} << 20;
 std::map<uintptr_t, size_t> allocations;
+bool shares_host_memory;
 
 // Leaves `value` alone if the variable is unset.
 bool read_number(const char *variable, long long lowest, long long highest, long long &value) {
@@ -80,6 +81,7 @@ bool free_global(void *base) {
 }
 
 bool is_global(const void *address, size_t bytes) {
+  if (shares_host_memory) return address != nullptr;
   const auto start = reinterpret_cast<uintptr_t>(address);
   auto found = allocations.upper_bound(start);
   if (found == allocations.begin()) return false;
@@ -88,3 +90,6 @@ bool is_global(const void *address, size_t bytes) {
 }
 
 } // namespace emu
+
+// For the Python bindings, whose tensors come from a framework's allocator: any address now counts as global memory.
+extern "C" void emulator_share_host_memory() { emu::shares_host_memory = true; }
