@@ -120,7 +120,7 @@ local function make_kit(options, backend)
   end
   disk.make_folder(kit)
   shell.must({ "cp", "-RT", "tools/gpu-kit", kit })
-  shell.must({ "cp", "-RT", "tools/bench", kit .. "/benchmarks" })
+  shell.must({ "cp", "-RLT", "tools/bench", kit .. "/benchmarks" })
   for _, suite in ipairs(suites.find(options.suite)) do
     local hook = ("tests/%s/kit"):format(suite.name)
     if disk.kind(hook) then

@@ -1,0 +1,31 @@
+"""What the shared functions and gradients need from PyTorch or JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Framework(Protocol[T]):
+    def run(self, name: str, arrays: Mapping[str, T | None], options: Mapping[str, Any]) -> list[T]:
+        """The results of the operation of this name or, if it updates arrays, those."""
+
+    def autocast(self, *arrays: T) -> tuple[T, ...]: ...
+
+    def may_differentiate(self) -> bool: ...
+
+    def is_deterministic(self) -> bool: ...
+
+    def cast(self, array: T, dtype: str) -> T: ...
+
+    def full(self, like: T, shape: tuple[int, ...], value: float) -> T: ...
+
+    def where(self, condition: T, array: T, otherwise: float) -> T: ...
+
+    def exp(self, array: T) -> T: ...
+
+
+def dtype_name(array: Any) -> str:
+    return str(array.dtype).removeprefix("torch.")

@@ -1,0 +1,112 @@
+"""The gradients of the operations, for every framework."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from moonkiln._framework import Framework, dtype_name
+from moonkiln._library import API
+from moonkiln._operations import LOGITS
+
+Gradients = dict[str, Any]
+FIRST_HALF, KEEP, COPY = (API.constants[f"MK_THD_{name}"] for name in ("FIRST_HALF", "KEEP", "COPY"))
+
+
+@dataclass
+class Forward:
+    """A call that has run."""
+
+    arrays: Mapping[str, Any]
+    options: Mapping[str, Any]
+    results: Sequence[Any]  # empty unless the operation is in NEEDS_RESULTS
+    needed: Collection[str]  # the arrays that want a gradient
+
+
+def attention(f: Framework[Any], call: Forward, dout: Any, dlse: Any = None) -> Gradients:
+    if call.options.get("unmerged"):
+        raise RuntimeError("decode has no gradient with unmerged")
+    if len(call.results) < 2:
+        raise RuntimeError("this attention kept no LSE, as it was traced without gradients; trace it with them")
+    out, lse = call.results
+    options = {name: call.options.get(name) for name in LOGITS}
+    options["deterministic"] = options["deterministic"] or f.is_deterministic()
+    given = {"dout": f.full(out, out.shape, 0) if dout is None else dout, "dlse": dlse, "out": out, "lse": lse}
+    found = dict(
+        zip(("q", "k", "v", "sinks"), f.run("attention_backward", {**given, **call.arrays}, options), strict=False)
+    )
+    if "sinks" in found and call.arrays["sinks"].shape[0] == 1:  # one sink for all heads
+        found["sinks"] = found["sinks"].sum()[None]
+    return found
+
+
+def merge(f: Framework[Any], call: Forward, dout: Any, dlse: Any) -> Gradients:
+    outs, lses = call.arrays["outs"], call.arrays["lses"]
+    out, lse = call.results
+    dout = f.cast(f.full(out, out.shape, 0) if dout is None else dout, "float32")
+    is_used = lses > -math.inf
+    weights = f.where(is_used, f.exp(lses - lse), 0)
+    pull = ((f.cast(outs, "float32") - f.cast(out, "float32")) * dout).sum(-1).swapaxes(-1, -2)
+    return {
+        "outs": f.cast(weights.swapaxes(-1, -2)[..., None] * dout, dtype_name(outs)),
+        "lses": f.where(is_used, weights * (pull if dlse is None else pull + dlse), 0),
+    }
+
+
+def grouped_gemm(f: Framework[Any], call: Forward, dy: Any) -> Gradients:
+    x, w, bias, weights = (call.arrays.get(name) for name in ("x", "w", "bias", "token_weights"))
+    assert x is not None
+    if dtype_name(x) != dtype_name(dy):
+        raise ValueError("grouped_gemm has no gradient in e4m3")
+    groups = {name: call.arrays.get(name) for name in ("sizes", "offsets")}
+    weighted = dy if weights is None else f.cast(dy * weights[:, None], dtype_name(dy))
+    found = {}
+    if "x" in call.needed:
+        (found["x"],) = f.run("grouped_gemm_dx", {"y": dy, "w": w, "token_weights": weights, **groups}, {})
+    if "w" in call.needed:
+        (found["w"],) = f.run("grouped_gemm_dw", {"y": weighted, "x": x, **groups}, {})
+    if "bias" in call.needed:  # the bias is the weight of a column of ones; eight of them make an aligned row
+        (sums,) = f.run("grouped_gemm_dw", {"y": weighted, "x": f.full(x, (x.shape[0], 8), 1), **groups}, {})
+        found["bias"] = f.cast(sums[..., 0], dtype_name(bias))
+    if "token_weights" in call.needed:
+        (plain,) = f.run("grouped_gemm", {**call.arrays, "token_weights": None}, call.options)
+        found["token_weights"] = f.where(plain != 0, f.cast(plain, "float32") * dy, 0).sum(-1)
+    return found
+
+
+def read_half(f: Framework[Any], call: Forward, dhalf: Any) -> Gradients:
+    arrays = {
+        "out": f.full(dhalf, call.arrays["input"].shape, 0),
+        "input": dhalf,
+        "cu_seqlens": call.arrays["cu_seqlens"],
+    }
+    first, second = (COPY, KEEP) if call.options["part"] == FIRST_HALF else (KEEP, COPY)
+    return {"input": f.run("thd_correct_grad", arrays, {"first_half": first, "second_half": second})[0]}
+
+
+def undone_by(inverse: str) -> Callable[..., Gradients]:
+    return lambda f, call, dout: {"input": f.run(inverse, {**call.arrays, "input": dout}, call.options)[0]}
+
+
+GRADIENTS: dict[str, Callable[..., Gradients]] = {
+    "attention": attention,
+    "decode": attention,
+    "merge": merge,
+    "grouped_gemm": grouped_gemm,
+    "thd_read_half": read_half,
+    "thd_to_rank_order": undone_by("thd_to_sequence_order"),
+    "thd_to_sequence_order": undone_by("thd_to_rank_order"),
+}
+NEEDS_RESULTS = ("attention", "decode", "merge")
+
+
+def gradients(f: Framework[Any], name: str, call: Forward, incoming: Sequence[Any]) -> Gradients:
+    """Those of the needed arrays, by name. An incoming gradient of None is zero."""
+    if name not in GRADIENTS:
+        raise RuntimeError(f"Moonkiln's {name} has no gradient")
+    if all(gradient is None for gradient in incoming):
+        return {}
+    found = GRADIENTS[name](f, call, *incoming)
+    return {array: found[array] for array in call.needed}

@@ -1,0 +1,220 @@
+"""The C calls, for every framework: their arguments, the descriptor that these fill, and the shapes of the results.
+
+Real calls and fake ones both take their results from here, and the C plan refuses any whose shape is wrong. Shapes
+are sliced and never indexed, so that a tensor of the wrong rank gets as far as C, which says what is wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from types import SimpleNamespace as Arguments
+from typing import Any
+
+from moonkiln._descriptor import Array, Fields, Result
+
+FP8 = "float8_e4m3fn"
+INT32_MAX = 2**31 - 1
+Options = dict[str, type]
+
+
+class Operation:
+    """`function` is the C call. An array whose name ends in ! is updated in place. Any other argument may be None."""
+
+    def __init__(self, function: str, arrays: str, options: Options, describe: Callable[[Arguments], Fields]) -> None:
+        self.name, self.function, self.options, self.describe = describe.__name__, function, options, describe
+        self.arrays = arrays.replace("!", "").split()
+        self.updated = [name[:-1] for name in arrays.split() if name.endswith("!")]
+        self.absent = dict.fromkeys([*self.arrays, *options])
+
+    def fields(self, arrays: Mapping[str, Array], options: Mapping[str, Any]) -> Fields:
+        return self.describe(Arguments(**{**self.absent, **arrays, **options}))
+
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+def operation(function: str, arrays: str, **options: type) -> Callable[[Callable[[Arguments], Fields]], None]:
+    def register(describe: Callable[[Arguments], Fields]) -> None:
+        OPERATIONS[describe.__name__] = Operation(function, arrays, options, describe)
+
+    return register
+
+
+def taken(a: Arguments, names: str) -> Fields:
+    return {name: getattr(a, name) for name in names.split()}
+
+
+def like(array: Array, fill: float | None = None) -> Result:
+    return Result(array.shape, array.dtype, fill=fill)
+
+
+def widened(dtype: str) -> str:
+    return "bfloat16" if dtype == FP8 else dtype
+
+
+ATTENTION = """q k v cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k page_table batch_idx q_scale k_scale v_scale
+    alibi_slopes mask sinks"""
+LOGITS: Options = {
+    "causal": bool,
+    "window_left": int,
+    "window_right": int,
+    "scale": float,
+    "softcap": float,
+    "top_left": bool,
+    "fast_fp8": bool,
+    "deterministic": bool,  # for the gradients
+}
+
+
+def attention_inputs(a: Arguments) -> Fields:
+    fields = taken(a, ATTENTION + " causal scale softcap top_left fast_fp8") | {"has_scale": a.scale is not None}
+    for side in ("window_left", "window_right"):
+        if (bound := getattr(a, side)) is not None and bound >= 0:
+            fields |= {side: bound if bound < INT32_MAX else INT32_MAX, f"has_{side}": True}
+    return fields
+
+
+def attention_results(a: Arguments) -> Fields:
+    q, has_gaps = a.q.shape, a.cu_seqlens_q or a.seqlens_q
+    out = Result((*q[:-1], *a.v.shape[-1:]), widened(a.q.dtype), fill=0 if has_gaps else None)
+    lse = Result((*q[:-3], *q[-2:-1], *q[-3:-2]), "float32", fill=-math.inf if has_gaps else None)
+    return {"out": out, "lse": lse if a.with_lse else None}
+
+
+@operation("attention_forward", ATTENTION, **LOGITS, with_lse=bool)
+def attention(a: Arguments) -> Fields:
+    return attention_inputs(a) | attention_results(a)
+
+
+@operation("attention_backward", "dout dlse out lse " + ATTENTION, **LOGITS)
+def attention_backward(a: Arguments) -> Fields:
+    query_fill = 0 if a.cu_seqlens_q or a.seqlens_q else None
+    key_fill = 0 if a.cu_seqlens_k or a.seqlens_k else None
+    return taken(a, "dout dlse deterministic") | {
+        "forward": attention_inputs(a) | taken(a, "out lse"),
+        "dq": like(a.q, query_fill),
+        "dk": like(a.k, key_fill),
+        "dv": like(a.v, key_fill),
+        "dsinks": a.sinks and Result(a.q.shape[-2:-1], "float32"),
+    }
+
+
+def split_count(a: Arguments) -> Any:
+    keys = math.prod([*a.k.shape[-3:-2], *(a.page_table.shape[1:2] if a.page_table else ())])
+    queries = math.prod(a.q.shape[-3:-2])
+    if a.window_left is not None and a.window_left >= 0 and not a.top_left:
+        keys = min(keys, a.window_left + (min(queries, a.max_seqlen_q or 16) if a.cu_seqlens_q else queries))
+    return (max(keys, 1) + a.split_size - 1) // a.split_size if a.split_size else 1
+
+
+@operation("attention_decode", ATTENTION, **LOGITS, with_lse=bool, max_seqlen_q=int, split_size=int, unmerged=bool)
+def decode(a: Arguments) -> Fields:
+    fields = taken(a, "max_seqlen_q split_size unmerged")
+    if not a.unmerged:
+        return fields | {"attention": attention_inputs(a) | attention_results(a)}
+    a.with_lse = True
+    for name, one in attention_results(a).items():
+        fields[f"split_{name}"] = Result((split_count(a), *one.shape), "float32", fill=one.fill)
+    return fields | {"attention": attention_inputs(a)}
+
+
+@operation("attention_merge", "outs lses")
+def merge(a: Arguments) -> Fields:
+    results = {"out": Result(a.outs.shape[1:], a.outs.dtype), "lse": Result(a.lses.shape[1:], "float32")}
+    return taken(a, "outs lses") | results | {"count": 1, "stacked": True}
+
+
+GEMM = "x w sizes offsets x_scale w_scale bias token_weights"
+
+
+def rows_of(a: Arguments, rows: Array, columns: tuple[Any, ...]) -> Result:
+    return Result((*rows.shape[:1], *columns), widened(rows.dtype), fill=0 if a.sizes or a.offsets else None)
+
+
+@operation("grouped_gemm", GEMM, fast_accum=bool)
+def grouped_gemm(a: Arguments) -> Fields:
+    return taken(a, GEMM + " fast_accum") | {"y": rows_of(a, a.x, a.w.shape[1:2])}
+
+
+@operation("grouped_gemm", "y! y_rows " + GEMM, fast_accum=bool)
+def grouped_gemm_add(a: Arguments) -> Fields:
+    return taken(a, GEMM + " y y_rows fast_accum") | {"add": True}
+
+
+@operation("grouped_gemm", "y w sizes offsets token_weights")
+def grouped_gemm_dx(a: Arguments) -> Fields:
+    return taken(a, "y w sizes offsets token_weights") | {"form": "MK_GEMM_DX", "x": rows_of(a, a.y, a.w.shape[2:])}
+
+
+@operation("grouped_gemm", "y x sizes offsets")
+def grouped_gemm_dw(a: Arguments) -> Fields:
+    groups = (a.sizes or a.offsets).shape[:1] if a.sizes or a.offsets else (1,)
+    w = Result((*groups, *a.y.shape[1:], *a.x.shape[1:]), a.x.dtype)
+    return taken(a, "y x sizes offsets") | {"form": "MK_GEMM_DW", "w": w}
+
+
+def thd(op: str, a: Arguments, names: str, **fields: Any) -> Fields:
+    return {"op": f"MK_THD_{op}"} | taken(a, "cu_seqlens " + names) | fields
+
+
+@operation("thd", "input cu_seqlens", part=int)
+def thd_read_half(a: Arguments) -> Fields:
+    shape = a.input.shape
+    half = Result((*shape[:-3], *(rows // 2 for rows in shape[-3:-2]), *shape[-2:]), a.input.dtype, fill=0)
+    return thd("READ_HALF", a, "input part", out=half)
+
+
+@operation("thd", "lse! input_lse cu_seqlens")
+def thd_correct_second_half_lse(a: Arguments) -> Fields:
+    return thd("CORRECT_SECOND_HALF_LSE", a, "lse input_lse")
+
+
+@operation("thd", "input_lse cu_seqlens", length=int)
+def thd_read_second_half_lse(a: Arguments) -> Fields:
+    length = math.prod(a.input_lse.shape[-1:]) // 2 if a.length is None else a.length
+    return thd("READ_SECOND_HALF_LSE", a, "input_lse", lse=Result((*a.input_lse.shape[:-1], length), "float32"))
+
+
+@operation("thd", "out! input lse input_lse cu_seqlens", part=int)
+def thd_correct_out(a: Arguments) -> Fields:
+    return thd("CORRECT_OUT", a, "out input lse input_lse part")
+
+
+@operation("thd", "out! input cu_seqlens", first_half=int, second_half=int)
+def thd_correct_grad(a: Arguments) -> Fields:
+    return thd("CORRECT_GRAD", a, "out input first_half second_half")
+
+
+@operation("thd", "cu_seqlens", rows=int, ranks=int, rank=int)
+def thd_partition(a: Arguments) -> Fields:
+    return thd("PARTITION", a, "ranks rank", out=Result((a.rows,), "int32", fill=0))
+
+
+@operation("thd", "input cu_seqlens", ranks=int)
+def thd_to_rank_order(a: Arguments) -> Fields:
+    return thd("TO_RANK_ORDER", a, "input ranks", out=like(a.input, fill=0))
+
+
+@operation("thd", "input cu_seqlens", ranks=int)
+def thd_to_sequence_order(a: Arguments) -> Fields:
+    return thd("TO_SEQUENCE_ORDER", a, "input ranks", out=like(a.input, fill=0))
+
+
+@operation("thd", "cu_seqlens seqlens", ranks=int)
+def thd_ring_spans(a: Arguments) -> Fields:
+    return thd("RING_SPANS", a, "seqlens ranks", out=Result((a.ranks, 3, 2, *a.cu_seqlens.shape), "int32"))
+
+
+@operation("thd", "out! input cu_seqlens seqlens")
+def thd_copy_valid(a: Arguments) -> Fields:
+    return thd("COPY_VALID", a, "out input seqlens")
+
+
+@operation("thd", "out! lse! input input_lse cu_seqlens seqlens")
+def thd_fold(a: Arguments) -> Fields:
+    return thd("FOLD", a, "out lse input input_lse seqlens", prior=a.out, prior_lse=a.lse)
+
+
+@operation("thd", "out! input cu_seqlens seqlens")
+def thd_accumulate(a: Arguments) -> Fields:
+    return thd("ACCUMULATE", a, "out input seqlens", prior=a.out)

@@ -1,0 +1,68 @@
+"""Builds what a wheel holds beside its Python code, all of which goes under moonkiln/native/."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+NEEDS = """Building Moonkiln needs a C compiler, ninja and Lua 5.4. On Debian or Ubuntu:
+  apt-get install {packages}"""
+
+
+class NativeParts(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":
+            raise RuntimeError("Moonkiln has compiled parts, so it cannot be installed in editable mode")
+        self.scratch = tempfile.TemporaryDirectory()
+        root, native = Path(self.root), Path(self.scratch.name, "native")
+        native.mkdir()
+        self.build_generator(native / "moonkiln")
+        self.build_planner(native / "planner.so")
+        self.build_kernels(native / "kernels.so")
+        (native / "api.h").write_text("".join(path.read_text() for path in sorted(root.glob("include/api/*.h"))))
+        shutil.copytree(root / "tests/emulator", native / "emulator")
+        files = (path for path in sorted(native.rglob("*")) if path.is_file())
+        build_data["force_include"] |= {str(path): f"moonkiln/{path.relative_to(native.parent)}" for path in files}
+        # Nothing links to Python or to a framework, so only the platform counts.
+        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["pure_python"] = False
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        self.scratch.cleanup()
+
+    def run(self, *command: str | Path) -> None:
+        subprocess.run(command, cwd=self.root, check=True)
+
+    def compile(self, library: Path, *arguments: str) -> None:
+        self.run(os.getenv("CC", "cc"), "-shared", "-fPIC", "-s", *arguments, "-ldl", "-lm", "-o", library)
+
+    def build_generator(self, program: Path) -> None:
+        try:
+            self.run("ninja", "build/moonkiln")
+        except (OSError, subprocess.CalledProcessError) as error:
+            packages = Path(self.root, "tools/setup.sh").read_text().split('GENERATOR_PACKAGES="')[1].split('"')[0]
+            raise RuntimeError(NEEDS.format(packages=" ".join(packages.split()))) from error
+        shutil.copy(Path(self.root, "build/moonkiln"), program)
+
+    def build_planner(self, library: Path) -> None:
+        headers = [f"-include{path}" for path in sorted(Path(self.root).glob("include/host/*.h"))]
+        self.compile(library, *headers, "bindings/planner.c")
+
+    def build_kernels(self, library: Path) -> None:
+        """Those of the manifest that MOONKILN_WHEEL_KERNELS names or, where there is nvcc, of the default one."""
+        toolkit = Path(os.getenv("CUDA_HOME", "/usr/local/cuda"), "bin")
+        has_nvcc = os.getenv("NVCC") or shutil.which("nvcc") or shutil.which("nvcc", path=toolkit)
+        manifest = os.getenv("MOONKILN_WHEEL_KERNELS") or ("templates/default.lua" if has_nvcc else "none")
+        if manifest != "none":
+            bundle = Path(self.scratch.name, "bundle")
+            self.run("build/moonkiln", "generate", manifest, "--embed", "-o", bundle)
+            if "#define MOONKILN_INCLUDED" not in (bundle / "moonkiln.h").read_text():
+                raise RuntimeError(f"{manifest} has a prefix; the kernels of a wheel take none")
+            self.compile(library, "-O2", "-DMOONKILN_IMPLEMENTATION", "-xc", str(bundle / "moonkiln.h"))
