@@ -1,0 +1,14 @@
+"""Moonkiln for JAX, with the same functions as moonkiln.torch."""
+
+from moonkiln._functions import Functions
+from moonkiln._thd import Thd
+from moonkiln.jax._ops import JAX
+
+__all__ = ["attention", "decode", "grouped_gemm", "merge", "thd"]
+
+_functions = Functions(JAX)
+attention = _functions.attention
+decode = _functions.decode
+grouped_gemm = _functions.grouped_gemm
+merge = _functions.merge
+thd = Thd(JAX)
