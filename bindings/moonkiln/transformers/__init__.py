@@ -1,0 +1,9 @@
+"""Importing this makes attn_implementation="moonkiln" available to Hugging Face Transformers."""
+
+from transformers import AttentionInterface, AttentionMaskInterface
+
+from moonkiln.transformers._attention import attention_forward
+from moonkiln.transformers._masks import make_mask
+
+AttentionInterface.register("moonkiln", attention_forward)
+AttentionMaskInterface.register("moonkiln", make_mask)
