@@ -1,0 +1,201 @@
+"""Fakes, opcheck, torch.compile and torch.export, on a call of every op."""
+
+from functools import partial
+
+import moonkiln.torch as mk
+import pytest
+import torch
+from functorch.compile import make_boxed_func
+from moonkiln._operations import OPERATIONS
+from moonkiln.compat import fbgemm
+from moonkiln.torch import _launch, thd
+from reference import FP8, Recorder, evaluate, ints, normal, qkv, starts
+from torch._dynamo.backends.common import aot_autograd
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.utils._pytree import tree_map_only
+
+f32 = partial(normal, dtype=torch.float32)
+
+
+def packed(q, k, v, cu):
+    return mk.attention(q, k, v, cu_seqlens_q=cu, cu_seqlens_k=cu, deterministic=True, return_lse=True)
+
+
+def split(q, k, v, lengths, window=(-1, -1), **options):
+    return mk.decode(q, k, v, lengths, window=window, split_size=32, unmerged=True, return_lse=True, **options)
+
+
+def lse_shaped(n, pieces=1):
+    return f32(2, 4 * n // pieces)
+
+
+def rows(n, pieces=1, **options):
+    return normal(4 * n // pieces, 2, 8, **options)
+
+
+# A function, and its inputs at a size n.
+CASES = {
+    "dense": (
+        partial(mk.attention, causal=True, deterministic=True),
+        lambda n: qkv((3, n), (3, 2 * n + 1), grad=True),
+    ),
+    "packed": (packed, lambda n: [*qkv((n,), (n,), grad=True), starts([3, n - 5])]),
+    "fp8": (partial(mk.attention, return_lse=True), lambda n: qkv((3, n), (3, n), dtype=FP8)),
+    "decode": (mk.decode, lambda n: [*qkv((3, 1), (3, 7 * n), grad=True), ints([n, 5, 0])]),
+    "split decode": (split, lambda n: [*qkv((3, 1), (3, 7 * n)), ints([n, 5, 0])]),
+    "windowed split decode": (partial(split, window=(32, -1)), lambda n: [*qkv((3, 1), (3, 7 * n)), ints([n, 5, 0])]),
+    "packed paged split decode": (
+        lambda q, k, v, lengths, cu, table: split(q, k, v, lengths, cu_seqlens_q=cu, page_table=table),
+        lambda n: [*qkv((3,), (n, 16)), ints([n, 5]), starts([1, 2]), ints([list(range(n))] * 2)],
+    ),
+    "merge": (mk.merge, lambda n: [normal(3, n, 2, 8, grad=True), f32(3, 2, n, grad=True)]),
+    "gemm": (
+        lambda x, w, sizes: mk.grouped_gemm(x, w, sizes=sizes),
+        lambda n: [normal(n, 32, grad=True), normal(3, 24, 32, grad=True), ints([2, 0, n - 3])],
+    ),
+    "fp8 gemm": (
+        lambda x, w, sizes, x_scale, w_scale: mk.grouped_gemm(x, w, sizes=sizes, x_scale=x_scale, w_scale=w_scale),
+        lambda n: [normal(n, 32, dtype=FP8), normal(3, 24, 32, dtype=FP8), ints([2, 0, n - 3]), f32(n), f32(3, 24)],
+    ),
+    "gemm add": (
+        lambda x, w, y: mk.grouped_gemm(x, w, add_to=y.clone()),
+        lambda n: [normal(n, 32), normal(1, 24, 32), normal(n, 24)],
+    ),
+    "thd moves": (
+        lambda t, cu: thd.read_half(thd.to_sequence_order(thd.to_rank_order(t, cu, 2), cu, 2), cu, 1),
+        lambda n: [rows(n, grad=True), starts([4, 4 * n - 4])],
+    ),
+    "thd indices": (
+        lambda t, cu: (
+            thd.partition(cu, t.shape[0], 2, 1),
+            thd.run("ring_spans", {"cu_seqlens": cu}, ranks=2)[..., :2],
+        ),
+        lambda n: [rows(n), starts([4, 4 * n - 4])],
+    ),
+    "thd lse": (
+        lambda lse, cu: thd.correct_second_half_lse(lse.clone(), thd.read_second_half_lse(lse, cu), cu),
+        lambda n: [lse_shaped(n), starts([4, 4 * n - 4])],
+    ),
+    "thd updates": (
+        lambda t, lse, cu: (
+            thd.correct_out(t.clone(), t, lse, lse, cu),
+            thd.copy_valid(torch.zeros_like(t), t, cu, cu // 2),
+            thd.accumulate(t.float(), t),
+            *thd.fold(t.float(), lse.clone(), t, lse),
+        ),
+        lambda n: [rows(n), lse_shaped(n), starts([4, 4 * n - 4])],
+    ),
+    "fbgemm": (
+        lambda q, k, v, cu: fbgemm.cutlass_blackwell_fmha_func(q, k, v, None, True, cu, cu, 99, 99, deterministic=True),
+        lambda n: [*qkv((n,), (n,), grad=True), starts([3, n - 3])],
+    ),
+    "fbgemm decode": (
+        partial(fbgemm.fmha_gen_fwd, split_k_size=32),
+        lambda n: [*qkv((3, 1), (3, 7 * n)), ints([n, 5, 0])],
+    ),
+}
+each_case = pytest.mark.parametrize("function, make", CASES.values(), ids=CASES)
+
+
+def calls_made_by(function, inputs):
+    with Recorder() as recorder:
+        evaluate(function, inputs)
+    assert recorder.calls
+    return recorder.calls
+
+
+def ops_in(graph):
+    """In-place ops appear as an argument of auto_functionalized."""
+    targets = (target for node in graph.graph.nodes for target in (node.target, *node.args[:1]))
+    return {target for target in targets if getattr(target, "namespace", None) == "moonkiln"}
+
+
+def assert_same(function, traced, inputs):
+    expected, cotangents = evaluate(function, inputs)
+    torch.testing.assert_close(evaluate(traced, inputs, cotangents)[0], expected)
+
+
+def test_the_cases_reach_every_op():
+    reached = {op.name() for function, make in CASES.values() for op, _ in calls_made_by(function, make(10))}
+    assert reached == {f"moonkiln::{name}" for name in OPERATIONS}
+
+
+@each_case
+def test_symbolic_fakes_equal_the_real_results_and_the_plan(function, make):
+    def layout(tensor):
+        return [int(n) for n in (*tensor.shape, *tensor.stride(), tensor.storage_offset())], tensor.dtype, tensor.device
+
+    for op, arguments in calls_made_by(function, make(10)):
+        _launch.prepared.clear()
+        real = op(*arguments) or []
+        with FakeTensorMode(shape_env=ShapeEnv()) as mode:
+            fake = op(*tree_map_only(torch.Tensor, mode.from_tensor, arguments)) or []
+        assert list(map(layout, fake)) == list(map(layout, real))
+        (call,) = _launch.prepared.values()
+        for tensor, planned in zip(fake, call.plan.outputs, strict=False):
+            assert layout(tensor)[0] == [*planned.shape[: planned.rank], *planned.stride[: planned.rank], 0]
+            assert tensor.element_size() == call.library["mk_dtype_bytes"](planned.dtype)
+
+
+@each_case
+def test_opcheck(function, make):
+    inputs = make(10)
+    for index, (op, arguments) in enumerate(calls_made_by(function, inputs)):
+        checks = ["test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
+        if any(getattr(argument, "dtype", None) == FP8 for argument in arguments):
+            checks.remove("test_schema")  # it compares the inputs with allclose, which PyTorch lacks for fp8
+        if index == 0:
+            for argument, original in zip(arguments, inputs, strict=False):
+                if original.requires_grad:
+                    argument.requires_grad_()
+        torch.library.opcheck(op, arguments, test_utils=checks)
+
+
+@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@each_case
+def test_compile_captures_every_op(function, make, dynamic):
+    graphs = []
+
+    def keep(graph, _):
+        graphs.append(graph)
+        return make_boxed_func(graph)
+
+    torch.compiler.reset()
+    backend = aot_autograd(fw_compiler=keep, bw_compiler=keep)
+    compiled = torch.compile(lambda *inputs: function(*inputs), backend=backend, fullgraph=True, dynamic=dynamic)
+    for size in (10, 14) if dynamic else (10,):
+        assert_same(function, compiled, make(size))
+    inputs = make(10)
+    assert len(graphs) == (2 if inputs[0].requires_grad else 1)
+    assert set().union(*map(ops_in, graphs)) == {op for op, _ in calls_made_by(function, inputs)}
+
+
+@pytest.mark.parametrize("mode", [None, pytest.param("reduce-overhead", marks=pytest.mark.gpu)])
+def test_inductor(mode):
+    function, make = CASES["dense"]
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *inputs: function(*inputs), fullgraph=True, dynamic=True, mode=mode)
+    for size in (10, 10, 10, 14):
+        assert_same(function, compiled, make(size))
+
+
+@each_case
+def test_export(function, make):
+    class Model(torch.nn.Module):
+        def forward(self, inputs):
+            return function(*inputs)
+
+    small, large = make(10), make(14)
+    varying = [
+        {axis: torch.export.Dim.DYNAMIC for axis in range(a.dim()) if a.shape[axis] != b.shape[axis]}
+        for a, b in zip(small, large, strict=True)
+    ]
+    program = torch.export.export(Model(), (small,), dynamic_shapes=(varying,))
+    assert ops_in(program)
+    assert_same(function, lambda *inputs: program.module()(list(inputs)), large)
+
+
+def test_meta_tensors_need_no_kernel():
+    q, k, v = (tensor.to("meta") for tensor in qkv((2, 5), (2, 9), dim=40))
+    assert mk.attention(q, k, v).shape == q.shape

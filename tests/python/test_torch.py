@@ -1,0 +1,256 @@
+import math
+import threading
+from functools import partial
+
+import moonkiln.torch as mk
+import pytest
+import reference as ref
+import torch
+from moonkiln.torch import _launch
+from reference import BF16, DEVICE, FP8, check, ints, normal, qkv, starts
+from torch.autograd import forward_ad
+
+with_lse = partial(mk.attention, return_lse=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"causal": True, "scale": 0.3},
+        {"causal": True, "top_left": True},
+        {"window": (0, 0)},
+        {"window": (7, 2**40)},
+        {"scale": 0.0},
+        {"softcap": 2.0},
+    ],
+    ids=str,
+)
+def test_attention_and_its_gradients(options):
+    check(partial(with_lse, **options), partial(ref.attention, **options), *qkv((2, 33), (2, 50), grad=True))
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_sinks_have_a_gradient(count):
+    inputs = [*qkv((1, 20), (1, 9), grad=True), normal(count, dtype=torch.float32, grad=True)]
+    check(
+        lambda q, k, v, sinks: with_lse(q, k, v, causal=True, sinks=sinks),
+        lambda q, k, v, sinks: ref.attention(q, k, v, causal=True, sinks=sinks),
+        *inputs,
+    )
+
+
+def test_packed_rows_past_the_last_sequence_are_zero():
+    lengths_q, lengths_k = [5, 0, 30, 9], [2, 4, 40, 0]
+    ours = partial(with_lse, causal=True, cu_seqlens_q=starts(lengths_q), cu_seqlens_k=starts(lengths_k))
+    theirs = partial(ref.packed_attention, lengths_q=lengths_q, lengths_k=lengths_k, causal=True)
+    out, lse, dq, dk, dv = check(ours, theirs, *qkv((60,), (64,), grad=True))
+    assert not any(rows.any() for rows in (out[44:], dq[44:], dk[46:], dv[46:]))
+    assert (lse[:, 44:] == -math.inf).all()
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        lambda t: t.transpose(1, 2).contiguous().transpose(1, 2),
+        lambda t: t.transpose(1, 3).contiguous().transpose(1, 3),
+        lambda t: torch.nn.functional.pad(t, (0, 1))[..., :-1],
+        lambda t: torch.cat([t.new_zeros(1), t.flatten()])[1:].view(t.shape),
+    ],
+    ids=["heads first", "last stride not 1", "odd strides", "odd address"],
+)
+def test_any_layout_gives_the_same_bits(layout):
+    inputs = qkv((2, 17), (2, 17), grad=True)
+    plain, moved = (mk.attention(*each, deterministic=True) for each in (inputs, map(layout, inputs)))
+    assert torch.equal(plain, moved) and moved.is_contiguous()
+    # The gradient of a sum has all strides 0.
+    expected = torch.autograd.grad(plain, inputs, torch.ones_like(plain))
+    assert all(map(torch.equal, torch.autograd.grad(moved.sum(), inputs), expected))
+
+
+def test_a_gradient_through_lse_alone():
+    check(
+        lambda *t: with_lse(*t)[1],
+        lambda q, k, v: ref.attention(q, k, v)[1] + 0 * v.sum(),
+        *qkv((1, 9), (1, 9), grad=True),
+    )
+
+
+@pytest.mark.parametrize("batch, queries, keys", [(0, 3, 3), (1, 0, 3), (1, 3, 0)])
+def test_empty_tensors(batch, queries, keys):
+    check(with_lse, ref.attention, *qkv((batch, queries), (batch, keys), grad=True))
+
+
+def test_fp8_with_scales_gives_bf16():
+    scales = {name: torch.tensor([value], device=DEVICE) for name, value in (("k_scale", 0.25), ("v_scale", 0.5))}
+    inputs = qkv((1, 20), (1, 30), dtype=FP8)
+    (out,) = check(partial(mk.attention, **scales), lambda q, k, v: ref.attention(q, k * 0.25, v * 0.5)[0], *inputs)
+    assert out.dtype == BF16
+
+
+def test_decode_and_its_gradients():
+    lengths = [70, 0, 3]
+    ours = partial(mk.decode, seqlens=ints(lengths), window=(40, -1), return_lse=True)
+    check(ours, partial(ref.decode, lengths=lengths, window=(40, -1)), *qkv((3, 2), (3, 80), grad=True))
+
+
+def test_decode_from_remapped_pages():
+    table, batch_idx, lengths = ints([[4, 1], [0, 5], [3, 2]]), ints([2, 0]), [20, 32]
+
+    def unpaged(q, k, v):
+        return ref.decode(q, *(cache[table[batch_idx]].flatten(1, 2) for cache in (k, v)), lengths)[0]
+
+    check(
+        partial(mk.decode, seqlens=ints(lengths), page_table=table, batch_idx=batch_idx), unpaged, *qkv((2, 1), (6, 16))
+    )
+
+
+def test_unmerged_splits_merge_to_the_whole():
+    def ours(q, k, v):
+        outs, lses = mk.decode(q, k, v, ints([100, 10]), split_size=32, unmerged=True, return_lse=True)
+        assert (outs.shape, outs.dtype, lses.shape) == ((4, 2, 1, 4, 64), torch.float32, (4, 2, 4, 1))
+        return mk.merge(outs, lses)
+
+    check(ours, partial(ref.decode, lengths=[100, 10]), *qkv((2, 1), (2, 100)))
+
+
+def test_merge_has_gradients():
+    def in_pieces(q, k, v):
+        pieces = [with_lse(q, k[:, keys], v[:, keys]) for keys in (slice(7), slice(0), slice(7, None))]
+        return mk.merge(*map(torch.stack, zip(*pieces, strict=True)))
+
+    check(in_pieces, ref.attention, *qkv((2, 5), (2, 20), grad=True))
+
+
+@pytest.mark.parametrize("groups", ["sizes", "offsets"])
+def test_grouped_gemm_and_its_gradients(groups):
+    sizes = [5, 0, 40]
+    given = {groups: ints(sizes) if groups == "sizes" else starts(sizes)[1:]}
+    inputs = [normal(*shape, grad=True) for shape in ((50, 32), (3, 24, 32), (3, 24))]
+    y, dx, dw, _, _ = check(
+        lambda x, w, bias, weights: mk.grouped_gemm(x, w, bias=bias, token_weights=weights, **given),
+        lambda x, w, bias, weights: ref.grouped_gemm(x, w, sizes, bias, weights),
+        *inputs,
+        normal(50, dtype=torch.float32, grad=True),
+    )
+    assert not (y[45:].any() or dx[45:].any() or dw[1].any())
+
+
+def test_thd_moves_have_gradients():
+    cu_seqlens, order = starts([8, 4]), torch.cat([ref.rows_of_rank([8, 4], 2, rank) for rank in (0, 1)])
+    for ours, rows in (
+        (lambda t: mk.thd.read_half(t, cu_seqlens, 0), [0, 1, 2, 3, 8, 9]),
+        (lambda t: mk.thd.read_half(t, cu_seqlens, 1), [4, 5, 6, 7, 10, 11]),
+        (lambda t: mk.thd.to_rank_order(t, cu_seqlens, 2), order),
+        (lambda t: mk.thd.to_sequence_order(t, cu_seqlens, 2), order.argsort()),
+    ):
+        check(ours, lambda t, rows=rows: t[rows], normal(12, 2, 8, grad=True))
+
+
+def test_autocast():
+    inputs = qkv((1, 9), (1, 9), dtype=torch.float32, grad=True)
+    with torch.autocast(DEVICE, BF16):
+        out = mk.attention(*inputs)
+        assert mk.grouped_gemm(inputs[0][0, 0], inputs[1][0, :1].repeat(1, 4, 1)).dtype == BF16
+    assert torch.equal(out, mk.attention(*(tensor.to(BF16) for tensor in inputs)))
+    assert torch.autograd.grad(out.sum(), inputs)[0].dtype == torch.float32
+
+
+@pytest.mark.parametrize("flag, mode", [(False, False), (True, False), (False, True)])
+def test_determinism_reaches_the_descriptor(flag, mode):
+    out = mk.attention(*qkv((1, 9), (1, 9), grad=True), deterministic=flag)
+    _launch.prepared.clear()
+    torch.use_deterministic_algorithms(mode)
+    try:
+        out.sum().backward()
+    finally:
+        torch.use_deterministic_algorithms(False)
+    (call,) = _launch.prepared.values()
+    assert call.descriptor.root.deterministic == (flag or mode)
+
+
+def test_threads_do_not_share_a_descriptor():
+    inputs = [qkv((1, 9), (1, 9)) for _ in range(4)]
+    results = [[] for _ in inputs]
+    threads = [
+        threading.Thread(target=lambda mine=mine, outs=outs: outs.extend(mk.attention(*mine) for _ in range(5)))
+        for mine, outs in zip(inputs, results, strict=True)
+    ]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            action(thread)
+    for mine, outs in zip(inputs, results, strict=True):
+        assert len(outs) == 5 and all(torch.equal(out, mk.attention(*mine)) for out in outs)
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (lambda q, k, v: mk.attention(q[:, :, :3], k, v), "q has 3 heads and k has 2; those of q must be a positive"),
+        (lambda q, k, v: mk.attention(q[0, 0, 0], k, v), "q.rank is 1; it must be from 3 to 4"),
+        (lambda q, k, v: mk.attention(q[None, None], k, v), "q.rank is 6"),
+        (lambda q, k, v: mk.attention(q.double(), k, v), "q.dtype is float64"),
+        (lambda q, k, v: mk.attention(q, k, v, scale=math.nan), "scale is nan; it must be finite"),
+        (lambda q, k, v: mk.attention(q, k, v, scale=normal()), "scale is a tensor"),
+        (lambda q, k, v: mk.decode(q, k, v, ints([1]).long()), "seqlens_k.dtype is int64"),
+        (lambda q, k, v: mk.decode(q, k, v, ints([1]), split_size=2**32), "split_size is 4294967296; it must fit"),
+        (lambda q, k, v: mk.decode(q, k, v, ints([1]), unmerged=True), "unmerged needs a split_size"),
+        (lambda q, k, v: mk.decode(q, k, v, None, batch_idx=ints([0])).sum().backward(), "takes no batch_idx"),
+        (lambda q, k, v: mk.grouped_gemm(q[0, 0], k[0]), "w has 9 groups, so sizes or offsets must be given"),
+        (lambda q, k, v: mk.thd.read_half(q[0], ints([0, 8]), 2), "half is 2; it must be 0 or 1"),
+    ],
+)
+def test_refusals_are_value_errors(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(*qkv((1, 9), (1, 9), grad=True))
+
+
+def test_what_has_no_gradient_says_so():
+    q, k, v = qkv((1, 9), (1, 9), grad=True)
+    with pytest.raises(RuntimeError, match="works in place and has no gradient"):
+        mk.thd.accumulate(torch.zeros_like(k), v)
+    (dq,) = torch.autograd.grad(mk.attention(q, k, v).sum(), q, create_graph=True)
+    with pytest.raises(RuntimeError, match="attention_backward has no gradient"):
+        dq.sum().backward()
+    with forward_ad.dual_level(), pytest.raises(RuntimeError, match="no forward-mode derivative"):
+        mk.attention(forward_ad.make_dual(q, q), k, v)
+
+
+def test_a_cpu_tensor_needs_the_emulator(monkeypatch):
+    monkeypatch.delenv("MOONKILN_EMULATE", raising=False)
+    with pytest.raises(ValueError, match="q is on cpu.*set MOONKILN_EMULATE=sm_90a"):
+        mk.attention(*(tensor.cpu() for tensor in qkv((1, 11), (1, 13))))
+
+
+@pytest.mark.gpu
+def test_tensors_on_different_devices():
+    with pytest.raises(ValueError, match="seqlens_k is on cpu, but q is on cuda:0"):
+        mk.decode(*qkv((1, 1), (1, 9)), ints([1]).cpu())
+
+
+@pytest.mark.gpu
+def test_the_current_stream_orders_the_call():
+    q, k, v = qkv((1, 256), (1, 256))
+    expected, late = mk.attention(q, k, v), torch.zeros_like(q)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(20_000_000)
+        out = mk.attention(late.copy_(q), k, v)
+    torch.cuda.synchronize()
+    assert torch.equal(out, expected)
+
+
+@pytest.mark.gpu
+def test_a_graph_replays_with_other_lengths():
+    (q, k, v), lengths = qkv((2, 1), (2, 5000)), ints([16, 16])
+    x, w, sizes = normal(300, 64), normal(2, 128, 64), ints([1, 2])
+
+    def step():
+        return mk.decode(q, k, v, lengths), mk.attention(k, k, v, seqlens_k=lengths), mk.grouped_gemm(x, w, sizes=sizes)
+
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        results = step()
+    for new_lengths, new_sizes in (([5000, 77], [200, 100]), ([0, 0], [0, 9])):
+        lengths.copy_(ints(new_lengths)), sizes.copy_(ints(new_sizes))
+        graph.replay()
+        assert all(map(torch.equal, results, step()))
