@@ -69,7 +69,7 @@ CASES = {
     "thd indices": (
         lambda t, cu: (
             thd.partition(cu, t.shape[0], 2, 1),
-            thd.run("ring_spans", {"cu_seqlens": cu}, ranks=2)[..., :2],
+            thd._run("ring_spans", {"cu_seqlens": cu}, ranks=2)[..., :2],
         ),
         lambda n: [rows(n), starts([4, 4 * n - 4])],
     ),

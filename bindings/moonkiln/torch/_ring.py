@@ -142,7 +142,7 @@ def ring_attention(
             raise ValueError(f"q.shape[1] is {dense[1]}; it must be even, as a rank holds two equal chunks")
         cu_seqlens = torch.arange(dense[0] + 1, dtype=torch.int32, device=q.device) * (dense[1] * ranks)
         q, k, v = (tensor.flatten(0, 1) for tensor in (q, k, v))
-    spans = thd.run("ring_spans", {"cu_seqlens": cu_seqlens, "seqlens": seqlens}, ranks=ranks)
+    (spans,) = PYTORCH.run("thd_ring_spans", {"cu_seqlens": cu_seqlens, "seqlens": seqlens}, {"ranks": ranks})
     ring = Ring(group, spans, causal, {"scale": scale, "softcap": softcap, "deterministic": deterministic})
     out, lse = RingAttention.apply(ring, q, k, v, sinks)
     if dense:
