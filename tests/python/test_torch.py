@@ -205,6 +205,24 @@ def test_refusals_are_value_errors(call, message):
         call(*qkv((1, 9), (1, 9), grad=True))
 
 
+@pytest.mark.parametrize(
+    "call, field",
+    [
+        (lambda q, k, v, n: mk.attention(q, k, v, seqlens_k=ints([n])), "seqlens_k"),
+        (lambda q, k, v, n: mk.decode(q, k, v, ints([n])), "seqlens_k"),
+        (lambda q, k, v, n: mk.grouped_gemm(q[0, :, 0], k[:, :, 0].contiguous(), sizes=ints([n])), "sizes"),
+        (lambda q, k, v, n: mk.thd.read_half(q[0], ints([0, n]), 0), "cu_seqlens"),
+    ],
+)
+def test_indices_are_checked_on_request(call, field, monkeypatch):
+    monkeypatch.setenv("MOONKILN_CHECK_INDICES", "1")
+    monkeypatch.setattr(_launch, "prepared", {})
+    inputs = qkv((1, 8), (1, 8))
+    call(*inputs, 8)
+    with pytest.raises(ValueError, match=field):
+        call(*inputs, 10)
+
+
 def test_what_has_no_gradient_says_so():
     q, k, v = qkv((1, 9), (1, 9), grad=True)
     with pytest.raises(RuntimeError, match="works in place and has no gradient"):

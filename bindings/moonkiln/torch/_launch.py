@@ -16,6 +16,12 @@ from moonkiln._framework import dtype_name
 from moonkiln._operations import Operation
 
 MOST_PREPARED = 4096
+CHECKS = {
+    "attention_forward": "mk_attention_check",
+    "attention_decode": "mk_attention_decode_check",
+    "grouped_gemm": "mk_grouped_gemm_check",
+    "thd": "mk_thd_check",
+}
 Tensors = Mapping[str, torch.Tensor]
 
 
@@ -59,6 +65,18 @@ class Prepared:
         self.workspace_bytes = self.plan.workspace_bytes
         self.function = self.library[f"mk_{operation.function}"]
         self.context, self.address = self.library.context(max(self.ordinal, 0)), ctypes.pointer(self.descriptor.root)
+        if os.getenv("MOONKILN_CHECK_INDICES") == "1" and operation.function in CHECKS:
+            self.check_first(CHECKS[operation.function])
+
+    def check_first(self, check: str) -> None:
+        launch = self.function
+
+        def checked(context: Any, descriptor: Any, workspace: int, size: int, stream: int | None) -> int:
+            return self.library[check](context, descriptor, stream) or launch(
+                context, descriptor, workspace, size, stream
+            )
+
+        self.function = checked
 
     def plan_on_copy(self, refusal: ValueError, arrays: dict[str, Array], updated: Collection[str]) -> None:
         """If C refuses the strides of an input, calls will pass a contiguous copy. Any other refusal stands."""
@@ -103,7 +121,7 @@ def launch(operation: Operation, tensors: Tensors, options: Mapping[str, Any]) -
         call = prepared[key] = Prepared(operation, tensors, options)
     try:
         return call(tensors)
-    except ValueError:  # once planned, a call is refused only for its addresses, and before it has done anything
+    except ValueError:  # a refused call has done nothing, so one with a misaligned input can be tried again
         moved = [name for name in tensors if tensors[name].data_ptr() % 16 and name not in operation.updated]
         if not moved:
             raise
