@@ -62,7 +62,8 @@ static void attention_open(attention *a) {
   must(mk_attention_forward_plan(mk_device_of(a->context), &a->forward, &forward));
   must(mk_attention_backward_plan(mk_device_of(a->context), &a->backward, &backward));
   printf("plan: %s and %s\n", forward.kernel, backward.kernel);
-  a->workspace_bytes = forward.workspace_bytes > backward.workspace_bytes ? forward.workspace_bytes : backward.workspace_bytes;
+  a->workspace_bytes =
+      forward.workspace_bytes > backward.workspace_bytes ? forward.workspace_bytes : backward.workspace_bytes;
   a->workspace = device_new(NULL, a->workspace_bytes);
 }
 

@@ -13,7 +13,9 @@ local function deal_to_warps(k)
   local widest = math.max(k.qk_dim, k.v_dim)
   k.fragments, k.sharers = widest <= 64 and 2 or 1, widest > 128 and 2 or 1
   k.slice = k.fragments == 2 and 16 or 32
-  if k.x:find("slice") then k.slice = tonumber(k.x:match("slice(%d+)")) end
+  if k.x:find("slice") then
+    k.slice = tonumber(k.x:match("slice(%d+)"))
+  end
   if k.sharers > 1 then
     k.qk_dim, k.v_dim = layout.round_up(k.qk_dim, 128), layout.round_up(k.v_dim, 128)
   end

@@ -89,8 +89,9 @@ Test(planning, chooses_by_device_and_head_dim) {
   const struct {
     int compute_capability, head_dim;
     const char *dim, *suffix;
-  } choices[] = {{90, 128, "_d128_", "_wgmma_sm90a"}, {90, 72, "_d80_", "_wgmma_sm90a"}, {90, 136, "_d256_", "_wgmma_"},
-                 {80, 128, "_d128_", "_mma_sm80"},    {86, 256, "_d256_", "_portable"},  {120, 32, "_d64_", "_portable"}};
+  } choices[] = {{90, 128, "_d128_", "_wgmma_sm90a"}, {90, 72, "_d80_", "_wgmma_sm90a"},
+                 {90, 136, "_d256_", "_wgmma_"},      {80, 128, "_d128_", "_mma_sm80"},
+                 {86, 256, "_d256_", "_portable"},    {120, 32, "_d64_", "_portable"}};
   for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
     const char *kernel = plan_of(choices[i].compute_capability, call_of(1000, choices[i].head_dim)).kernel;
     cr_expect(strstr(kernel, choices[i].dim) && strstr(kernel, choices[i].suffix), "choice %zu is %s", i, kernel);
@@ -116,7 +117,8 @@ Test(planning, a_launch_needs_what_a_plan_does_not) {
                           &c.desc.dout, &c.desc.dq,   &c.desc.dk,   &c.desc.dv};
   for (size_t i = 0; i < sizeof tensors / sizeof(mk_tensor *); i++) tensors[i]->data = never_touched;
   c.desc.forward = &c.forward;
-  EXPECT_REFUSAL(mk_attention_backward(context, &c.desc, never_touched, 256, NULL), MK_ERROR_WORKSPACE, "has 256 bytes");
+  EXPECT_REFUSAL(mk_attention_backward(context, &c.desc, never_touched, 256, NULL), MK_ERROR_WORKSPACE,
+                 "has 256 bytes");
   c.desc.dv.data = never_touched + 8;
   EXPECT_REFUSAL(mk_attention_backward(context, &c.desc, NULL, 0, NULL), MK_ERROR_INVALID, "dv.data");
   c.forward.lse = (mk_tensor){0};
