@@ -19,7 +19,7 @@ local function deal_to_warps(k)
   if k.sharers > 1 then
     k.qk_dim, k.v_dim = layout.round_up(k.qk_dim, 128), layout.round_up(k.v_dim, 128)
   end
-  k.tile_n = k.tile_n or 128 // k.sharers
+  k.tile_n = k.tile_n or (128 // k.sharers)
   k.warps = k.tile_n // (16 * k.fragments) * k.sharers
   if k.warps > 8 then
     fault.raise("tile_n = %d is over the register budget at this head dim; legal values: 64", k.tile_n)

@@ -44,7 +44,7 @@ local function lay_out(k, stage_dq, stage_dk, stages)
   memory:region("dq_turn", 16, 2)
   k.keys = memory:pipeline("keys", k.k, CONSUMER_WARPS)
   k.queries = memory:pipeline("queries", k.q, CONSUMER_WARPS)
-  memory:barriers("ds_stored", by_keys and CONSUMER_WARPS or CONSUMER_WARPS // 2)
+  k.ds_ring = memory:pipeline("ds", k.ds, CONSUMER_WARPS, by_keys and CONSUMER_WARPS or CONSUMER_WARPS // 2)
   memory:barriers("dq_wanted", 1, 2)
   memory:barriers("dq_given", CONSUMER_WARPS // 2, 2)
   k.memory = memory
