@@ -83,7 +83,7 @@ static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven,
 /* A tile of keys waits for the one before it at each slot of dQ, unless it starts a little later. Dealing the tiles
  * of several heads in turn gives it that lag; more heads than that would only crowd L2. */
 static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t resident) {
-  const double lag_in_steps = 2.5;
+  const double lag_in_steps = 1.2;
   const double steps = (double)mki_backward_slots_seen(b) * b->gradients.forward.problem.group;
   return (int32_t)ceil(lag_in_steps * (double)resident / steps) << b->part_bits;
 }
