@@ -13,9 +13,6 @@ local function deal_to_warps(k)
   local widest = math.max(k.qk_dim, k.v_dim)
   k.fragments, k.sharers = widest <= 64 and 2 or 1, widest > 128 and 2 or 1
   k.slice = k.fragments == 2 and 16 or 32
-  if k.x:find("slice") then
-    k.slice = tonumber(k.x:match("slice(%d+)"))
-  end
   if k.sharers > 1 then
     k.qk_dim, k.v_dim = layout.round_up(k.qk_dim, 128), layout.round_up(k.v_dim, 128)
   end
@@ -42,6 +39,7 @@ local function lay_out(k, tile_m, stages, v_held)
   k.dout = memory:tile("dout", tile_m, k.v_dim, k.dtype, stages)
   k.ds = memory:tile("ds", k.tile_n, tile_m, k.dtype)
   k.statistics = memory:region("statistics", 2 * tile_m * 4, stages)
+  k.work = memory:region("work", 48)
   k.memory = memory
   return memory.size
 end
