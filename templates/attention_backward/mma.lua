@@ -7,12 +7,10 @@ local mma = {}
 local RESERVED_PER_BLOCK = 1024
 
 --- A warp holds dK and dV for `fragments` x 16 keys. Where they are too wide for one, `sharers` warps take a part each.
---- It goes through a step's queries `slice` at a time.
 ---@param k table
 local function deal_to_warps(k)
   local widest = math.max(k.qk_dim, k.v_dim)
   k.fragments, k.sharers = widest <= 64 and 2 or 1, widest > 128 and 2 or 1
-  k.slice = k.fragments == 2 and 16 or 32
   if k.sharers > 1 then
     k.qk_dim, k.v_dim = layout.round_up(k.qk_dim, 128), layout.round_up(k.v_dim, 128)
   end
@@ -22,7 +20,7 @@ local function deal_to_warps(k)
     fault.raise("tile_n = %d is over the register budget at this head dim; legal values: 64", k.tile_n)
   end
   k.threads, k.blocks_per_sm = 32 * k.warps, 8 // k.warps
-  k.speed = ({ 300, 200 })[k.sharers]
+  k.speed = ({ 300, 230 })[k.sharers]
 end
 
 ---@param k table
@@ -37,7 +35,7 @@ local function lay_out(k, tile_m, stages, v_held)
   k.v = k.v_held < k.v_dim and memory:tile("v", k.tile_n, k.v_dim - k.v_held, k.dtype)
   k.q = memory:tile("q", tile_m, k.qk_dim, k.dtype, stages)
   k.dout = memory:tile("dout", tile_m, k.v_dim, k.dtype, stages)
-  k.ds = memory:tile("ds", k.tile_n, tile_m, k.dtype)
+  k.ds = memory:tile("ds", k.tile_n, tile_m * k.sharers, k.dtype)
   k.statistics = memory:region("statistics", 2 * tile_m * 4, stages)
   k.work = memory:region("work", 48)
   k.memory = memory
@@ -59,6 +57,7 @@ function mma.configure(k, variant)
       end
     end
   end
+  k.slice = math.min(32 // k.fragments, k.tile_m // k.sharers) -- the queries that a warp takes at a time
   -- dQ is dealt to the warps in pieces of 32 x 32.
   k.sum_columns = layout.round_up(k.qk_dim, 32)
 end

@@ -20,7 +20,6 @@ local function main_kernel(variant)
     softcap = variant.softcap,
     tile_m = variant.tile_m,
     tile_n = variant.tile_n,
-    x = variant.x or "",
   }
   FAMILIES[variant.family].configure(k, variant)
   k.shared_bytes = k.memory.size
@@ -31,8 +30,7 @@ local function main_kernel(variant)
     k.v_dim ~= k.qk_dim and "v" .. k.v_dim,
     k.dtype.name,
     k.softcap and "softcap",
-    ("%dx%d"):format(k.tile_m, k.tile_n),
-    variant.x
+    ("%dx%d"):format(k.tile_m, k.tile_n)
   )
   k.traits = {
     head_dim = k.qk_dim,

@@ -5,6 +5,7 @@ local layout = require("templates.shared.layout")
 local wgmma = {}
 
 local CONSUMER_WARPS = 8
+local STAGES = 2 -- of Q and dO
 
 --- Fills in the tile. Each warpgroup takes 64 keys if it can hold their dK and dV; if not, one takes each gradient.
 ---@param k table
@@ -21,25 +22,24 @@ local function choose_tile(k)
     fault.raise(format, k.tile_m, most_queries == 128 and "64, 128" or "64")
   end
   k.split = k.tile_n == 128 and "by_keys" or "by_gradient"
-  k.speed = k.tile_n == 64 and 460 or widest <= 64 and 550 or 650
+  k.speed = k.tile_n == 64 and 380 or 570
 end
 
 ---@param k table
 ---@param stage_dq boolean whether dQ leaves through shared memory
 ---@param stage_dk boolean the same for dK and dV
 ---@return integer bytes
-local function lay_out(k, stage_dq, stage_dk, stages)
+local function lay_out(k, stage_dq, stage_dk)
   local memory, by_keys = layout.new(), k.split == "by_keys"
-  stages = stages or 2
   k.k = memory:tile("k", k.tile_n, k.qk_dim, k.dtype) -- a product may run past its columns, into V
   k.v = memory:tile("v", k.tile_n, k.v_dim, k.dtype)
-  k.q = memory:tile("q", k.tile_m, k.qk_dim, k.dtype, stages)
-  k.dout = memory:tile("dout", k.tile_m, k.v_dim, k.dtype, stages)
+  k.q = memory:tile("q", k.tile_m, k.qk_dim, k.dtype, STAGES)
+  k.dout = memory:tile("dout", k.tile_m, k.v_dim, k.dtype, STAGES)
   k.ds = memory:tile("ds", k.tile_n, k.tile_m, k.dtype, by_keys and 2 or 1)
   k.out = stage_dk and memory:tile("out", 16, k.qk_dim, k.dtype, CONSUMER_WARPS)
   k.dq = stage_dq and memory:region("dq_stage", 64 * k.dq_columns * 4, 2, 128)
   k.weights = not by_keys and memory:region("weights", k.tile_n * k.tile_m * 4)
-  k.statistics = memory:region("statistics", 2 * k.tile_m * 4, stages)
+  k.statistics = memory:region("statistics", 2 * k.tile_m * 4, STAGES)
   k.work = memory:pipeline("work", memory:region("work", 48, 2), CONSUMER_WARPS + 2)
   memory:barriers("work_wanted", 1)
   memory:region("dq_turn", 16, 2)
@@ -61,9 +61,7 @@ function wgmma.configure(k, variant)
   k.dq_columns = k.tile_m == 128 and k.qk_dim or layout.round_up(k.qk_dim, 128) // 2
   k.sum_columns = 2 * 64 * k.dq_columns // k.tile_m
   local by_keys = k.split == "by_keys"
-  if k.x:find("red") or k.x:find("direct") or k.x:find("three") then
-    lay_out(k, not k.x:find("red"), not k.x:find("direct"), k.x:find("three") and 3)
-  elseif lay_out(k, true, by_keys and k.qk_dim == k.v_dim) > variant.arch.shared_limit then
+  if lay_out(k, true, by_keys and k.qk_dim == k.v_dim) > variant.arch.shared_limit then
     lay_out(k, false, false)
   end
 end

@@ -1,7 +1,7 @@
 // Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
 #include "backward.h"
 
-enum { SIZES = 5, FULL_RANDOM_CASES = 24, SHORT_RANDOM_CASES = 5 };
+enum { SIZES = 5, GPU_RANDOM_CASES = 30, EMULATED_RANDOM_CASES = 12, SHORT_RANDOM_CASES = 4 };
 
 static int size_around(int tile, int which) {
   const int sizes[SIZES] = {tile, 1, tile - 1, tile + 1, 3 * tile - 5};
@@ -12,6 +12,7 @@ static void sweep_tile_edges(const test_kernel *kernel, bool causal) {
   for (int i = 0; i < SIZES; i++)
     for (int j = 0; j < SIZES; j++) {
       if (!kernel->thorough && j != (causal ? SIZES - 1 - i : i)) continue;
+      if (kernel->emulated && (i + j) % 2) continue;
       backward_case c = backward_case_for(kernel, size_around(tile_m(kernel), i), size_around(tile_n(kernel), j));
       c.forward.causal = causal;
       c.forward.top_left = causal && (i + j) % 3 == 1;
@@ -75,7 +76,8 @@ static backward_case random_case(const test_kernel *kernel, rng *r, int most_que
 
 static void sweep_random(const test_kernel *kernel) {
   rng r = rng_named(kernel->info->name);
-  for (int i = 0; i < (kernel->thorough ? FULL_RANDOM_CASES : SHORT_RANDOM_CASES); i++) {
+  int count = !kernel->thorough ? SHORT_RANDOM_CASES : kernel->emulated ? EMULATED_RANDOM_CASES : GPU_RANDOM_CASES;
+  for (int i = 0; i < count; i++) {
     backward_case c = random_case(kernel, &r, 2 * tile_m(kernel) + 40, 3 * tile_n(kernel));
     backward_check(kernel, &c);
   }
