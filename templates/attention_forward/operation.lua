@@ -89,8 +89,7 @@ local function name_of(variant, k)
     k.softcap and "softcap",
     k.alibi and "alibi",
     k.mask and "mask",
-    ("%dx%d"):format(k.tile_m, k.tile_n),
-    variant.x
+    ("%dx%d"):format(k.tile_m, k.tile_n)
   )
 end
 

@@ -90,11 +90,7 @@ end
 ---@param k ForwardKernel gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
-  local x = variant.x or ""
-  k.x_turns = x:find("xturn") or not (k.fast or x:find("noturn"))
-  k.q_in_registers = x:find("qreg")
-  k.x_poly = tonumber(x:match("poly(%d+)"))
-  k.x_lazy = x:find("lazy") or (k.fast and not x:find("opt"))
+  k.takes_turns = not k.fast -- there the softmax is the limit, and waiting for a turn only delays it
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
@@ -109,9 +105,6 @@ function wgmma.configure(k, variant)
     if lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then
       break
     end
-  end
-  if x:find("direct") then
-    lay_out(k, 2, 2, false)
   end
 end
 
