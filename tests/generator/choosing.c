@@ -10,7 +10,8 @@ WORKSPACE_SUITE(choosing);
 #define SHAPE "batch=2,seq=1024,heads=8,head_dim=128"
 
 Test(choosing, explain_says_why_each_kernel_lost) {
-  run(0, "moonkiln generate --op attention_forward --head-dim 64,128,256 --dtype bf16 --arch sm_80,sm_90a -o out");
+  run(0, "moonkiln generate --op attention_forward --head-dim 64,128,256 --dtype bf16 --tile-m 128 --arch sm_80,sm_90a "
+         "-o out");
   run(0, EXPLAIN SHAPE " --arch sm_90a >text");
   run(0, "head -n 1 text | grep '^attention_forward_d128_bf16_.*_wgmma_sm90a has the lowest'");
   run(0, "grep '_d256_.*wgmma.* fits, at an estimated' text && grep '_d64_.*does not fit.* head_dim=64' text");
