@@ -16,11 +16,12 @@ Test(choosing, explain_says_why_each_kernel_lost) {
   run(0, "head -n 1 text | grep '^attention_forward_d128_bf16_.*_wgmma_sm90a has the lowest'");
   run(0, "grep '_d256_.*wgmma.* fits, at an estimated' text && grep '_d64_.*does not fit.* head_dim=64' text");
   run(0, EXPLAIN SHAPE " --arch sm_86 >text && head -n 1 text | grep '_d128_.*_mma_sm80 has'");
-  run(0,
-      "grep '_d128_.*wgmma.*sm_86 lacks its instructions' text && grep '_d256_.*_mma_.*bytes of shared memory' text");
+  run(0, "grep '_d128_.*wgmma.*sm_86 lacks its instructions' text");
   run(0, EXPLAIN SHAPE " --arch sm_90a -DMOONKILN_NO_SM_90A | grep '^attention_forward_d128_.*_mma_sm80 has'");
   run_and_find(1, EXPLAIN SHAPE ",dtype=f16 --arch 90 -D MOONKILN_NO_SM_80", "unless a MOONKILN_NO_ macro left it out");
   run_and_find(1, EXPLAIN SHAPE ",kv_heads=3 --arch 90", "invalid: ");
+  run(0, GENERATE "128 --family mma --tile-m 128 --tile-n 192 -o out");
+  run_and_find(1, EXPLAIN SHAPE " --arch sm_86", "bytes of shared memory; sm_86 has 101376");
 }
 
 Test(choosing, explain_serves_decode_with_a_prefix) {
