@@ -89,7 +89,7 @@ int main(void) {
     device_read(out, a.out.data, sizeof out);
     for (int row = 0; row < BATCH * HEADS; row++) wrong += wrong_in_row(row / HEADS, row % HEADS);
   }
-  printf("checked %d values in %d steps: %d wrong\n", STEPS * BATCH * HEADS * DIM, STEPS, wrong);
+  printf("checked %d values: %d wrong\n", STEPS * BATCH * HEADS * DIM, wrong);
 
   void *buffers[] = {a.q.data, a.out.data, a.k.data, a.v.data, a.page_table.data, a.seqlens_k.data, workspace};
   for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) device_free(buffers[i]);
