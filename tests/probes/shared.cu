@@ -36,11 +36,7 @@ PROBE(store_matrices, 64) {
 // Stage `stage` of a copy in which a quarter of the pieces are zero-filled.
 MK_DEVICE void copy_stage(const probe_params *p, int stage) {
   const uint32_t choice = get(p, stage);
-  const uint32_t to = ptx_shared_base() + 16 * slot(stage);
-  if (stage == 1)
-    ptx_copy_async_once(to, p->in + choice % 1024 * 4, choice >> 30);
-  else
-    ptx_copy_async(to, p->in + choice % 1024 * 4, choice >> 30);
+  ptx_copy_async(ptx_shared_base() + 16 * slot(stage), p->in + choice % 1024 * 4, choice >> 30);
 }
 
 PROBE(copy_groups, 64) {

@@ -3,9 +3,6 @@
 #include "../core/kernel.h"
 
 void ptx_copy_async(uint32_t address, const void *source, bool present, EMU_SITE);
-inline void ptx_copy_async_once(uint32_t address, const void *source, bool present, EMU_SITE) {
-  ptx_copy_async(address, source, present, site);
-}
 void ptx_copy_commit();
 void ptx_mbarrier_arrive_after_copies(uint32_t barrier, EMU_SITE);
 
