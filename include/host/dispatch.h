@@ -170,23 +170,21 @@ static inline const char *mki_arch_name(const mk_device *device) {
   }
 }
 
-static inline mk_status mki_refuse_request(const mk_device *device, const mki_request *request,
-                                           const mki_row *left_out) {
+static inline void mki_explain_refusal(const mk_device *device, const mki_request *request, const mki_row *left_out) {
   char parameters[256];
-  if (left_out)
-    return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "%s would fit, but was left out of this program; compile it with %s",
-                    left_out->info.name,
-                    left_out->info.family == MK_FAMILY_WGMMA ? "-gencode arch=compute_90a,code=sm_90a"
-                                                             : "-gencode flags that cover this GPU");
-  if (request->kernel)
-    return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "kernel is \"%.200s\"; no %s kernel of that name fits this call on sm_%d",
-                    request->kernel, request->op, device->compute_capability);
   request->describe(request->call, parameters, sizeof parameters);
-  return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE,
-                  "no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }%s",
-                  device->compute_capability, request->op, parameters, mki_arch_name(device),
-                  request->family == MK_FAMILY_MMA ? ", family = \"mma\"" : "",
-                  mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
+  if (left_out)
+    MKI_EXPLAIN("%s would fit, but was left out of this program; compile it with %s", left_out->info.name,
+                left_out->info.family == MK_FAMILY_WGMMA ? "-gencode arch=compute_90a,code=sm_90a"
+                                                         : "-gencode flags that cover this GPU");
+  else if (request->kernel)
+    MKI_EXPLAIN("kernel is \"%.200s\"; no %s kernel of that name fits this call on sm_%d", request->kernel, request->op,
+                device->compute_capability);
+  else
+    MKI_EXPLAIN("no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }%s",
+                device->compute_capability, request->op, parameters, mki_arch_name(device),
+                request->family == MK_FAMILY_MMA ? ", family = \"mma\"" : "",
+                mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
 }
 
 /* The cheapest row of those compiled in, and of those left out. */
@@ -220,7 +218,10 @@ static inline mk_status mki_select(const mk_device *device, const mki_request *r
   mki_ranking ranking = mki_rank(device, request, NULL);
   const char *tuned = ranking.best[0] ? mki_tuned_kernel(device, request, ranking.best[0]->info.name) : NULL;
   if (tuned) ranking = mki_rank(device, request, tuned);
-  if (!ranking.best[0]) return mki_refuse_request(device, request, ranking.best[1]);
+  if (!ranking.best[0]) {
+    mki_explain_refusal(device, request, ranking.best[1]);
+    return MK_ERROR_NOT_IN_BUNDLE;
+  }
   *chosen = ranking.best[0];
   plan->kernel = ranking.best[0]->info.name;
   plan->left_out = ranking.best[1] && ranking.cost[1] < ranking.cost[0] ? ranking.best[1]->info.name : NULL;

@@ -12,8 +12,9 @@ static __declspec(thread) char mki_error[512];
 static __thread char mki_error[512];
 #endif
 
-/* Records a printf-style reason, and evaluates to `status`. */
-#define MKI_FAIL(status, ...) ((void)snprintf(mki_error, sizeof mki_error, __VA_ARGS__), (status))
+/* Both record a printf-style reason; MKI_FAIL then evaluates to `status`. */
+#define MKI_EXPLAIN(...) ((void)snprintf(mki_error, sizeof mki_error, __VA_ARGS__))
+#define MKI_FAIL(status, ...) (MKI_EXPLAIN(__VA_ARGS__), (status))
 
 #define MKI_TRY(call)                                                                                                  \
   do {                                                                                                                 \
