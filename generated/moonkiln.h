@@ -208,10 +208,10 @@
 #define MKI_KEEP_attention_decode_d576_bf16_mma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
-#define MKI_KEEP_attention_forward_d64_bf16_128x64_mma_portable
+#define MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
-#define MKI_KEEP_attention_forward_d64_f16_128x64_mma_portable
+#define MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
@@ -382,8 +382,8 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a)
 #define MK_HAS_ATTENTION_DECODE 1
 #endif
-#if defined(MKI_KEEP_attention_forward_d64_bf16_128x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d64_f16_128x64_mma_portable) || \
+#if defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
@@ -419,7 +419,7 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d512_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d64_bf16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
@@ -464,7 +464,7 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d256_f16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d512_f16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_f16_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d64_f16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
@@ -548,8 +548,8 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d64_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d64_f16_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d64_bf16_128x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d64_f16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
@@ -576,8 +576,8 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d512_f16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_f16_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d64_bf16_128x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d64_f16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
@@ -1133,8 +1133,8 @@ int mk_attention_decode_d512_f16_mma_portable_find(void **kernel);
 int mk_attention_decode_d576_bf16_mma_portable_find(void **kernel);
 int mk_attention_decode_d576_f16_mma_portable_find(void **kernel);
 int mk_attention_decode_d576_bf16_mma_sm90a_find(void **kernel);
-int mk_attention_forward_d64_bf16_128x64_mma_portable_find(void **kernel);
-int mk_attention_forward_d64_f16_128x64_mma_portable_find(void **kernel);
+int mk_attention_forward_d64_bf16_128x128_mma_portable_find(void **kernel);
+int mk_attention_forward_d64_f16_128x128_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_bf16_128x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_bf16_paged_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_f16_128x64_mma_portable_find(void **kernel);
@@ -1214,8 +1214,8 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_decode_d576_bf16_mma_portable.cuh"
 #include "kernels/attention_decode_d576_f16_mma_portable.cuh"
 #include "kernels/attention_decode_d576_bf16_mma_sm90a.cuh"
-#include "kernels/attention_forward_d64_bf16_128x64_mma_portable.cuh"
-#include "kernels/attention_forward_d64_f16_128x64_mma_portable.cuh"
+#include "kernels/attention_forward_d64_bf16_128x128_mma_portable.cuh"
+#include "kernels/attention_forward_d64_f16_128x128_mma_portable.cuh"
 #include "kernels/attention_forward_d128_bf16_128x64_mma_portable.cuh"
 #include "kernels/attention_forward_d128_bf16_paged_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d128_f16_128x64_mma_portable.cuh"
@@ -4723,11 +4723,11 @@ static const mki_attention_decode_traits mki_traits_attention_decode_d576_f16_mm
 #ifdef MKI_KEEP_attention_decode_d576_bf16_mma_sm90a
 static const mki_attention_decode_traits mki_traits_attention_decode_d576_bf16_mma_sm90a = {576, 512, MK_BF16, MK_BF16, 64, 32};
 #endif
-#ifdef MKI_KEEP_attention_forward_d64_bf16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x64_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 64, 1, 342};
+#ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 342};
 #endif
-#ifdef MKI_KEEP_attention_forward_d64_f16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x64_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 64, 1, 342};
+#ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 342};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
 static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 64, 1, 389};
@@ -5058,17 +5058,17 @@ static const mki_row mki_table[] = {
      "mk_attention_decode_d576_bf16_mma_sm90a", 90, 1, &mki_traits_attention_decode_d576_bf16_mma_sm90a,
      mk_attention_decode_d576_bf16_mma_sm90a_find, NULL, 0, false},
 #endif
-#ifdef MKI_KEEP_attention_forward_d64_bf16_128x64_mma_portable
-    {{"attention_forward_d64_bf16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=342", MK_FAMILY_MMA, 128, 32848},
-     "mk_attention_forward_d64_bf16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_128x64_mma_portable,
-     mk_attention_forward_d64_bf16_128x64_mma_portable_find, NULL, 0, false},
+#ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
+    {{"attention_forward_d64_bf16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342", MK_FAMILY_MMA, 128, 49232},
+     "mk_attention_forward_d64_bf16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_128x128_mma_portable,
+     mk_attention_forward_d64_bf16_128x128_mma_portable_find, NULL, 0, false},
 #endif
-#ifdef MKI_KEEP_attention_forward_d64_f16_128x64_mma_portable
-    {{"attention_forward_d64_f16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=342", MK_FAMILY_MMA, 128, 32848},
-     "mk_attention_forward_d64_f16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d64_f16_128x64_mma_portable,
-     mk_attention_forward_d64_f16_128x64_mma_portable_find, NULL, 0, false},
+#ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
+    {{"attention_forward_d64_f16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342", MK_FAMILY_MMA, 128, 49232},
+     "mk_attention_forward_d64_f16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_f16_128x128_mma_portable,
+     mk_attention_forward_d64_f16_128x128_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
     {{"attention_forward_d128_bf16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",

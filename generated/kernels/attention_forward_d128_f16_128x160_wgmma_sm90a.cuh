@@ -236,56 +236,42 @@ MK_DEVICE void finish_rows(const mk_attention_problem *p, const tile_work *work,
     *(float *)address_of(&p->lse, work->batch, work->queries.start + own_row, work->head) = lane() % 2 ? lse[1] : lse[0];
 }
 
-MK_DEVICE void pack_16_weights(uint32_t packed[4], const float x[8]) {
+// Turns scores into weights in place. An offset trails its row's maximum by up to 8, so it seldom moves. When one
+// does, this returns true in the whole warp, and earlier output must be multiplied by `rescale`.
+MK_DEVICE bool softmax_step(softmax_state *state, float s[80], float scale, float rescale[2]) {
+  float peaks[4] = {s[0], s[1], s[2], s[3]};
 #pragma unroll
-  for (int i = 0; i < 4; i++) packed[i] = ptx_pack_f16(x[2 * i], x[2 * i + 1]);
-}
-
-// Unless `moves` is set, this does not look for the rows' maxima: it tries the offsets that they have, and starts again
-// only if a weight comes out too large. If the offsets moved, it returns true in the whole warp, and earlier output must
-// be multiplied by `rescale`.
-MK_DEVICE bool softmax_weights(softmax_state *state, float s[80], float scale, bool moves, uint32_t weights[40],
-                               float rescale[2]) {
-#pragma unroll 1
-  for (;; moves = true) {
-    if (moves) {
-      float peaks[4] = {s[0], s[1], s[2], s[3]};
-#pragma unroll
-      for (int i = 4; i < 80; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
-      float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
-      #pragma unroll
-      for (int row = 0; row < 2; row++) {
-        peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 1));
-        peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 2));
-        const float offset = fmaxf(state->offset[row], peak[row] * scale - 6);
-        rescale[row] = ptx_ex2(state->offset[row] - offset);
-        state->offset[row] = offset;
-        state->sum[row] *= rescale[row];
-      }
-      if (ptx_any(fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24)) { // round the logits as the offsets were
-#pragma unroll
-        for (int i = 0; i < 80; i++) s[i] *= scale;
-        scale = 1;
-      }
+  for (int i = 4; i < 80; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
+  float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
+  const float excess = fmaxf(fmaf(peak[0], scale, -state->offset[0]), fmaf(peak[1], scale, -state->offset[1]));
+  const bool moves = ptx_any(excess > 14 || fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24);
+  if (moves) {
+    #pragma unroll
+    for (int row = 0; row < 2; row++) {
+      peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 1));
+      peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 2));
+      const float offset = fmaxf(state->offset[row], peak[row] * scale - 6);
+      rescale[row] = ptx_ex2(state->offset[row] - offset);
+      state->offset[row] = offset;
+      state->sum[row] *= rescale[row];
     }
-    float sum[2] = {-0.0f, -0.0f}; // adding to -0 costs nothing
+    if (ptx_any(fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24)) { // round the logits as the offsets were
 #pragma unroll
-    for (int group = 0; group < 10; group++) {
-      float exact[8];
-#pragma unroll
-      for (int i = 0; i < 8; i++) {
-        exact[i] = ptx_ex2(fmaf(s[8 * group + i], scale, -state->offset[row_of(i)]));
-        sum[row_of(i)] += exact[i];
-      }
-      pack_16_weights(weights + 4 * group, exact);
-    }
-    const bool too_large = fmaxf(sum[0], sum[1]) > 1 << 15;
-    if (!ptx_any(!moves && (too_large || fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24))) {
-      state->sum[0] += sum[0];
-      state->sum[1] += sum[1];
-      return moves;
+      for (int i = 0; i < 80; i++) s[i] *= scale;
+      scale = 1;
     }
   }
+#pragma unroll
+  for (int i = 0; i < 80; i++) {
+    s[i] = ptx_ex2(fmaf(s[i], scale, -state->offset[row_of(i)]));
+    state->sum[row_of(i)] += s[i];
+  }
+  return moves;
+}
+
+MK_DEVICE void pack_weights(uint32_t packed[40], const float x[80]) {
+#pragma unroll
+  for (int i = 0; i < 40; i++) packed[i] = ptx_pack_f16(x[2 * i], x[2 * i + 1]);
 }
 
 // The block's tile n is announced in slot n % 8, and an end_key of 0 says that there are no more. No reader is
@@ -563,11 +549,13 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     k_release(smem, step);
     if (next_key >= work.end_key) q_release(smem, tile * CONSUMERS + consumer);
     const float scale = mask_scores(params, &work, warp * 16, key, scores);
+    const bool offset_moved = softmax_step(&softmax, scores, scale, rescale);
+    ptx_pin(scores, 80);
 
     ptx_wgmma_wait_0();
     ptx_pin(out, 64);
     if (step > 0) v_release(smem, step - 1);
-    const bool offset_moved = softmax_weights(&softmax, scores, scale, new_tile, weights, rescale);
+    pack_weights(weights, scores);
     if (ends_tile)
       store_tile(params, smem, tile - 1, warp, factor, out);
     else if (offset_moved)

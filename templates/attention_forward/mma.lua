@@ -26,7 +26,7 @@ function mma.tiles(shape, arch)
   elseif not is_plain(shape) then
     return { { m = 64, n = 64, speed = speed * 3 // 4 } }
   end
-  return { { m = 128, n = 64, speed = speed } }
+  return { { m = 128, n = dim <= 64 and not shape.softcap and 128 or 64, speed = speed } }
 end
 
 ---@param k ForwardKernel gains its threads and memory

@@ -91,6 +91,8 @@ end
 ---@param variant Variant
 function wgmma.configure(k, variant)
   k.takes_turns = not k.fast -- there the softmax is the limit, and waiting for a turn only delays it
+  -- Here the search for maxima hides under the product with V, and beats trying the old offsets first.
+  k.finds_maxima = k.fast or (k.v_dim == 128 and k.dtype.bytes == 2)
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
