@@ -9,10 +9,12 @@ local tables = require("gen.tables")
 ---@field cc integer Compute capability times ten.
 ---@field shared_limit integer The most shared memory for one block, in bytes.
 ---@field shared_per_sm integer
----@field families string[] Best first.
+---@field families string[] The default first.
 ---@field gencode table<string, string[]> nvcc's flags, by family.
 
 local arch = {}
+
+arch.TENSOR_COLUMNS = 512
 
 local KB = 1024
 local RESERVED_PER_BLOCK = 1 * KB
@@ -28,6 +30,7 @@ local function entry(name, cc, kb_per_sm, families)
   local gencode = {
     mma = { ("-gencode=arch=%s,code=sm_%d"):format(source, cc), "-gencode=arch=compute_80,code=compute_80" },
     wgmma = tables.index_of(families, "wgmma") and { "-gencode=arch=compute_90a,code=sm_90a" } or nil,
+    tcgen05 = tables.index_of(families, "tcgen05") and { "-gencode=arch=compute_100a,code=sm_100a" } or nil,
   }
   local shared_per_sm = kb_per_sm * KB
   local shared_limit = shared_per_sm - RESERVED_PER_BLOCK
@@ -48,13 +51,13 @@ local ENTRIES = {
   entry("sm_87", 87, 164, { "mma" }),
   entry("sm_89", 89, 100, { "mma" }),
   entry("sm_90a", 90, 228, { "wgmma", "mma" }),
-  entry("sm_100a", 100, 228, { "mma" }),
+  entry("sm_100a", 100, 228, { "mma", "tcgen05" }),
   entry("sm_103a", 103, 228, { "mma" }),
   entry("sm_120", 120, 100, { "mma" }),
   entry("sm_121", 121, 100, { "mma" }),
 }
 
-local FAMILY_SPELLINGS = { mma = "mma", ["mma.sync"] = "mma", mma_sync = "mma", wgmma = "wgmma" }
+local FAMILY_SPELLINGS = { mma = "mma", ["mma.sync"] = "mma", mma_sync = "mma", wgmma = "wgmma", tcgen05 = "tcgen05" }
 
 ---@return Arch[]
 function arch.all()
@@ -103,7 +106,8 @@ end
 ---@param spelling any
 ---@return string
 function arch.parse_family(spelling)
-  return FAMILY_SPELLINGS[tostring(spelling):lower()] or fault.unknown("family", spelling, { "mma", "wgmma" })
+  return FAMILY_SPELLINGS[tostring(spelling):lower()]
+    or fault.unknown("family", spelling, { "mma", "wgmma", "tcgen05" })
 end
 
 return arch

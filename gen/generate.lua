@@ -30,12 +30,27 @@ local function embedded_inputs(spec, sources)
   return files.sha256(record.encode(sources) .. record.encode(bundle.embedded_files(spec, recipes)))
 end
 
+---@param kernels Kernel[]
+---@return string[] notes
+local function tcgen05_notes(kernels)
+  local notes, is_asked_for = {}, false
+  for _, kernel in ipairs(kernels) do
+    is_asked_for = is_asked_for or kernel.family == "tcgen05"
+    if kernel.helper_names and kernel.variant.is_fallback then
+      notes[#notes + 1] = ("%s stands in for a tcgen05 kernel, as that family does not cover it"):format(kernel.name)
+    end
+  end
+  notes[#notes + 1] = is_asked_for and "the tcgen05 kernels have not run on hardware; see docs/blackwell.md" or nil
+  return notes
+end
+
 ---@param wanted Manifest
 ---@return BundleSpec spec
 ---@return string[] notes
 function generate.specify(wanted)
   local spec = { prefix = wanted.prefix, kernels = variants.kernels(variants.expand(wanted)) }
-  return spec, wanted.tuning and tuning.apply(wanted.tuning, spec) or {}
+  local notes = wanted.tuning and tuning.apply(wanted.tuning, spec) or {}
+  return spec, tables.join(notes, tcgen05_notes(spec.kernels))
 end
 
 ---An input that was written or edited in the bundle's own folder is the user's, and stays out of the record.

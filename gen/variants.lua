@@ -11,6 +11,7 @@ local tables = require("gen.tables")
 ---@field arch Arch
 ---@field family string
 ---@field place string? Where it was asked for.
+---@field is_fallback boolean? It was asked for as tcgen05, which does not cover it.
 ---@field [string] any
 
 ---@class Kernel
@@ -19,6 +20,7 @@ local tables = require("gen.tables")
 ---@field threads integer
 ---@field blocks_per_sm integer
 ---@field shared_bytes integer
+---@field tensor_columns integer? Of tensor memory, as allocated.
 ---@field traits table<string, any>
 ---@field extra_gencode string[]? Targets to embed besides those of its arch.
 ---@field role string? What a helper kernel does; nil for a main kernel.
@@ -42,7 +44,7 @@ end
 
 ---@param operation Operation
 ---@param target Arch
----@return string[] families Best first.
+---@return string[] families The default first.
 function variants.families(operation, target)
   return tables.map(target.families, function(family)
     return tables.index_of(operation.families, family) and family or nil
@@ -94,6 +96,25 @@ local function complete(variant, operation)
   end
 end
 
+---Completes a combination. Where tcgen05 is asked for and has no kernel, the GPU's default family serves.
+---@param combination table<string, any>
+---@param operation Operation
+---@return Variant
+local function resolve(combination, operation)
+  local is_optional = combination.family == "tcgen05" and tables.index_of(combination.arch.families, "tcgen05")
+  local variant = tables.copy(combination)
+  if not is_optional or tables.index_of(operation.families, "tcgen05") then
+    complete(variant, operation)
+    if not (is_optional and operation.tcgen05_covers) or operation.tcgen05_covers(variant) then
+      return variant
+    end
+  end
+  variant = tables.copy(combination)
+  variant.family, variant.is_fallback = nil, true
+  complete(variant, operation)
+  return variant
+end
+
 ---Equal for equal variants, and in their order when compared as text.
 ---@param variant Variant
 ---@return string
@@ -119,9 +140,9 @@ function variants.expand(manifest)
     if total > variants.LIMIT then
       fault.raise_at(request.place, "this makes %.0f variants, over the limit of %d", total, variants.LIMIT)
     end
-    for _, variant in ipairs(combine(request)) do
-      variant.op, variant.place = request.operation.name, request.place
-      fault.within(request.place, complete, variant, request.operation)
+    for _, combination in ipairs(combine(request)) do
+      combination.op, combination.place = request.operation.name, request.place
+      local variant = fault.within(request.place, resolve, combination, request.operation)
       local key = variants.identity(variant)
       by_key[key] = by_key[key] or variant
     end
@@ -170,6 +191,11 @@ local function adopt(described, variant, fellows)
   if (kernel.shared_bytes or 0) > kernel.arch.shared_limit then
     local format = "%s needs %d bytes of shared memory, but %s allows at most %d; choose a smaller tile"
     fault.raise_at(variant.place, format, kernel.name, kernel.shared_bytes, kernel.arch.name, kernel.arch.shared_limit)
+  end
+  local columns = kernel.tensor_columns and kernel.tensor_columns * kernel.blocks_per_sm
+  if columns and columns > arch.TENSOR_COLUMNS then
+    local format = "%s needs %d columns of tensor memory, but an SM has %d; choose a smaller tile"
+    fault.raise_at(variant.place, format, kernel.name, columns, arch.TENSOR_COLUMNS)
   end
   return setmetatable(kernel, getmetatable(described))
 end

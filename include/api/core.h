@@ -31,8 +31,9 @@ typedef enum mk_dtype { MK_NONE = 0, MK_F32 = 1, MK_F16 = 2, MK_BF16 = 3, MK_E4M
 
 typedef enum mk_family {
   MK_FAMILY_ANY = 0,
-  MK_FAMILY_MMA = 1,  /* mma.sync: every GPU from Ampere on */
-  MK_FAMILY_WGMMA = 2 /* wgmma and TMA: Hopper */
+  MK_FAMILY_MMA = 1,    /* mma.sync: every GPU from Ampere on */
+  MK_FAMILY_WGMMA = 2,  /* wgmma and TMA: Hopper */
+  MK_FAMILY_TCGEN05 = 3 /* tcgen05, tensor memory and TMA: sm_100. These kernels have not run on hardware. */
 } mk_family;
 
 /* Device memory and its layout. Strides count elements. A zeroed tensor is absent. */

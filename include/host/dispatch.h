@@ -91,12 +91,31 @@ typedef struct mki_request {
   void (*describe)(const void *call, char *text, size_t size);
 } mki_request;
 
-static inline bool mki_family_runs(mk_family family, const mk_device *device) {
-  return family == MK_FAMILY_WGMMA ? device->compute_capability == 90 : device->compute_capability >= 80;
+typedef struct mki_family_facts {
+  const char *name;
+  int32_t compute_capability; /* the only one that has these instructions, or 0 */
+  const char *flags;          /* with which nvcc compiles them */
+} mki_family_facts;
+
+static inline const mki_family_facts *mki_facts_of(mk_family family) {
+  static const mki_family_facts facts[] = {{"any", 0, ""},
+                                           {"mma", 0, "-gencode flags that cover this GPU"},
+                                           {"wgmma", 90, "-gencode arch=compute_90a,code=sm_90a"},
+                                           {"tcgen05", 100, "-gencode arch=compute_100a,code=sm_100a"}};
+  return &facts[family];
 }
+
+static inline bool mki_family_runs(mk_family family, const mk_device *device) {
+  const int32_t needed = mki_facts_of(family)->compute_capability;
+  return needed ? device->compute_capability == needed : device->compute_capability >= 80;
+}
+
+/* No tcgen05 kernel has been timed. A bundle holds one only if its manifest asked, so one that fits wins. */
+#define MKI_ASKED_FOR_FACTOR 1e-6
 
 /* Tiles chosen for this GPU come first, then the portable ones, then those of other GPUs. */
 static inline double mki_arch_penalty(const mki_row *row, const mk_device *device) {
+  if (row->info.family == MK_FAMILY_TCGEN05) return MKI_ASKED_FOR_FACTOR;
   return row->compute_capability == device->compute_capability ? 1 : row->compute_capability == 0 ? 1.3 : 1.4;
 }
 
@@ -171,19 +190,21 @@ static inline const char *mki_arch_name(const mk_device *device) {
 }
 
 static inline void mki_explain_refusal(const mk_device *device, const mki_request *request, const mki_row *left_out) {
+  const bool tcgen05 = request->family == MK_FAMILY_TCGEN05;
   char parameters[256];
   request->describe(request->call, parameters, sizeof parameters);
   if (left_out)
     MKI_EXPLAIN("%s would fit, but was left out of this program; compile it with %s", left_out->info.name,
-                left_out->info.family == MK_FAMILY_WGMMA ? "-gencode arch=compute_90a,code=sm_90a"
-                                                         : "-gencode flags that cover this GPU");
+                mki_facts_of(left_out->info.family)->flags);
   else if (request->kernel)
     MKI_EXPLAIN("kernel is \"%.200s\"; no %s kernel of that name fits this call on sm_%d", request->kernel, request->op,
                 device->compute_capability);
   else
     MKI_EXPLAIN("no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }%s",
-                device->compute_capability, request->op, parameters, mki_arch_name(device),
-                request->family == MK_FAMILY_MMA ? ", family = \"mma\"" : "",
+                device->compute_capability, request->op, parameters, tcgen05 ? "sm_100a" : mki_arch_name(device),
+                tcgen05                            ? ", family = \"tcgen05\""
+                : request->family == MK_FAMILY_MMA ? ", family = \"mma\""
+                                                   : "",
                 mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
 }
 
@@ -212,9 +233,11 @@ static inline mki_ranking mki_rank(const mk_device *device, const mki_request *r
 /* Picks the cheapest row that this program can run, and names it in the plan. */
 static inline mk_status mki_select(const mk_device *device, const mki_request *request, mk_plan *plan,
                                    const mki_row **chosen) {
-  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_WGMMA, "family is %d, which is no mk_family", (int)request->family);
-  MKI_SUPPORT(mki_family_runs(request->family, device), "family is wgmma, which needs sm_90; this device is sm_%d",
-              device->compute_capability);
+  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_TCGEN05, "family is %d, which is no mk_family",
+              (int)request->family);
+  const mki_family_facts *family = mki_facts_of(request->family);
+  MKI_SUPPORT(mki_family_runs(request->family, device), "family is %s, which needs sm_%d; this device is sm_%d",
+              family->name, family->compute_capability, device->compute_capability);
   mki_ranking ranking = mki_rank(device, request, NULL);
   const char *tuned = ranking.best[0] ? mki_tuned_kernel(device, request, ranking.best[0]->info.name) : NULL;
   if (tuned) ranking = mki_rank(device, request, tuned);

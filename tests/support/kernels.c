@@ -92,6 +92,12 @@ static int shard_for(const mk_kernel_info *info, const kernel_shard *shards, int
 
 static void free_shards(struct criterion_test_params *params) { cr_free(params->params); }
 
+// tools/test gives tcgen05 kernels runs of their own, so the others need not count them as skipped.
+static bool is_left_to_another_run(const mk_kernel_info *info) {
+  const char *emulated = getenv("MOONKILN_EMULATE");
+  return info->family == MK_FAMILY_TCGEN05 && emulated && !strstr(emulated, "sm_100");
+}
+
 struct criterion_test_params kernel_shards(const char *role) {
   const char *wanted = getenv("MOONKILN_TEST_KERNEL");
   int limit = getenv("MOONKILN_EMULATE") ? mk_kernel_count() : tests_are_quick() ? 1 : GPU_SHARDS_PER_ARCH;
@@ -100,6 +106,7 @@ struct criterion_test_params kernel_shards(const char *role) {
   for (int index = 0; index < mk_kernel_count(); index++) {
     const mk_kernel_info *info = mk_kernel_at(index);
     if (strcmp(info->role, role) != 0 || (wanted && !strstr(info->name, wanted))) continue;
+    if (is_left_to_another_run(info)) continue;
     kernel_shard *shard = &shards[shard_for(info, shards, count, limit)];
     count += shard->count == 0;
     shard->indices[shard->count++] = index;
@@ -110,7 +117,8 @@ struct criterion_test_params kernel_shards(const char *role) {
 
 static bool device_runs(const mk_device *device, const mk_kernel_info *info) {
   return info->shared_bytes <= device->shared_bytes_per_block &&
-         (info->family != MK_FAMILY_WGMMA || device->compute_capability == 90);
+         (info->family != MK_FAMILY_WGMMA || device->compute_capability == 90) &&
+         (info->family != MK_FAMILY_TCGEN05 || device->compute_capability == 100);
 }
 
 void kernel_shard_run(const kernel_shard *shard, void (*body)(const test_kernel *kernel)) {

@@ -21,6 +21,7 @@ Other flags, such as --filter 'suite/*' or --verbose, go to Criterion.
 MOONKILN_JOBS sets how many compilers or tests run at once, and MOONKILN_EMULATE which GPU is emulated.]]
 
 local STATUS_SKIPPED = 77
+local TCGEN05_SEEDS = { 1, 2 }
 
 ---@class TestOptions
 ---@field names string[]
@@ -149,13 +150,39 @@ local function run_on_gpu(suite, options)
   end
 end
 
+---The environments in which a suite is emulated. tcgen05 kernels have no hardware to confirm them, so they get several.
+---@param suite Suite
+---@param only string?
+---@return string[][]
+local function emulations(suite, only)
+  local has_tcgen05, has_others = false, false
+  local _, selection = fault.catch(units.select, suite.manifest or units.DEFAULT_MANIFEST, only)
+  for _, variant in ipairs(suite.manifest and selection and selection.variants or {}) do
+    has_tcgen05 = has_tcgen05 or variant.family == "tcgen05"
+    has_others = has_others or variant.family ~= "tcgen05"
+  end
+  local chosen = os.getenv("MOONKILN_EMULATE")
+  if chosen or not has_tcgen05 then
+    return { { "MOONKILN_EMULATE=" .. (chosen or "sm_90a") } }
+  end
+  local blackwell =
+    { "MOONKILN_EMULATE=sm_100a", "MOONKILN_TEST_KERNEL=" .. (os.getenv("MOONKILN_TEST_KERNEL") or "tcgen05") }
+  local all = tables.join(has_others and { { "MOONKILN_EMULATE=sm_90a" } } or {}, { blackwell })
+  for _, seed in ipairs(os.getenv("MOONKILN_EMULATE_SEED") and {} or TCGEN05_SEEDS) do
+    all[#all + 1] = tables.join(blackwell, { "MOONKILN_EMULATE_SEED=" .. seed, "MOONKILN_TEST_DEPTH=quick" })
+  end
+  return all
+end
+
 ---@param suite Suite
 ---@param options TestOptions
 local function run_on_host(suite, options)
   if suite.has_kernels then
-    run_criterion(suite.name .. ", emulated", function()
-      return suites.program(suite, { name = "emulator" }, options.only)
-    end, { "MOONKILN_EMULATE=" .. (os.getenv("MOONKILN_EMULATE") or "sm_90a") }, options)
+    for _, environment in ipairs(emulations(suite, options.only)) do
+      run_criterion(("%s, emulated (%s)"):format(suite.name, table.concat(environment, " ")), function()
+        return suites.program(suite, { name = "emulator" }, options.only)
+      end, environment, options)
+    end
   elseif #suite.sources > 0 then
     run_criterion(suite.name, function()
       return suites.host_program(suite)
