@@ -1,6 +1,7 @@
 --- attention_backward: its parameters, and the kernels for one choice of them.
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
+local parameters = require("templates.shared.attention_parameters")
 local tile_table = require("templates.shared.tile_table")
 
 local FAMILIES = {
@@ -81,20 +82,10 @@ return {
   summary = "the gradients of attention, with an option to repeat them bit for bit",
   families = { "wgmma", "mma" },
   parameters = {
-    { name = "head_dim", kind = "integer", min = 8, max = 256, multiple_of = 8, about = "the largest head dim served" },
-    {
-      name = "v_head_dim",
-      kind = "integer",
-      min = 8,
-      max = 256,
-      multiple_of = 8,
-      default = function(variant)
-        return variant.head_dim
-      end,
-      about = "the same for v, if it differs",
-    },
+    parameters.head_dim(256, "the largest head dim served"),
+    parameters.v_head_dim(256, "the same for v, if it differs"),
     { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of q, k, v, out and their gradients" },
-    { name = "softcap", kind = "boolean", default = false, about = "serve the calls that cap their logits" },
+    parameters.flag("softcap", "serve the calls that cap their logits"),
     {
       name = "tile_m",
       kind = "integer",

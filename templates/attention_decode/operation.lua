@@ -3,6 +3,7 @@ local arch = require("gen.arch")
 local fault = require("gen.fault")
 local mma = require("templates.attention_decode.mma")
 local naming = require("templates.shared.naming")
+local parameters = require("templates.shared.attention_parameters")
 
 local PORTABLE = arch.parse("portable")
 -- Launch gaps are a good part of a decode step, and only code built for Hopper can overlap them.
@@ -82,14 +83,7 @@ return {
   summary = "attention of a few new tokens over a contiguous or paged cache, and the merge of partial results",
   families = { "mma" },
   parameters = {
-    {
-      name = "head_dim",
-      kind = "integer",
-      min = 8,
-      max = 576,
-      multiple_of = 8,
-      about = "the largest head dim served; over 512, v is the first 512 columns of k (MLA)",
-    },
+    parameters.head_dim(576, "the largest head dim served; over 512, v is the first 512 columns of k (MLA)"),
     { name = "dtype", kind = "dtype", default = "bf16", about = "what q_dtype and kv_dtype default to" },
     { name = "q_dtype", kind = "dtype", default = common_dtype, about = "of q" },
     {
@@ -99,15 +93,7 @@ return {
       default = common_dtype,
       about = "of k and v",
     },
-    {
-      name = "out_dtype",
-      kind = "dtype",
-      values = { "bf16", "f16", "f32" },
-      default = function(variant)
-        return variant.q_dtype.bytes == 1 and "bf16" or variant.q_dtype
-      end,
-      about = "of out",
-    },
+    parameters.out_dtype("of out"),
   },
   kernels = kernels,
 }

@@ -2,6 +2,7 @@
 local fault = require("gen.fault")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
+local parameters = require("templates.shared.attention_parameters")
 local tables = require("gen.tables")
 local tile_table = require("templates.shared.tile_table")
 
@@ -160,13 +161,6 @@ local function kernels(variant)
 end
 
 ---@param name string
----@param about string
----@return Parameter
-local function feature(name, about)
-  return { name = name, kind = "boolean", default = false, about = about }
-end
-
----@param name string
 ---@param step integer
 ---@param about string
 ---@return Parameter
@@ -178,18 +172,8 @@ return {
   summary = "attention over dense, packed or paged batches, with causal masks, windows, grouped heads and sinks",
   families = { "wgmma", "mma" },
   parameters = {
-    { name = "head_dim", kind = "integer", min = 8, max = 512, multiple_of = 8, about = "the largest, of q and k" },
-    {
-      name = "v_head_dim",
-      kind = "integer",
-      min = 8,
-      max = 512,
-      multiple_of = 8,
-      default = function(variant)
-        return variant.head_dim
-      end,
-      about = "the largest, of v and out; by default head_dim",
-    },
+    parameters.head_dim(512, "the largest, of q and k"),
+    parameters.v_head_dim(512, "the largest, of v and out; by default head_dim"),
     { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of k and v" },
     {
       name = "q_dtype",
@@ -200,20 +184,12 @@ return {
       end,
       about = "dtype (the default), or f32 over 16 bits",
     },
-    {
-      name = "out_dtype",
-      kind = "dtype",
-      values = { "bf16", "f16", "f32" },
-      default = function(variant)
-        return variant.q_dtype.name == "e4m3" and "bf16" or variant.q_dtype
-      end,
-      about = "by default q_dtype, or bf16 for e4m3",
-    },
-    feature("paged", "k and v are reached through a page table"),
-    feature("softcap", "can cap the logits"),
-    feature("alibi", "can take ALiBi slopes"),
-    feature("mask", "can take an additive mask tensor"),
-    feature("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
+    parameters.out_dtype("by default q_dtype, or bf16 for e4m3"),
+    parameters.flag("paged", "k and v are reached through a page table"),
+    parameters.flag("softcap", "can cap the logits"),
+    parameters.flag("alibi", "can take ALiBi slopes"),
+    parameters.flag("mask", "can take an additive mask tensor"),
+    parameters.flag("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
     tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),
     tile_size("tile_n", 16, "keys in a tile, in place of the tuned choice"),
   },

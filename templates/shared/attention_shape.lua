@@ -1,4 +1,5 @@
 --- What the shapes of the attention operations have in common. attention_shape.cu.in makes their descriptor.
+local parameters = require("templates.shared.attention_parameters")
 local tables = require("gen.tables")
 
 local attention_shape = {}
@@ -20,12 +21,7 @@ local function size(name, about, default)
   }
 end
 
----@param name string
----@param about string
----@return Parameter
-function attention_shape.flag(name, about)
-  return { name = name, kind = "boolean", default = false, about = about }
-end
+attention_shape.flag = parameters.flag
 
 attention_shape.PAGE_SIZE = { name = "page_size", kind = "integer", min = 1, optional = true, about = "keys in a page" }
 
