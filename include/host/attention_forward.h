@@ -32,7 +32,7 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
   table->schedule.group = p->group * traits->v_parts;
   table->schedule.ragged = d->q.rank == 3 || mki_present(&d->seqlens_q);
   return mki_plan_schedule(&f->schedule, d->q.rank == 3, mki_attention_is_uneven(&f->attention),
-                           f->row->info.family == MK_FAMILY_WGMMA, (int64_t)device->sm_count * f->row->blocks_per_sm,
+                           f->row->info.family != MK_FAMILY_MMA, (int64_t)device->sm_count * f->row->blocks_per_sm,
                            &f->plan);
 }
 
@@ -69,15 +69,15 @@ static inline mk_status mki_forward_prepare(const mk_device *their_device, const
 
 static inline mk_status mki_forward_maps(const mk_context *context, const mki_forward *f,
                                          mk_attention_forward_params *params) {
-  enum { WARPGROUP_ROWS = 64, WARP_ROWS = 16 };
+  const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
   const mk_attention_desc *d = &f->attention.desc;
   /* No map can describe an empty tensor. With no keys every load is out of bounds, so one row of anything will do. */
   const mk_tensor no_keys = mk_tensor4(d->q.data, d->k.dtype, 1, 1, 1, 16);
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
-  MKI_TRY(mki_sequence_map(context, &d->q, WARPGROUP_ROWS, &params->q_map));
+  MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
   MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->k, params->page_run, &params->k_map));
   MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->v, params->page_run, &params->v_map));
-  return mki_sequence_map(context, &d->out, WARP_ROWS, &params->out_map);
+  return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
 }
 
 static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_forward *f, void *workspace,
@@ -103,7 +103,7 @@ static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, 
   mk_attention_forward_params params;
   memset(&params, 0, sizeof params);
   params.problem = f->attention.problem;
-  if (f->row->info.family == MK_FAMILY_WGMMA) MKI_TRY(mki_forward_maps(context, f, &params));
+  if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
   if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
   MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
   params.schedule = f->schedule.params.schedule;

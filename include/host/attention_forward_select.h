@@ -72,7 +72,7 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const double tiles = (double)mki_ceil_div(queries, t->tile_m) * p->heads * (double)mki_max(p->batch, 1);
   const double rounds = mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
   double speed = t->speed * (1 - 0.05 * (t->softcap + t->alibi + t->mask));
-  if (t->paged && row->info.family == MK_FAMILY_WGMMA) /* short copies starve TMA */
+  if (t->paged && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
   return rounds * t->tile_m * (double)keys * (t->head_dim * t->v_parts + t->v_head_dim) / speed;
 }
