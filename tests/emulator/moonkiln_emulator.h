@@ -10,6 +10,9 @@
 #ifndef MK_COMPILING_WGMMA
 #define MK_COMPILING_WGMMA 1
 #endif
+#ifndef MK_COMPILING_TCGEN05
+#define MK_COMPILING_TCGEN05 1
+#endif
 
 #define EMU_DEFINE_KERNEL(name, params_type, threads, blocks_per_sm, entry)                                            \
   MK_KERNEL_LINKAGE int name##_find(void **kernel) {                                                                   \
@@ -62,6 +65,7 @@ static inline float max(float a, float b) { return fmaxf(a, b); }
 #include "ptx/mma.h"
 #include "ptx/registers.h"
 #include "ptx/shared.h"
+#include "ptx/tcgen05.h"
 #include "ptx/tma.h"
 #include "ptx/warp.h"
 #include "ptx/wgmma.h"

@@ -1,5 +1,6 @@
 // Threads, warps, blocks and clusters, and the services on which every wrapper is built.
 #pragma once
+#include "clock.h"
 #include "device.h"
 #include "fibre.h"
 #include "kernel.h"
@@ -47,6 +48,19 @@ struct Warp {
   const char *instruction = nullptr;
   int line = 0;
   void *operands[32] = {};
+  Clock known{}; // what barriers have told it, and what it will tell them
+};
+
+// Carries clocks through a barrier, from the warps that arrive to those that wait.
+class Relay {
+public:
+  void arrive(const Clock &clock) { gathered.join(clock); }
+  void arrive();
+  void release();
+  void leave() const;
+
+private:
+  Clock gathered, released;
 };
 
 // The state that a family of instructions keeps for each block. It is made on first use; see unit().
@@ -62,6 +76,8 @@ struct Block {
   unsigned rank; // in its cluster
   unsigned live_warps;
   bool waited_for_previous_grid;
+  bool has_tensor_memory; // without it, no clock matters
+  Relay cluster_relay;
   std::vector<Thread> threads;
   std::vector<Warp> warps;
   std::unique_ptr<Unit> units[16];
@@ -92,6 +108,16 @@ inline uint3 unflatten(uint64_t id, uint3 size) {
 // One grid runs at a time, on the host thread that launched it.
 extern Launch launch;
 extern Thread *self __attribute__((visibility("hidden")));
+
+inline void Relay::arrive() {
+  if (self->block->has_tensor_memory) arrive(self->warp->known);
+}
+inline void Relay::release() {
+  if (self->block->has_tensor_memory) released = gathered;
+}
+inline void Relay::leave() const {
+  if (self->block->has_tensor_memory) self->warp->known.join(released);
+}
 
 bool run_grid(const Launch &what); // false after a fault
 int resident_clusters(const Launch &what);
@@ -129,7 +155,8 @@ void poll(const Reason &reason);
 void note_progress();
 
 // Runs `complete`, on behalf of this thread, at the last moment at which it can wake `awaited`, or at a random one.
-void defer(const WaitList &awaited, std::function<void()> complete);
+// Work that names the same `queue` completes in order.
+void defer(const WaitList &awaited, std::function<void()> complete, const void *queue = nullptr);
 
 // ---- Warp-wide instructions ----
 

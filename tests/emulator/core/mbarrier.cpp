@@ -17,6 +17,7 @@ void try_advance(Mbarrier &barrier) {
   if (barrier.pending || barrier.bytes) return;
   barrier.phase++;
   barrier.pending = barrier.expected;
+  barrier.relay.release();
   barrier.waiting.wake_all();
 }
 
@@ -58,6 +59,7 @@ void Mbarrier::wait(unsigned parity) {
       return format("phase %u of the mbarrier at shared byte %u (lacks %d of %d arrivals and %lld bytes)", phase,
                     offset, pending, expected, static_cast<long long>(bytes));
     });
+  relay.leave();
 }
 
 } // namespace emu

@@ -10,6 +10,7 @@ struct Mbarrier {
   int64_t bytes = 0; // expected and not yet delivered
   unsigned phase = 0;
   WaitList waiting{};
+  Relay relay{};
 
   void arrive();
   void expect_bytes(int64_t count); // negative when they land

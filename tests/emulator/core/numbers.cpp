@@ -74,7 +74,7 @@ __attribute__((target_clones("arch=x86-64-v3", "default")))
 static void
 multiply_add_vectors(float *d, const uint32_t *a, const uint32_t *b, size_t m, size_t n, Format format) {
   const size_t planes = 4 / bytes_of(format);
-  alignas(32) static float a_values[64 * 4 * DEPTH];
+  alignas(32) static float a_values[128 * 4 * DEPTH];
   for (size_t row = 0; row < m; row++) widen(&a_values[row * 4 * DEPTH], &a[row * DEPTH], 8, format);
   for (size_t column = 0; column < n; column += 8) {
     alignas(32) float b_values[4 * DEPTH * 8];

@@ -20,6 +20,7 @@ struct Deferred {
   const char *instruction;
   Site site;
   std::function<void()> complete;
+  const void *queue;
 };
 
 struct Grid {
@@ -141,7 +142,10 @@ void run_warp(Warp &warp) {
   if (!warp.live) retire(warp);
 }
 
+// Completes that work, or else the first that is ahead of it in its queue.
 void complete(size_t index) {
+  if (const void *queue = grid->deferred[index].queue)
+    for (index = 0; grid->deferred[index].queue != queue;) index++;
   Deferred work = take(grid->deferred, index);
   self = work.issuer;
   std::swap(self->instruction, work.instruction), std::swap(self->site, work.site);
@@ -225,6 +229,7 @@ void WaitList::wake_all() {
 bool Cluster::try_release() {
   if (arrived < live_threads) return false;
   arrived = 0;
+  for (Block &block : blocks) block.cluster_relay.release();
   waiting.wake_all();
   return true;
 }
@@ -232,8 +237,8 @@ bool Cluster::try_release() {
 void poll(const Reason &reason) { grid->pollers.sleep(reason); }
 void note_progress() { grid->idle_polls = 0; }
 
-void defer(const WaitList &awaited, std::function<void()> complete) {
-  grid->deferred.push_back({&awaited, self, self->instruction, self->site, std::move(complete)});
+void defer(const WaitList &awaited, std::function<void()> complete, const void *queue) {
+  grid->deferred.push_back({&awaited, self, self->instruction, self->site, std::move(complete), queue});
 }
 
 bool gather_warp(void *operands) {

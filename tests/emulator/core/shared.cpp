@@ -16,7 +16,8 @@ Shared::Shared() : data(launch.shared_bytes, 0xFF), granules((launch.shared_byte
 Shared::Granule &Shared::for_writing(uint32_t address, unsigned bytes) {
   Granule &granule = for_reading(address, bytes);
   if (granule.readers)
-    fault("shared byte %u is overwritten while wgmma or a bulk store reads it: a wait is missing", index_of(address));
+    fault("shared byte %u is overwritten while a product or a bulk store reads it: a wait is missing",
+          index_of(address));
   return granule;
 }
 

@@ -20,7 +20,7 @@ inline Block &own_block(uint32_t address) {
 
 Block &cluster_block(uint32_t address); // for shared::cluster operands
 
-// TMA and wgmma use the async proxy; loads, stores and cp.async the generic one.
+// TMA, wgmma and tcgen05 use the async proxy; loads, stores and cp.async the generic one.
 enum class Proxy : uint8_t { generic, async };
 
 class Shared : public Unit {

@@ -22,9 +22,11 @@ void ptx_sync_cluster(Site site) {
   EMU_ENTER(90);
   Cluster &cluster = *self->block->cluster;
   cluster.arrived++;
-  if (cluster.try_release()) return;
-  cluster.waiting.sleep(
-      [&] { return format("the cluster (%u of %u threads)", cluster.arrived, cluster.live_threads); });
+  self->block->cluster_relay.arrive();
+  if (!cluster.try_release())
+    cluster.waiting.sleep(
+        [&] { return format("the cluster (%u of %u threads)", cluster.arrived, cluster.live_threads); });
+  self->block->cluster_relay.leave();
 }
 
 uint32_t ptx_cluster_address(uint32_t address, uint32_t rank, Site site) {

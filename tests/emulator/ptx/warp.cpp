@@ -25,6 +25,7 @@ struct Barriers : Unit {
   struct Barrier {
     int expected = 0, arrived = 0;
     WaitList waiting;
+    Relay relay;
   } barriers[16];
 
   static int needed(const Barrier &barrier) {
@@ -34,6 +35,7 @@ struct Barriers : Unit {
   static bool try_release(Barrier &barrier) {
     if (barrier.arrived < needed(barrier)) return false;
     barrier.arrived = 0;
+    barrier.relay.release();
     barrier.waiting.wake_all();
     return true;
   }
@@ -45,9 +47,11 @@ struct Barriers : Unit {
       fault("barrier %d counts %d threads, but not in this warp", id, needed(barrier));
     barrier.expected = threads;
     barrier.arrived += 32;
-    if (try_release(barrier) || !wait) return;
-    barrier.waiting.sleep(
-        [&] { return format("barrier %d (%d of %d threads)", id, barrier.arrived, needed(barrier)); });
+    barrier.relay.arrive();
+    if (!try_release(barrier) && wait)
+      barrier.waiting.sleep(
+          [&] { return format("barrier %d (%d of %d threads)", id, barrier.arrived, needed(barrier)); });
+    if (wait) barrier.relay.leave();
   }
 
   void warp_exited() override { try_release(barriers[0]); }

@@ -1,7 +1,8 @@
 #include "wgmma.h"
 #include "../core/fragments.h"
-#include "../core/shared.h"
+#include "../core/operand.h"
 
+#include <cstring>
 #include <deque>
 
 using namespace emu;
@@ -10,42 +11,9 @@ namespace {
 
 constexpr size_t M = 64, LARGEST_N = 256, THREADS = 128;
 
-// Calls visit(address, mn, k) for each 16 bytes of rows [first, end) of an operand, with k counted in 16-bit steps.
-// From (mn, k) those bytes run along k in a K-major operand, and along mn otherwise.
-template <class Visit> void each_chunk(uint64_t descriptor, Source source, uint32_t first, uint32_t end, Visit visit) {
-  const auto field = [&](int bit) { return static_cast<uint32_t>(descriptor >> bit & 0x3FFF) * 16; };
-  const uint32_t start = field(0), leading = field(16), stride = field(32);
+SharedOperand operand_of(uint64_t descriptor, Source source, Format format) {
   const uint32_t width = descriptor >> 62 ? 256 >> (descriptor >> 62) : 16;
-  if (source == Source::s) {
-    const uint32_t second_half = width == 16 ? leading : 16;
-    for (uint32_t mn = first; mn < end; mn++) {
-      const uint32_t row = start + mn / 8 * stride + mn % 8 * width;
-      visit(swizzle(row, width), mn, 0);
-      visit(swizzle(row + second_half, width), mn, 8);
-    }
-    return;
-  }
-  const uint32_t next_panel = width == 16 ? stride : leading, next_eight = width == 16 ? leading : stride;
-  for (uint32_t mn = first; mn < end; mn += 8) {
-    const uint32_t column = start + mn * 2 / width * next_panel + mn * 2 % width;
-    for (uint32_t k = 0; k < 16; k++) visit(swizzle(column + k / 8 * next_eight + k % 8 * width, width), mn, k);
-  }
-}
-
-// Leaves word i of row mn at words[mn * mn_step + i * depth_step].
-void read_operand(uint32_t *words, size_t mn_step, size_t depth_step, uint64_t descriptor, Source source, size_t rows) {
-  Shared &shared = unit<Shared>();
-  each_chunk(descriptor, source, 0, rows, [&](uint32_t address, size_t mn, size_t k) {
-    const uint8_t *from = shared.end_read(address);
-    auto *to = reinterpret_cast<uint16_t *>(&words[mn * mn_step + k / 2 * depth_step]) + k % 2;
-    if (source == Source::s) {
-#pragma GCC unroll 4
-      for (size_t i = 0; i < 4; i++) memcpy(&to[2 * i * depth_step], &from[4 * i], 4);
-    } else {
-#pragma GCC unroll 8
-      for (size_t i = 0; i < 8; i++) memcpy(&to[2 * i * mn_step], &from[2 * i], 2);
-    }
-  });
+  return SharedOperand::from(descriptor, width, source == Source::t, format);
 }
 
 // What all the warpgroup's threads must agree on.
@@ -70,17 +38,15 @@ struct Product : Issue {
 
   // A warp reads its own 16 rows of A, and all of B.
   void begin_reading(uint32_t warp) {
-    Shared &shared = unit<Shared>();
-    const auto begin = [&](uint32_t address, size_t, size_t) { shared.begin_read(address); };
-    if (shape.a != Source::r) each_chunk(a, shape.a, 16 * warp, 16 * warp + 16, begin);
-    if (!reading_b) each_chunk(b, shape.b, 0, shape.n, begin);
+    if (shape.a != Source::r) operand_of(a, shape.a, shape.format).begin_reading(16 * warp, 16 * warp + 16);
+    if (!reading_b) operand_of(b, shape.b, shape.format).begin_reading(0, shape.n);
     reading_b = true;
   }
 
   void add_to(float *sums) {
     alignas(32) static uint32_t b_words[DEPTH * LARGEST_N];
-    if (shape.a != Source::r) read_operand(a_words, DEPTH, 1, a, shape.a, M);
-    read_operand(b_words, 1, shape.n, b, shape.b, shape.n);
+    if (shape.a != Source::r) operand_of(a, shape.a, shape.format).read(a_words, DEPTH, 1, M);
+    operand_of(b, shape.b, shape.format).read(b_words, 1, shape.n, shape.n);
     multiply_add(sums, a_words, b_words, M, shape.n, shape.format);
   }
 };
