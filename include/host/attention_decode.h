@@ -2,6 +2,7 @@
 #pragma once
 
 #include "attention_check.h"
+#include "attention_maps.h"
 #include "attention_merge.h"
 
 #define MKI_WIDEST_V 512 /* wider keys are MLA's, and hold the values */
@@ -204,13 +205,24 @@ static inline mk_status mki_decode_data(const mki_decode *c) {
   return MK_OK;
 }
 
+static inline mk_status mki_decode_launch_main(mk_context *context, mki_decode *c, mk_stream stream) {
+  const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)c->row->traits;
+  mk_attention_decode_tma_params params;
+  if (c->row->info.family == MK_FAMILY_MMA) return mki_launch(context, c->row, &c->params, c->blocks, 1, stream);
+  memset(&params, 0, sizeof params);
+  params.common = c->params;
+  params.page_run = mki_page_run(c->params.problem.pages.page_size, traits->tile_n);
+  MKI_TRY(mki_cache_maps(context, &c->attention.desc, params.page_run, &params.k_map, &params.v_map));
+  return mki_launch(context, c->row, &params, c->blocks, 1, stream);
+}
+
 static inline mk_status mki_decode_launch(mk_context *context, mki_decode *c, char *workspace, mk_stream stream) {
   if (c->combine_blocks) {
     c->params.jobs = (mk_split_job *)(void *)(workspace + c->jobs_offset);
     c->params.partial_weights = (float *)(void *)(workspace + c->weights_offset);
     c->params.partial_out = (float *)(void *)(workspace + c->out_offset);
   }
-  MKI_TRY(mki_launch(context, c->row, &c->params, c->blocks, 1, stream));
+  MKI_TRY(mki_decode_launch_main(context, c, stream));
   return c->combine_blocks ? mki_launch(context, c->combine_row, &c->params, c->combine_blocks, 1, stream) : MK_OK;
 }
 

@@ -5,7 +5,6 @@
 #include "attention_check.h"
 #include "attention_forward_select.h"
 #include "schedule.h"
-#include "tensor_map.h"
 
 typedef struct mki_forward {
   mki_attention attention;
@@ -71,12 +70,9 @@ static inline mk_status mki_forward_maps(const mk_context *context, const mki_fo
                                          mk_attention_forward_params *params) {
   const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
   const mk_attention_desc *d = &f->attention.desc;
-  /* No map can describe an empty tensor. With no keys every load is out of bounds, so one row of anything will do. */
-  const mk_tensor no_keys = mk_tensor4(d->q.data, d->k.dtype, 1, 1, 1, 16);
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
   MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
-  MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->k, params->page_run, &params->k_map));
-  MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->v, params->page_run, &params->v_map));
+  MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
   return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
 }
 

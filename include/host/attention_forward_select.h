@@ -1,7 +1,7 @@
 /* Which attention_forward kernels fit a call, and which of them is fastest. */
 #pragma once
 
-#include "attention.h"
+#include "attention_maps.h"
 #include "dispatch.h"
 
 typedef struct mki_attention_forward_traits {
@@ -40,16 +40,6 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
          t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype && t->paged == mki_present(&d->page_table) &&
          t->softcap >= (d->softcap > 0) && t->alibi >= mki_present(&d->alibi_slopes) &&
          t->mask >= mki_present(&d->mask) && t->fast_fp8 <= d->fast_fp8;
-}
-
-/* The most rows that one TMA copy can take from a paged cache. */
-static inline int32_t mki_page_run(int32_t page_size, int32_t tile_n) {
-  while (page_size) {
-    const int32_t rest = tile_n % page_size;
-    tile_n = page_size;
-    page_size = rest;
-  }
-  return tile_n;
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */

@@ -29,6 +29,13 @@ typedef struct mk_attention_decode_params {
   int32_t sharers, blocks_per_job;
 } mk_attention_decode_params;
 
+/* For the kernels that use TMA. */
+typedef struct mk_attention_decode_tma_params {
+  mk_tensor_map k_map, v_map;
+  mk_attention_decode_params common;
+  int32_t page_run; /* rows in one copy: divides both the page and the tile */
+} mk_attention_decode_tma_params;
+
 /* `count` states, these many bytes apart. */
 typedef struct mk_state_stack {
   mk_view out, lse;
