@@ -7,8 +7,11 @@
 #include "faults/child.h"
 #include "faults/misuse.h"
 
+static const char *blackwell = "sm_100a";
+
 static bool run(int index, bool wrong) {
   const misuse_launch kind = misuse_at(index)->launch;
+  if (kind == ON_BLACKWELL) setenv("MOONKILN_EMULATE", blackwell, 1);
   const unsigned blocks = kind == IN_A_PAIR ? 2 : 1;
   CUlaunchAttribute attributes[] = {
       {.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, .value.clusterDim = {blocks, 1, 1}},
@@ -54,6 +57,8 @@ Test(misuse, includes_instructions_of_another_arch) {
   setenv("MOONKILN_EMULATE", "sm_120", 1);
   expect_outcome("bulk store", run_right, index_of("exit_during_store"), NULL);
   expect_outcome("wgmma", run_right, index_of("wgmma_not_awaited"), "sm_120 lacks this instruction");
+  blackwell = "sm_120";
+  expect_outcome("tcgen05", run_right, index_of("columns_leak"), "sm_120 lacks this instruction");
 }
 
 Test(misuse, includes_bad_settings) {

@@ -11,7 +11,7 @@ typedef struct {
   bool wrong;
 } misuse_params;
 
-typedef enum { ALONE, IN_A_PAIR, OVERLAPPING } misuse_launch;
+typedef enum { ALONE, IN_A_PAIR, OVERLAPPING, ON_BLACKWELL } misuse_launch;
 
 typedef struct {
   void (*body)(const misuse_params *);

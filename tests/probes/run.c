@@ -6,26 +6,34 @@
 
 #define MUST(call) cr_assert_eq(call, CUDA_SUCCESS, "%s failed", #call)
 
-void probe_open(void) {
-  int major = 0;
+static void open_device(const char *arch, int compute_capability) {
+  int major = 0, minor = 0;
   CUcontext context;
-  setenv("MOONKILN_EMULATE", "sm_90a", 1);
-  if (cuInit(0) == CUDA_SUCCESS) MUST(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
-  if (major != 9) cr_skip_test("needs an sm_90 device, real or emulated");
+  setenv("MOONKILN_EMULATE", arch, 1);
+  if (cuInit(0) == CUDA_SUCCESS) {
+    MUST(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+    MUST(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0));
+  }
+  if (10 * major + minor != compute_capability) cr_skip_test("needs an %s device, real or emulated", arch);
   MUST(cuDevicePrimaryCtxRetain(&context, 0));
   MUST(cuCtxSetCurrent(context));
 }
 
-static void make_input(uint32_t *words, probe_input input) {
-  static const struct {
-    unsigned bits;
-    uint32_t magnitudes[4]; // 0, 1, 2 and 3
-  } formats[] = {
-      [SMALL_BF16] = {16, {0, 0x3F80, 0x4000, 0x4040}},
-      [SMALL_F16] = {16, {0, 0x3C00, 0x4000, 0x4200}},
-      [SMALL_E4M3] = {8, {0, 0x38, 0x40, 0x44}},
-      [SMALL_E5M2] = {8, {0, 0x3C, 0x40, 0x42}},
-  };
+void probe_open(void) { open_device("sm_90a", 90); }
+void probe_open_blackwell(void) { open_device("sm_100a", 100); }
+
+static const struct {
+  unsigned bits;
+  uint32_t magnitudes[4]; // 0, 1, 2 and 3
+} formats[] = {
+    [SMALL_BF16] = {16, {0, 0x3F80, 0x4000, 0x4040}},
+    [SMALL_F16] = {16, {0, 0x3C00, 0x4000, 0x4200}},
+    [SMALL_E4M3] = {8, {0, 0x38, 0x40, 0x44}},
+    [SMALL_E5M2] = {8, {0, 0x3C, 0x40, 0x42}},
+};
+
+const uint32_t *probe_input_words(probe_input input) {
+  static uint32_t words[PROBE_WORDS];
   const unsigned bits = formats[input].bits;
   uint64_t state = 1;
   for (int i = 0; i < PROBE_WORDS; i++) {
@@ -35,6 +43,14 @@ static void make_input(uint32_t *words, probe_input input) {
     for (unsigned at = 0; input != RANDOM_BITS && at < 32; at += bits)
       words[i] |= (formats[input].magnitudes[random >> at & 3] | (random >> at >> 2 & 1) << (bits - 1)) << at;
   }
+  return words;
+}
+
+int probe_small_value(const uint32_t *words, probe_input input, unsigned byte) {
+  const uint32_t sign = 1u << (formats[input].bits - 1), element = words[byte / 4] >> byte % 4 * 8;
+  int magnitude = 0;
+  while (formats[input].magnitudes[magnitude] != (element & (sign - 1))) magnitude++;
+  return element & sign ? -magnitude : magnitude;
 }
 
 CUresult probe_encode(const probe_tensor *tensor, CUdeviceptr memory, void *map) {
@@ -65,13 +81,12 @@ static CUresult launch(const probe *what, probe_params *params) {
 CUresult probe_run(const probe *what, const uint32_t **output) {
   static uint32_t words[PROBE_WORDS];
   CUdeviceptr in, out;
-  make_input(words, what->input);
   MUST(cuMemAlloc(&in, sizeof words));
   MUST(cuMemAlloc(&out, sizeof words));
-  MUST(cuMemcpyHtoD(in, words, sizeof words));
+  MUST(cuMemcpyHtoD(in, probe_input_words(what->input), sizeof words));
   MUST(cuMemsetD32(out, 0, PROBE_WORDS));
 
-  probe_params params = {.in = (const uint32_t *)in, .out = (uint32_t *)out};
+  probe_params params = {.in = (const uint32_t *)in, .out = (uint32_t *)out, .product = what->product};
   memcpy(params.arguments, what->arguments, sizeof params.arguments);
   if (what->tensor.rank) MUST(probe_encode(&what->tensor, what->tensor.over_output ? out : in, &params.map));
   const CUresult result = launch(what, &params);

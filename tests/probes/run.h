@@ -24,10 +24,15 @@ typedef struct {
   probe_input input;
   int arguments[6];
   probe_tensor tensor;
+  probe_product product;
 } probe;
 
-// Skips the test unless the device is an sm_90, real or emulated.
+// These skip the test unless the device, real or emulated, is an sm_90 or an sm_100.
 void probe_open(void);
+void probe_open_blackwell(void);
+// PROBE_WORDS of input, which last until the next call, and the integer that starts at one of their bytes.
+const uint32_t *probe_input_words(probe_input input);
+int probe_small_value(const uint32_t *words, probe_input input, unsigned byte);
 CUresult probe_encode(const probe_tensor *tensor, CUdeviceptr memory, void *map);
 // Returns the driver's first complaint about the launch, or PROBE_WORDS of output that last until the next call.
 CUresult probe_run(const probe *what, const uint32_t **output);

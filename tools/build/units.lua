@@ -70,7 +70,7 @@ function units.kernel_object(kernel, prefix, backend)
   return graph.add("gpu_kernel", ("%s.sm_%d.o"):format(stem, target.cc), { source }, flags)
 end
 
----A CUDA file that is not part of a bundle.
+---A CUDA file that is not part of a bundle. It is for Hopper, unless it is named after tcgen05.
 ---@param source string
 ---@param object string
 ---@param flags string
@@ -80,7 +80,9 @@ function units.cuda_object(source, object, flags, backend)
   if backend.name == "emulator" then
     return graph.add("emulated_kernel", object, { source }, flags)
   end
-  return graph.add("gpu_kernel", object, { source }, flags .. " " .. arch.parse("sm_90a").gencode.wgmma[1])
+  local gencode = source:find("tcgen05[^/]*$") and arch.parse("sm_100a").gencode.tcgen05
+    or arch.parse("sm_90a").gencode.wgmma
+  return graph.add("gpu_kernel", object, { source }, flags .. " " .. gencode[1])
 end
 
 ---Writes a bundle under `folder`/bundle.
