@@ -78,8 +78,8 @@ void backward_upload(backward *b) {
   if (plan.workspace_bytes) b->workspace = tensor_workspace(plan.workspace_bytes);
 }
 
-mk_status backward_launch(const backward *b, mk_stream stream) {
-  return mk_attention_backward(b->kernel->context, &b->desc, b->workspace.data, b->workspace.shape[3], stream);
+mk_status backward_launch(const backward *b, mk_context *context, mk_stream stream) {
+  return mk_attention_backward(context, &b->desc, b->workspace.data, b->workspace.shape[3], stream);
 }
 
 static void verify(const char *name, const tensor *t, const expected *wanted, double epsilon) {
@@ -103,7 +103,7 @@ void backward_verify(const backward *b) {
 void backward_run(backward *b) {
   if (!b->given.out.values) backward_draw_given(b);
   backward_upload(b);
-  if (EXPECT_OK(backward_launch(b, NULL))) backward_verify(b);
+  if (EXPECT_OK(backward_launch(b, b->kernel->context, NULL))) backward_verify(b);
 }
 
 void backward_end(backward *b) {

@@ -23,9 +23,6 @@ typedef struct {
   mk_attention_backward_desc desc;
 } backward;
 
-static inline int tile_m(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_m", 0); }
-static inline int tile_n(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_n", 0); }
-
 // One dense sequence and one head, as attention_case_for.
 backward_case backward_case_for(const test_kernel *kernel, int queries, int keys);
 
@@ -38,7 +35,7 @@ bool backward_begin(backward *b, const test_kernel *kernel, const backward_case 
 void backward_draw_given(backward *b);
 // Uploads, and plans with the kernel forced. The gradients and the workspace start as NaN.
 void backward_upload(backward *b);
-mk_status backward_launch(const backward *b, mk_stream stream);
+mk_status backward_launch(const backward *b, mk_context *context, mk_stream stream);
 // Waits, and compares with the reference.
 void backward_verify(const backward *b);
 // Draw (unless that is done), upload, launch and verify.

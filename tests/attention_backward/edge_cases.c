@@ -136,7 +136,7 @@ static void check_with_dout_strides(backward *b, const int64_t strides[4]) {
   tensor_free(&b->dout);
   b->dout = tensor_input_strided(&b->given.dout, b->problem.dtype, strides);
   b->desc.dout = tensor_describe(&b->dout, b->desc.dout.rank);
-  if (EXPECT_OK(backward_launch(b, NULL))) backward_verify(b);
+  if (EXPECT_OK(backward_launch(b, b->kernel->context, NULL))) backward_verify(b);
   backward_end(b);
 }
 
@@ -180,7 +180,7 @@ static void gradients_are_interleaved(const test_kernel *kernel) {
     slices[i]->data = all.data + i * HEADS * dim * 2;
     slices[i]->stride[1] = 3 * HEADS * dim;
   }
-  EXPECT_OK(backward_launch(&b, NULL));
+  EXPECT_OK(backward_launch(&b, kernel->context, NULL));
   array got = tensor_download("the gradients", &all), slice = array_like(&b.problem.q);
   for (int i = 0; i < 3; i++) {
     for (int64_t at = 0; at < array_count(&slice); at++)

@@ -1,13 +1,10 @@
 // How a call is run must not matter: in a graph, from many threads, or over and over.
-#include <pthread.h>
-#include <string.h>
+#include "support/execution.h"
 
 #include "backward.h"
 
-static void poison_gradients(const backward *b) {
-  tensor_poison(&b->dq);
-  tensor_poison(&b->dk);
-  tensor_poison(&b->dv);
+static mk_status launch(const void *call, mk_context *context, mk_stream stream) {
+  return backward_launch(call, context, stream);
 }
 
 static void lengths_change_under_a_graph(const test_kernel *kernel) {
@@ -20,89 +17,41 @@ static void lengths_change_under_a_graph(const test_kernel *kernel) {
   if (!backward_begin(&b, kernel, &c)) return;
   backward_draw_given(&b);
   backward_upload(&b);
-  attention_sequence *sequence = (attention_sequence *)b.problem.sequences;
-  void *stream = gpu_stream_create(), *graph = NULL;
+  const recording graph = record_call(launch, &b);
   for (int i = 0; i < COUNT_OF(lengths); i++) {
-    sequence->k_length = lengths[i];
-    sequence->q_length = i % 2 ? c.forward.q.lengths[0] : 3;
-    gpu_upload(b.buffers.seqlens_k.data, &sequence->k_length, sizeof(int));
-    gpu_upload(b.buffers.seqlens_q.data, &sequence->q_length, sizeof(int));
-    poison_gradients(&b);
-    gpu_finish();
-    if (!graph) {
-      gpu_capture_begin(stream);
-      EXPECT_OK(backward_launch(&b, stream));
-      graph = gpu_capture_end(stream);
-    }
-    gpu_graph_launch(graph, stream);
+    attention_buffers_use(&b.buffers, &b.problem, i % 2 ? c.forward.q.lengths[0] : 3, lengths[i]);
+    tensor_poison(&b.dq);
+    tensor_poison(&b.dk);
+    tensor_poison(&b.dv);
+    replay(&graph);
     backward_verify(&b);
   }
-  gpu_graph_destroy(graph);
-  gpu_stream_destroy(stream);
+  recording_free(&graph);
   backward_end(&b);
-}
-
-typedef struct {
-  backward call;
-  mk_stream stream;
-  pthread_barrier_t *start;
-  pthread_t thread;
-  mk_status status;
-} caller;
-
-static void *call_when_all_are_ready(void *argument) {
-  caller *self = argument;
-  pthread_barrier_wait(self->start);
-  self->status = backward_launch(&self->call, self->stream);
-  return NULL;
 }
 
 // The calls' blocks compete for the device while they wait for their own kind.
 static void first_calls_from_many_threads(const test_kernel *kernel) {
   enum { THREADS = 8 };
-  static caller callers[THREADS];
-  pthread_barrier_t start;
-  test_kernel fresh = *kernel;
+  static backward calls[THREADS];
   int count = 0;
-  case_assert(mk_create(&fresh.context, 0) == MK_OK, "%s", mk_last_error());
   for (int i = 0; i < THREADS; i++) {
     backward_case c = backward_case_for(kernel, 5 + i, (kernel->emulated ? 1 : 40) * tile_n(kernel) + i);
     c.forward.name = "first calls from threads";
     c.forward.q.storage = i % 2 ? PACKED : DENSE;
     c.deterministic = i % 4 < 2;
-    callers[count] = (caller){.start = &start};
-    if (!backward_begin(&callers[count].call, &fresh, &c)) continue;
-    callers[count].stream = gpu_stream_create();
-    backward_draw_given(&callers[count].call);
-    backward_upload(&callers[count++].call);
+    if (!backward_begin(&calls[count], kernel, &c)) continue;
+    backward_draw_given(&calls[count]);
+    backward_upload(&calls[count++]);
   }
-  gpu_finish();
-  pthread_barrier_init(&start, NULL, count ? count : 1);
-  for (int i = 0; i < count; i++) pthread_create(&callers[i].thread, NULL, call_when_all_are_ready, &callers[i]);
-  for (int i = 0; i < count; i++) pthread_join(callers[i].thread, NULL);
+  launch_from_threads(launch, calls, sizeof *calls, count);
   for (int i = 0; i < count; i++) {
-    case_expect(callers[i].status == MK_OK, "thread %d: %s", i, mk_status_name(callers[i].status));
-    backward_verify(&callers[i].call);
-    backward_end(&callers[i].call);
-    gpu_stream_destroy(callers[i].stream);
+    backward_verify(&calls[i]);
+    backward_end(&calls[i]);
   }
-  pthread_barrier_destroy(&start);
-  mk_destroy(fresh.context);
 }
 
-// All the gradients' bytes, one tensor after another.
-static char *download_gradients(const backward *b, size_t *bytes) {
-  const tensor *gradients[] = {&b->dq, &b->dk, &b->dv, &b->dsinks};
-  char *all = malloc(b->dq.bytes + b->dk.bytes + b->dv.bytes + b->dsinks.bytes);
-  *bytes = 0;
-  for (int i = 0; i < COUNT_OF(gradients); i++) {
-    gpu_download(all + *bytes, gradients[i]->allocation, gradients[i]->bytes);
-    *bytes += gradients[i]->bytes;
-  }
-  return all;
-}
-
-// Each dQ has many shares, so that their order shows. A round is two launches back to back that share a workspace.
+// Each dQ has many shares, so that their order shows.
 static void deterministic_repeats_give_the_same_bits(const test_kernel *kernel) {
   int rounds = kernel->emulated ? 1 : kernel->thorough ? 50 : 5, n = tile_n(kernel);
   backward_case c = backward_case_for(kernel, 0, 0);
@@ -115,17 +64,7 @@ static void deterministic_repeats_give_the_same_bits(const test_kernel *kernel) 
   backward b;
   if (!backward_begin(&b, kernel, &c)) return;
   backward_run(&b);
-  size_t bytes = 0;
-  char *first = download_gradients(&b, &bytes);
-  for (int round = 0; round < rounds && !case_any_failed(); round++) {
-    poison_gradients(&b);
-    EXPECT_OK(backward_launch(&b, NULL));
-    EXPECT_OK(backward_launch(&b, NULL));
-    char *again = download_gradients(&b, &bytes);
-    case_expect(memcmp(first, again, bytes) == 0, "round %d differs from the first launch", round);
-    free(again);
-  }
-  free(first);
+  expect_same_bits(launch, &b, (const tensor *[]){&b.dq, &b.dk, &b.dv, &b.dsinks, NULL}, rounds);
   backward_end(&b);
 }
 

@@ -1,34 +1,24 @@
 // Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
 #include "backward.h"
 
-enum { SIZES = 5, GPU_RANDOM_CASES = 30, EMULATED_RANDOM_CASES = 12, SHORT_RANDOM_CASES = 4 };
+enum { GPU_RANDOM_CASES = 30, EMULATED_RANDOM_CASES = 12, SHORT_RANDOM_CASES = 4 };
 
-static int size_around(int tile, int which) {
-  const int sizes[SIZES] = {tile, 1, tile - 1, tile + 1, 3 * tile - 5};
-  return sizes[which];
-}
-
-static void sweep_tile_edges(const test_kernel *kernel, bool causal) {
-  for (int i = 0; i < SIZES; i++)
-    for (int j = 0; j < SIZES; j++) {
-      if (!kernel->thorough && j != (causal ? SIZES - 1 - i : i)) continue;
-      if (kernel->emulated && (i + j) % 2) continue;
-      backward_case c = backward_case_for(kernel, size_around(tile_m(kernel), i), size_around(tile_n(kernel), j));
-      c.forward.causal = causal;
-      c.forward.top_left = causal && (i + j) % 3 == 1;
-      c.deterministic = i % 2;
-      backward_check(kernel, &c);
-    }
+static void sweep_tile_edges(const test_kernel *kernel) {
+  for (int i = 0; i < TILE_EDGE_CASES; i++) {
+    backward_case c = {.deterministic = i / EDGE_SIZES % EDGE_SIZES % 2};
+    if (kernel->emulated && i % (EDGE_SIZES * EDGE_SIZES) % 2) continue;
+    if (attention_case_at_tile_edges(kernel, i, &c.forward)) backward_check(kernel, &c);
+  }
 }
 
 // Windows that end just inside, on and just past a tile's edge, which decides the first and last tile of a dQ.
 static void sweep_windows(const test_kernel *kernel) {
-  for (int i = 0; i < (kernel->thorough ? 2 * SIZES : 2); i++) {
+  for (int i = 0; i < (kernel->thorough ? 2 * EDGE_SIZES : 2); i++) {
     backward_case c = backward_case_for(kernel, 2 * tile_n(kernel) + 7, 3 * tile_n(kernel) + 7);
     c.forward.causal = i % 2;
     c.forward.top_left = i % 3 == 2;
     c.forward.window_left = size_around(tile_n(kernel), i / 2);
-    c.forward.window_right = size_around(tile_m(kernel), (i / 2 + 1) % SIZES) - 1;
+    c.forward.window_right = size_around(tile_m(kernel), (i / 2 + 1) % EDGE_SIZES) - 1;
     c.forward.has_window_right = true;
     backward_check(kernel, &c);
   }
@@ -84,8 +74,7 @@ static void sweep_random(const test_kernel *kernel) {
 }
 
 BACKWARD_TEST(sweep) {
-  sweep_tile_edges(kernel, false);
-  sweep_tile_edges(kernel, true);
+  sweep_tile_edges(kernel);
   sweep_windows(kernel);
   sweep_crowds(kernel);
   sweep_few_keys(kernel);

@@ -1,34 +1,23 @@
 // Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
 #include "support/forward.h"
 
-enum { SIZES = 5, FULL_RANDOM_CASES = 40, SHORT_RANDOM_CASES = 8 };
+enum { FULL_RANDOM_CASES = 40, SHORT_RANDOM_CASES = 8 };
 
-static int size_around(int tile, int which) {
-  const int sizes[SIZES] = {tile, 1, tile - 1, tile + 1, 3 * tile - 5};
-  return sizes[which];
-}
-
-static void sweep_tile_edges(const test_kernel *kernel, bool causal) {
-  for (int i = 0; i < SIZES; i++)
-    for (int j = 0; j < SIZES; j++) {
-      if (!kernel->thorough && j != (causal ? SIZES - 1 - i : i)) continue;
-      attention_case c =
-          attention_case_for(kernel->info, size_around(tile_m(kernel), i), size_around(tile_n(kernel), j));
-      c.causal = causal;
-      c.top_left = causal && (i + j) % 3 == 1;
-      forward_check(kernel, &c);
-    }
+static void sweep_tile_edges(const test_kernel *kernel) {
+  attention_case c;
+  for (int i = 0; i < TILE_EDGE_CASES; i++)
+    if (attention_case_at_tile_edges(kernel, i, &c)) forward_check(kernel, &c);
 }
 
 // Windows that end just inside, on and just past a tile's edge, on either side.
 static void sweep_windows(const test_kernel *kernel) {
-  for (int i = 0; i < (kernel->thorough ? 2 * SIZES : 2); i++) {
+  for (int i = 0; i < (kernel->thorough ? 2 * EDGE_SIZES : 2); i++) {
     attention_case c = attention_case_for(kernel->info, 2 * tile_m(kernel) + 3, 3 * tile_n(kernel) + 7);
     c.count_keys = true;
     c.causal = i % 2;
     c.top_left = i % 3 == 2;
     c.window_left = size_around(tile_n(kernel), i / 2) - 1;
-    c.window_right = size_around(tile_n(kernel), (i / 2 + 1) % SIZES) - 1;
+    c.window_right = size_around(tile_n(kernel), (i / 2 + 1) % EDGE_SIZES) - 1;
     c.has_window_left = c.has_window_right = true;
     forward_check(kernel, &c);
   }
@@ -63,8 +52,7 @@ static void sweep_random(const test_kernel *kernel) {
 }
 
 FORWARD_TEST(sweep) {
-  sweep_tile_edges(kernel, false);
-  sweep_tile_edges(kernel, true);
+  sweep_tile_edges(kernel);
   sweep_windows(kernel);
   sweep_crowds(kernel);
   sweep_random(kernel);

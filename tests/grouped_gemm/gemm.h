@@ -40,7 +40,6 @@ typedef struct {
   mk_grouped_gemm_desc desc;
 } gemm;
 
-static inline int tile_m(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_m", 0); }
 static inline bool takes_any_alignment(const test_kernel *kernel) { return kernel->info->family == MK_FAMILY_MMA; }
 static inline bool has_fixed_sizes(const test_kernel *kernel) { return kernel_trait(kernel->info, "n", 0); }
 

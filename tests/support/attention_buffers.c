@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "support/gpu.h"
+
 // One int field of the first `count` sequences, on the device.
 #define SEQUENCE_FIELD(p, field, count) sequence_field(p, offsetof(attention_sequence, field), count)
 
@@ -131,6 +133,14 @@ void attention_buffers_free(attention_buffers *b) {
       &b->seqlens_q, &b->seqlens_k, &b->page_table, &b->batch_idx, &b->q_scale, &b->k_scale,      &b->v_scale,
       &b->slopes,    &b->mask,      &b->sinks};
   for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
+}
+
+void attention_buffers_use(const attention_buffers *b, const attention_problem *p, int queries, int keys) {
+  attention_sequence *sequence = (attention_sequence *)p->sequences;
+  sequence->q_length = queries;
+  sequence->k_length = keys;
+  gpu_upload(b->seqlens_q.data, &queries, sizeof queries);
+  gpu_upload(b->seqlens_k.data, &keys, sizeof keys);
 }
 
 bool attention_buffers_check(const attention_buffers *b, const attention_problem *p) {

@@ -13,5 +13,7 @@ typedef struct {
 // Uploads the inputs; out and lse start as NaN.
 attention_buffers attention_buffers_new(const attention_case *c, const attention_problem *p);
 void attention_buffers_free(attention_buffers *b);
+// Changes how many rows a batch of one sequence uses, on the device and in the problem.
+void attention_buffers_use(const attention_buffers *b, const attention_problem *p, int queries, int keys);
 // Downloads out and lse, and compares them with the reference.
 bool attention_buffers_check(const attention_buffers *b, const attention_problem *p);

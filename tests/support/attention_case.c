@@ -22,6 +22,14 @@ attention_case attention_case_for(const mk_kernel_info *info, int queries, int k
   return c;
 }
 
+bool attention_case_at_tile_edges(const test_kernel *kernel, int index, attention_case *c) {
+  const int i = index / EDGE_SIZES % EDGE_SIZES, j = index % EDGE_SIZES;
+  *c = attention_case_for(kernel->info, size_around(tile_m(kernel), i), size_around(tile_n(kernel), j));
+  c->causal = index >= EDGE_SIZES * EDGE_SIZES;
+  c->top_left = c->causal && (i + j) % 3 == 1;
+  return kernel->thorough || j == (c->causal ? EDGE_SIZES - 1 - i : i);
+}
+
 bool attention_case_is_plain(const attention_case *c) { return c->softcap == 0 && !c->alibi && !c->mask_dtype; }
 
 int attention_length(const attention_side *side, int sequence) {

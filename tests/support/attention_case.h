@@ -52,6 +52,10 @@ typedef struct {
 attention_case attention_case_for(const mk_kernel_info *info, int queries, int keys);
 // True if no such feature changes the mathematics.
 bool attention_case_is_plain(const attention_case *c);
+// Item `index` of TILE_EDGE_CASES: queries and keys around the edges of the kernel's tiles, first with no mask and
+// then causal. Returns false if a short sweep leaves it out.
+enum { TILE_EDGE_CASES = 2 * EDGE_SIZES * EDGE_SIZES };
+bool attention_case_at_tile_edges(const test_kernel *kernel, int index, attention_case *c);
 // Draws everything else that the kernel serves. Lengths reach `most_queries` and `most_keys`, and favour tile edges.
 attention_case attention_case_random(const mk_kernel_info *info, rng *r, int most_queries, int most_keys);
 

@@ -14,9 +14,6 @@ typedef struct {
   tensor workspace;
 } forward;
 
-static inline int tile_m(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_m", 0); }
-static inline int tile_n(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_n", 0); }
-
 // All the steps below in one.
 void forward_check(const test_kernel *kernel, const attention_case *c);
 

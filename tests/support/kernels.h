@@ -25,7 +25,16 @@ typedef struct {
 // A number among the kernel's traits, or `otherwise`.
 int kernel_trait(const mk_kernel_info *info, const char *name, int otherwise);
 mk_dtype kernel_dtype(const mk_kernel_info *info, const char *name, mk_dtype otherwise);
+static inline int tile_m(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_m", 0); }
+static inline int tile_n(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_n", 0); }
 bool tests_are_quick(void);
+
+// The sizes at which a sweep tries a tile's edges.
+enum { EDGE_SIZES = 5 };
+static inline int size_around(int tile, int which) {
+  const int sizes[EDGE_SIZES] = {tile, 1, tile - 1, tile + 1, 3 * tile - 5};
+  return sizes[which];
+}
 
 // Opens the device, or skips the test. The context lasts as long as the process.
 mk_context *test_context(void);
