@@ -49,6 +49,7 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   params->to_logit = (p->softcap > 0 ? p->softcap : p->scale) * log2_e;
   params->is_bf16 = b->traits->dtype == MK_BF16;
   params->deterministic = d->deterministic;
+  params->head_by_head = b->head_by_head;
 }
 
 static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b, void *workspace, mk_stream stream) {

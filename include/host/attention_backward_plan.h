@@ -21,6 +21,7 @@ typedef struct mki_backward {
   const mki_attention_backward_traits *traits;
   mki_schedule_plan schedule;
   int32_t part_bits;
+  bool head_by_head;
   int64_t slots, part_counters;
   size_t statistics_at, shares_given_at, sums_at, parts_given_at, key_sums_at; /* in the workspace */
   mk_plan plan;
@@ -80,6 +81,14 @@ static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven,
   return best;
 }
 
+/* Under a narrow window, a tile of keys comes to any rows two slots after the one before it. If it takes one head at
+ * a time, they are still in L2 then. Tiles of unequal length cannot: the short ones would wait for the long. */
+static inline bool mki_backward_goes_head_by_head(const mki_attention *a) {
+  const mk_attention_problem *p = &a->problem;
+  return p->group > 1 &&
+         3 * ((int64_t)p->window_left + p->window_right) < mki_typical_length(&a->desc.q, &p->queries, p->batch);
+}
+
 /* A tile of keys waits for the one before it at each slot of dQ, unless it starts a little later. Dealing the tiles
  * of several heads in turn gives it that lag; more heads than that would only crowd L2. */
 static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t resident) {
@@ -93,6 +102,7 @@ static inline mk_status mki_backward_schedule(const mk_device *device, mki_backw
   const mk_attention_problem *p = &b->gradients.forward.problem;
   const int64_t resident = (int64_t)device->sm_count * b->row->blocks_per_sm;
   const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
+  b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
   b->part_bits = mki_backward_part_bits(b, uneven, resident);
   mk_tile_table_params *table = &b->schedule.params;
   memset(&b->schedule, 0, sizeof b->schedule);

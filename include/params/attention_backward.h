@@ -23,4 +23,5 @@ typedef struct mk_attention_backward_params {
   float to_cap;   /* from a score to the argument of tanh */
   float to_logit; /* from a score, or its tanh, to a base-2 logit */
   int32_t is_bf16, deterministic;
+  int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */
 } mk_attention_backward_params;

@@ -24,6 +24,21 @@ static void sweep_windows(const test_kernel *kernel) {
   }
 }
 
+// Under a narrow window, a tile takes the heads of its group one after another.
+static void sweep_narrow_windows(const test_kernel *kernel) {
+  for (int i = 0; i < (kernel->thorough ? 3 : 1); i++) {
+    backward_case c = backward_case_for(kernel, 2 * tile_n(kernel) + 30, 2 * tile_n(kernel) + 30 - 9 * i);
+    c.forward.name = "narrow window";
+    c.forward.heads = 3;
+    c.forward.causal = i != 1;
+    c.forward.window_left = tile_n(kernel) / 2 - i;
+    c.forward.window_right = 7;
+    c.deterministic = i == 1;
+    if (i == 2) c.forward.q.storage = c.forward.k.storage = PACKED;
+    backward_check(kernel, &c);
+  }
+}
+
 // More tiles than the device runs at once, so that blocks go from one tile to the next, and wait for each other.
 static void sweep_crowds(const test_kernel *kernel) {
   static const storage storages[] = {PACKED, DENSE, DENSE};
@@ -76,6 +91,7 @@ static void sweep_random(const test_kernel *kernel) {
 BACKWARD_TEST(sweep) {
   sweep_tile_edges(kernel);
   sweep_windows(kernel);
+  sweep_narrow_windows(kernel);
   sweep_crowds(kernel);
   sweep_few_keys(kernel);
   sweep_random(kernel);
