@@ -75,6 +75,16 @@ MK_DEVICE void multiply(const probe_product *product, uint32_t tmem, int step) {
     ptx_tcgen05_mma_f16_ss(d, a, b, product->instruction, step);
 }
 
+// Each block of a cluster of four signals the two whose rank has the other parity.
+PROBE(tensor_multicast, 128) {
+  const uint32_t done = make_mbarrier(0, 2), tmem = open_tensor_memory();
+  if (threadIdx.x == 0) ptx_tcgen05_commit_multicast(done, ptx_cluster_rank() % 2 ? 0x5 : 0xA);
+  ptx_mbarrier_wait(done, 0);
+  put(p, 0, 1);
+  close_tensor_memory(tmem);
+  ptx_sync_cluster();
+}
+
 // Two steps along K. The input's first two tiles are A and B; an A in tensor memory is each thread's first 16 words.
 PROBE(tensor_product, 128) {
   fill_shared(p, 2 * TENSOR_PROBE_TILE_BYTES);

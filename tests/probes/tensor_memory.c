@@ -181,3 +181,9 @@ Test(tensor_memory, a_in_tensor_memory) {
   check_product((product){SMALL_E4M3, 128, 64, IN_TENSOR, MN_128B, 0x08110010});
   check_product((product){SMALL_BF16, 64, 128, IN_TENSOR, MN_128B, 0x04210490});
 }
+
+int probe_tensor_multicast_find(void **);
+Test(tensor_memory, a_commit_reaches_the_blocks_in_its_mask) {
+  const uint32_t *woken = run(&(probe){.find = probe_tensor_multicast_find, .blocks = 4, .cluster = 4});
+  for (int thread = 0; thread < 4 * LANES; thread++) cr_assert_eq(woken[thread], 1);
+}

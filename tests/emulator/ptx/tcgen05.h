@@ -11,6 +11,7 @@ void ptx_tcgen05_mma_f16_ts(uint32_t d, uint32_t a, uint64_t b, uint32_t instruc
 void ptx_tcgen05_mma_f8f6f4_ss(uint32_t d, uint64_t a, uint64_t b, uint32_t instruction, bool accumulate, EMU_SITE);
 void ptx_tcgen05_mma_f8f6f4_ts(uint32_t d, uint32_t a, uint64_t b, uint32_t instruction, bool accumulate, EMU_SITE);
 void ptx_tcgen05_commit(uint32_t barrier, EMU_SITE);
+void ptx_tcgen05_commit_multicast(uint32_t barrier, uint16_t blocks, EMU_SITE);
 
 void ptx_tcgen05_wait_ld(EMU_SITE);
 void ptx_tcgen05_wait_st(EMU_SITE);

@@ -157,6 +157,20 @@ void issue(Kind kind, Home a_home, uint32_t d, uint64_t a, uint64_t b, uint32_t 
   issuer.in_flight.push_back(product);
 }
 
+// A thread's commits arrive in order. Clocks speak of one block's tensor memory, and so stay within it.
+void commit(uint32_t barrier) {
+  Issuer &issuer = own_issuer();
+  Clock known = unit<TensorMemory>().known_once_products_end();
+  const uint32_t last = known.at(self->warp->id, Access::product);
+  const auto complete = [&issuer, barrier, known, last] {
+    issuer.finish_through(last);
+    Mbarrier &signal = mbarrier_at(barrier);
+    if (&cluster_block(barrier) == self->block) signal.relay.arrive(known);
+    signal.arrive();
+  };
+  defer(mbarrier_at(barrier).waiting, complete, &issuer);
+}
+
 } // namespace
 
 void ptx_tcgen05_mma_f16_ss(uint32_t d, uint64_t a, uint64_t b, uint32_t instruction, bool accumulate, Site site) {
@@ -181,14 +195,11 @@ void ptx_tcgen05_mma_f8f6f4_ts(uint32_t d, uint32_t a, uint64_t b, uint32_t inst
 
 void ptx_tcgen05_commit(uint32_t barrier, Site site) {
   EMU_ENTER(100, 100);
-  Issuer &issuer = own_issuer();
-  Clock known = unit<TensorMemory>().known_once_products_end();
-  const uint32_t last = known.at(self->warp->id, Access::product);
-  Mbarrier &signal = own_mbarrier(barrier);
-  const auto complete = [&issuer, &signal, known, last] {
-    issuer.finish_through(last);
-    signal.relay.arrive(known);
-    signal.arrive();
-  };
-  defer(signal.waiting, complete, &issuer);
+  commit(barrier);
+}
+
+void ptx_tcgen05_commit_multicast(uint32_t barrier, uint16_t blocks, Site site) {
+  EMU_ENTER(100, 100);
+  for (unsigned rank = 0; rank < 16; rank++)
+    if (blocks >> rank & 1) commit(shared_address(rank, offset_of(barrier)));
 }
