@@ -130,7 +130,8 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
 }
 
 /* Its dimensions are (column, row, group). */
-static inline mki_map_layout mki_matrix_layout(const mk_tensor *tensor, int32_t box_rows) {
+static inline mk_status mki_matrix_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
+                                       mk_tensor_map *map) {
   const mk_matrices matrices = mki_matrices_of(tensor);
   const int64_t *shape = &tensor->shape[tensor->rank - 2];
   const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
@@ -140,30 +141,16 @@ static inline mki_map_layout mki_matrix_layout(const mk_tensor *tensor, int32_t 
       3,
       {(uint64_t)shape[1], (uint64_t)shape[0], tensor->rank == 3 ? (uint64_t)tensor->shape[0] : 1},
       {(uint64_t)matrices.row_stride, (uint64_t)matrices.group_stride},
-      {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1, 1}};
-  return layout;
-}
-
-static inline mk_status mki_matrix_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
-                                       mk_tensor_map *map) {
-  const mki_map_layout layout = mki_matrix_layout(tensor, box_rows);
+      {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1}};
   return mki_encode_map(context, &layout, map);
 }
 
-/* A map over (column, row, end, back, group) whose copies stop at the end of any run of rows: loads give zeros past it,
- * and stores skip it. With B = MK_CLIP_ROWS, row r of a run is at row = B - length + r and end = start + length, so
- * r >= length is out of bounds. At back = B, that dimension takes B rows off again, as the address wraps around. */
-static inline mk_status mki_clipping_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
-  mki_map_layout layout = mki_matrix_layout(tensor, 64);
-  const uint64_t wrapping_stride = UINT64_MAX / MK_CLIP_ROWS + 1;
-  layout.rank = 5;
-  layout.shape[4] = layout.shape[2];
-  layout.stride[3] = layout.stride[1];
-  layout.shape[1] = MK_CLIP_ROWS;
-  layout.shape[2] = layout.shape[3] = MK_CLIP_ROWS + 1;
-  layout.stride[1] = layout.stride[0];
-  layout.stride[2] = wrapping_stride - layout.stride[0] % wrapping_stride;
-  return mki_encode_map(context, &layout, map);
+/* A map whose copies stop at the end of any run of rows, which it takes for a sequence with one head. */
+static inline mk_status mki_run_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
+  const int32_t row = tensor->rank - 2;
+  const mk_tensor sequence = mk_tensor3_strided(tensor->data, tensor->dtype, tensor->shape[row], 1,
+                                                tensor->shape[row + 1], tensor->stride[row], 0, 1);
+  return mki_sequence_map(context, &sequence, 64, map);
 }
 
 static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_launch *l,
@@ -173,10 +160,10 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
   /* No map can describe an empty tensor. With no depth every load is out of bounds, so out serves as well as any. */
   mk_tensor stand_in = mk_tensor2(g->out.data, g->left.dtype, 1, MKI_DATA_ALIGNMENT / 2);
   const mk_tensor *left = g->problem.depth ? &g->left : &stand_in, *right = g->problem.depth ? &g->right : &stand_in;
-  MKI_TRY(mki_clipping_map(context, &g->out, &params->out_map));
+  MKI_TRY(mki_run_map(context, &g->out, &params->out_map));
   if (g->kernel_form == MK_GEMM_DW) {
-    MKI_TRY(mki_clipping_map(context, left, &params->left_maps[0]));
-    return mki_clipping_map(context, right, &params->right_map);
+    MKI_TRY(mki_run_map(context, left, &params->left_maps[0]));
+    return mki_run_map(context, right, &params->right_map);
   }
   for (int32_t index = 0; index < MK_LEFT_MAPS; index++)
     MKI_TRY(

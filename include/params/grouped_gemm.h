@@ -4,7 +4,6 @@
 #include "core.h"
 
 #define MK_LEFT_MAPS 4
-#define MK_CLIP_ROWS (1 << 30) /* see mki_clipping_map */
 
 /* A matrix for each group, or with a group stride of 0 one for all. Strides count bytes. */
 typedef struct mk_matrices {

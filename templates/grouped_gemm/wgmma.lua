@@ -1,11 +1,9 @@
 --- Stages, registers and shared memory of the wgmma grouped GEMM.
-local layout = require("templates.shared.layout")
-local operands = require("templates.grouped_gemm.operands")
+local tma = require("templates.grouped_gemm.tma")
 
 local wgmma = { TILE_M = 256 }
 
 local CONSUMERS = 2
-local MOST_STAGES = 8
 local MOST_PROMOTED = 128 -- rows whose narrow sums fit the registers beside a whole tile's f32 ones
 
 --- The heights of tile that get a main loop of their own. One that takes two products has two equal ones.
@@ -21,21 +19,6 @@ local function heights(k)
   return list
 end
 
----@param k table
----@param stages integer
----@return integer bytes
-local function lay_out(k, stages)
-  local memory = layout.new()
-  k.left, k.right = operands.lay_out(k, memory, stages)
-  k.out = memory:tile("out", k.out_rows, k.tile_n // CONSUMERS, k.out_dtype, CONSUMERS)
-  k.row_words = memory:region("row_words", 4 * 256, CONSUMERS)
-  k.announced = memory:region("announced", 32, stages)
-  memory:region("full", 8, stages)
-  memory:region("empty", 8, stages)
-  k.memory, k.stages = memory, stages
-  return memory.size
-end
-
 ---@param k table the kernel, which gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
@@ -49,11 +32,8 @@ function wgmma.configure(k, variant)
   k.speed = k.promotes and 1350 or k.scaled and 1500 or 780
   k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
   k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
-  for stages = MOST_STAGES, 2, -1 do
-    if lay_out(k, stages) <= variant.arch.shared_limit then
-      break
-    end
-  end
+  k.gather_warps = 3
+  tma.lay_out(k, variant.arch.shared_limit)
 end
 
 return wgmma
