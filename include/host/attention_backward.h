@@ -57,7 +57,7 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
   mk_attention_backward_params params;
   if (blocks) MKI_TRY(mki_launch_schedule(context, b->row, &b->schedule, workspace, stream));
   mki_backward_params(b, (char *)workspace, &params);
-  if (blocks && b->row->info.family == MK_FAMILY_WGMMA) MKI_TRY(mki_backward_maps(context, b, &params));
+  if (blocks && b->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_backward_maps(context, b, &params));
   if (b->slots)
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_prepare", NULL), &params, b->slots * heads, 1, stream));
   if (mki_present(&b->gradients.desc.dsinks))

@@ -114,7 +114,7 @@ static inline mk_status mki_backward_schedule(const mk_device *device, mki_backw
   table->schedule.group = mki_backward_heads_in_turn(b, resident);
   table->schedule.ragged = d->k.rank == 3 || mki_present(&d->seqlens_k);
   table->schedule.dynamic = true;
-  return mki_plan_schedule(&b->schedule, d->k.rank == 3, uneven, b->row->info.family == MK_FAMILY_WGMMA, resident,
+  return mki_plan_schedule(&b->schedule, d->k.rank == 3, uneven, b->row->info.family != MK_FAMILY_MMA, resident,
                            &b->plan);
 }
 

@@ -7,6 +7,7 @@ local tile_table = require("templates.shared.tile_table")
 local FAMILIES = {
   mma = require("templates.attention_backward.mma"),
   wgmma = require("templates.attention_backward.wgmma"),
+  tcgen05 = require("templates.attention_backward.tcgen05"),
 }
 
 ---@param variant Variant
@@ -80,7 +81,8 @@ end
 
 return {
   summary = "the gradients of attention, with an option to repeat them bit for bit",
-  families = { "wgmma", "mma" },
+  families = { "wgmma", "mma", "tcgen05" },
+  tcgen05_covers = FAMILIES.tcgen05.covers,
   parameters = {
     parameters.head_dim(256, "the largest head dim served"),
     parameters.v_head_dim(256, "the same for v, if it differs"),

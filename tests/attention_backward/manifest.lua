@@ -8,5 +8,8 @@ return {
     { op = "attention_backward", head_dim = 80, dtype = "bf16" },
     { op = "attention_backward", head_dim = 192, v_head_dim = 128, dtype = "bf16" },
     { op = "attention_backward", head_dim = 128, dtype = "bf16", arch = "sm_80" },
+    { op = "attention_backward", head_dim = { 64, 128 }, dtype = "bf16", arch = "sm_100a", family = "tcgen05" },
+    { op = "attention_backward", head_dim = 128, dtype = "f16", softcap = true, arch = "sm_100a", family = "tcgen05" },
+    { op = "attention_backward", head_dim = 128, v_head_dim = 64, dtype = "f16", arch = "sm_100a", family = "tcgen05" },
   },
 }

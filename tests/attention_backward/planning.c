@@ -89,9 +89,10 @@ Test(planning, chooses_by_device_and_head_dim) {
   const struct {
     int compute_capability, head_dim;
     const char *dim, *suffix;
-  } choices[] = {{90, 128, "_d128_", "_wgmma_sm90a"}, {90, 72, "_d80_", "_wgmma_sm90a"},
-                 {90, 136, "_d256_", "_wgmma_"},      {80, 128, "_d128_", "_mma_sm80"},
-                 {86, 256, "_d256_", "_portable"},    {120, 32, "_d64_", "_portable"}};
+  } choices[] = {
+      {90, 128, "_d128_", "_wgmma_sm90a"}, {90, 72, "_d80_", "_wgmma_sm90a"}, {90, 136, "_d256_", "_wgmma_"},
+      {80, 128, "_d128_", "_mma_sm80"},    {86, 256, "_d256_", "_portable"},  {120, 32, "_d64_", "_portable"},
+      {100, 72, "_d128_", "_tcgen05_"},    {100, 136, "_d256_", "_portable"}, {103, 128, "_d128_", "_portable"}};
   for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
     const char *kernel = plan_of(choices[i].compute_capability, call_of(1000, choices[i].head_dim)).kernel;
     cr_expect(strstr(kernel, choices[i].dim) && strstr(kernel, choices[i].suffix), "choice %zu is %s", i, kernel);
