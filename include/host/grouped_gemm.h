@@ -89,7 +89,7 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
   const mki_gemm *g = &l->gemm;
   const mk_gemm_problem *p = &g->problem;
-  const bool wgmma = l->row->info.family == MK_FAMILY_WGMMA, dw = g->kernel_form == MK_GEMM_DW;
+  const bool uses_tma = l->row->info.family != MK_FAMILY_MMA, dw = g->kernel_form == MK_GEMM_DW;
   const bool gathers = mki_present(g->desc.form == MK_GEMM_DX ? &g->desc.y_rows : &g->desc.x_rows);
   const int64_t column_tiles = mki_ceil_div(p->columns, traits->tile_n);
   const int64_t blocks_per_sm =
@@ -97,12 +97,12 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
   mk_gemm_schedule *s = &l->schedule;
 
   /* A pair of blocks shares its loads of left. Unless tiles are short, that is worth an idle block now and then. */
-  const bool pairs = wgmma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
+  const bool pairs = uses_tma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
   s->team = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
   s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->team);
   const int64_t teams = device->sm_count * mki_max(blocks_per_sm, 1) / s->team;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
-  s->tile_rows = wgmma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
+  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
                                : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
@@ -118,8 +118,9 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
   mk_device device;
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_gemm_validate(desc, g));
-  MKI_SUPPORT(g->problem.aligned || g->desc.family != MK_FAMILY_WGMMA,
-              "family is wgmma, which needs the rows and strides of x, w and y to be multiples of 16 bytes");
+  MKI_SUPPORT(g->problem.aligned || (g->desc.family != MK_FAMILY_WGMMA && g->desc.family != MK_FAMILY_TCGEN05),
+              "family is %s, which needs the rows and strides of x, w and y to be multiples of 16 bytes",
+              mki_facts_of(g->desc.family)->name);
   const mki_request request = {"grouped_gemm", "grouped_gemm",   g->desc.family, g->desc.kernel, g,
                                mki_gemm_cost,  mki_gemm_describe};
   l->plan = mk_plan_init();
@@ -173,7 +174,7 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
 
 static inline mk_status mki_gemm_run(mk_context *context, const mki_gemm_launch *l, mk_stream stream) {
   mk_grouped_gemm_params params;
-  if (l->row->info.family == MK_FAMILY_WGMMA) MKI_TRY(mki_gemm_maps(context, l, &params));
+  if (l->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_gemm_maps(context, l, &params));
   params.problem = l->gemm.problem;
   params.schedule = l->schedule;
   return mki_launch(context, l->row, &params, l->blocks, l->schedule.team, stream);

@@ -8,6 +8,7 @@ local naming = require("templates.shared.naming")
 local FAMILIES = {
   mma = require("templates.grouped_gemm.mma"),
   wgmma = require("templates.grouped_gemm.wgmma"),
+  tcgen05 = require("templates.grouped_gemm.tcgen05"),
 }
 
 local TILE_N = 128
@@ -84,7 +85,7 @@ end
 
 return {
   summary = "a matrix product for each group of rows, as in mixture-of-experts layers, and its gradients",
-  families = { "wgmma", "mma" },
+  families = { "wgmma", "mma", "tcgen05" },
   parameters = {
     { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of x and w" },
     {

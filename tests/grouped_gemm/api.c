@@ -68,6 +68,16 @@ Test(grouped_gemm_api, dispatch_follows_the_shapes) {
   cr_expect_eq(plan.data_alignment, 2);
 }
 
+Test(grouped_gemm_api, blackwell_falls_back_where_tcgen05_does_not_fit) {
+  mk_grouped_gemm_desc unaligned = call(MK_BF16, MK_GEMM_FORWARD, M, 451, 257);
+  expect_kernel(100, call(MK_BF16, MK_GEMM_FORWARD, M, N, K), "grouped_gemm_bf16_256x128_tcgen05_sm100a");
+  expect_kernel(100, call(MK_BF16, MK_GEMM_FORWARD, 8 * G, N, K), "grouped_gemm_bf16_64x128_tcgen05_sm100a");
+  expect_kernel(103, call(MK_BF16, MK_GEMM_FORWARD, M, N, K), "grouped_gemm_bf16_128x128_mma_portable");
+  expect_kernel(100, unaligned, "grouped_gemm_bf16_128x128_mma_portable");
+  unaligned.family = MK_FAMILY_TCGEN05;
+  expect_refusal(plan_on(100, &unaligned), MK_ERROR_UNSUPPORTED, "family is tcgen05, which needs the rows");
+}
+
 Test(grouped_gemm_api, the_plan_describes_the_output) {
   expect_kernel(90, call(MK_E4M3, MK_GEMM_FORWARD, M, N, K), "grouped_gemm_e4m3_256x128_wgmma_sm90a");
   cr_expect(plan.output_count == 1 && plan.outputs[0].dtype == MK_BF16);

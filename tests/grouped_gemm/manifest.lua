@@ -6,5 +6,9 @@ return {
     { op = "grouped_gemm", dtype = "e4m3", fast_accum = { false, true } },
     { op = "grouped_gemm", dtype = { "bf16", "e4m3" }, tile_m = 64, arch = "sm_90a" },
     { op = "grouped_gemm", dtype = "bf16", form = { "forward", "dx", "dw" }, tile_m = 64, n = 264, k = 200 },
+    { op = "grouped_gemm", dtype = "bf16", form = { "forward", "dx", "dw" }, arch = "sm_100a", family = "tcgen05" },
+    { op = "grouped_gemm", dtype = { "f16", "e4m3" }, arch = "sm_100a", family = "tcgen05" },
+    { op = "grouped_gemm", dtype = "bf16", tile_m = 64, arch = "sm_100a", family = "tcgen05" },
+    { op = "grouped_gemm", dtype = "f16", form = "dw", tile_m = 192, arch = "sm_100a", family = "tcgen05" },
   },
 }

@@ -9,11 +9,11 @@ typedef struct {
   double value, size;
 } sum;
 
-// The error of a kernel's sum, as a share of its terms' sizes. The tensor cores keep 14 bits of an e4m3 sum, and cut
-// off the rest in each of their steps of 32 products; in precise mode such a sum lasts for only four steps.
+// The error of a kernel's sum, as a share of its terms' sizes. Hopper's tensor cores keep 14 bits of an e4m3 sum, and
+// cut off the rest in each of their steps of 32 products; in precise mode such a sum lasts for only four steps.
 static double sum_error(const gemm *g, int64_t depth) {
   if (g->spec.integers) return 0;
-  if (g->spec.dtype != MK_E4M3 || g->kernel->info->family == MK_FAMILY_MMA) return 0x1p-22 * (4 + (double)depth / 16);
+  if (g->spec.dtype != MK_E4M3 || g->kernel->info->family != MK_FAMILY_WGMMA) return 0x1p-22 * (4 + (double)depth / 16);
   return 0x1p-10 + (g->desc.fast_accum ? 0x1p-13 * (double)depth / 32 : 0);
 }
 
