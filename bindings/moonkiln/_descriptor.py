@@ -40,6 +40,10 @@ def results_in(fields: Fields) -> list[Result]:
     return found
 
 
+def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def tensor_of(name: str, array: Array) -> Any:
     shape, strides = array.shape, array.strides
     if array.dtype not in DTYPES:
@@ -47,7 +51,7 @@ def tensor_of(name: str, array: Array) -> Any:
     if len(shape) > API.constants["MK_MAX_RANK"]:
         raise ValueError(f"{name}.rank is {len(shape)}; it may be at most {API.constants['MK_MAX_RANK']}")
     if strides is None:
-        strides = tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
+        strides = contiguous_strides(shape)
     return TENSOR(None, API.constants[f"MK_{DTYPES[array.dtype]}"], len(shape), shape, strides)
 
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
 
 
 class Framework(Protocol[T]):
-    def run(self, name: str, arrays: Mapping[str, T | None], options: Mapping[str, Any]) -> list[T]:
+    def run(self, name: str, arrays: Mapping[str, T | None], options: Mapping[str, Any]) -> Sequence[T]:
         """The results of the operation of this name or, if it updates arrays, those."""
 
     def autocast(self, *arrays: T) -> tuple[T, ...]: ...
@@ -25,6 +25,9 @@ class Framework(Protocol[T]):
     def where(self, condition: T, array: T, otherwise: float) -> T: ...
 
     def exp(self, array: T) -> T: ...
+
+    def sum_into(self, count: int, rows: T, terms: T) -> T:
+        """`count` rows of f32 zeros, with terms[m] added to row rows[m]."""
 
 
 def dtype_name(array: Any) -> str:

@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 from moonkiln._framework import Framework, T
+
+
+class Routing(NamedTuple):
+    """The T * C choices of T tokens, as the rows of a grouped GEMM. Rows past the last group hold 0."""
+
+    offsets: Any  # [G]: the row at which each group ends
+    tokens: Any  # each row's token
+    choices: Any  # each row's token * C + choice
+    token_weights: Any = None  # each row's weight, if weights were given
 
 
 class Functions(Generic[T]):
@@ -45,10 +54,21 @@ class Functions(Generic[T]):
         The arguments are the fields of mk_attention_desc. The kernels have no need of max_seqlen_q and max_seqlen_k."""
         q, k, v = self.framework.autocast(q, k, v)
         arrays = {
-            **{"q": q, "k": k, "v": v, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k},
-            **{"seqlens_q": seqlens_q, "seqlens_k": seqlens_k, "page_table": page_table, "batch_idx": batch_idx},
-            **{"q_scale": q_scale, "k_scale": k_scale, "v_scale": v_scale},
-            **{"alibi_slopes": alibi_slopes, "mask": mask, "sinks": sinks},
+            "q": q,
+            "k": k,
+            "v": v,
+            "cu_seqlens_q": cu_seqlens_q,
+            "cu_seqlens_k": cu_seqlens_k,
+            "seqlens_q": seqlens_q,
+            "seqlens_k": seqlens_k,
+            "page_table": page_table,
+            "batch_idx": batch_idx,
+            "q_scale": q_scale,
+            "k_scale": k_scale,
+            "v_scale": v_scale,
+            "alibi_slopes": alibi_slopes,
+            "mask": mask,
+            "sinks": sinks,
         }
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options["fast_fp8"], options["deterministic"] = fast_fp8, deterministic
@@ -87,10 +107,21 @@ class Functions(Generic[T]):
         With unmerged, out is f32, and out and lse have a leading axis of splits, which `merge` removes."""
         q, k, v = self.framework.autocast(q, k_cache, v_cache)
         arrays = {
-            **{"q": q, "k": k, "v": v, "seqlens_k": seqlens, "page_table": page_table, "batch_idx": batch_idx},
-            **{"cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k, "seqlens_q": seqlens_q},
-            **{"alibi_slopes": alibi_slopes, "mask": mask, "sinks": sinks},
-            **{"q_scale": q_scale, "k_scale": k_scale, "v_scale": v_scale},
+            "q": q,
+            "k": k,
+            "v": v,
+            "seqlens_k": seqlens,
+            "page_table": page_table,
+            "batch_idx": batch_idx,
+            "cu_seqlens_q": cu_seqlens_q,
+            "cu_seqlens_k": cu_seqlens_k,
+            "seqlens_q": seqlens_q,
+            "alibi_slopes": alibi_slopes,
+            "mask": mask,
+            "sinks": sinks,
+            "q_scale": q_scale,
+            "k_scale": k_scale,
+            "v_scale": v_scale,
         }
         options = self.logits(causal, window, scale, softcap, False, return_lse)
         options["max_seqlen_q"], options["split_size"], options["unmerged"] = max_seqlen_q, split_size, unmerged
@@ -116,6 +147,12 @@ class Functions(Generic[T]):
         out, lse = self.framework.run("merge", {"outs": outs, "lses": lses}, {})
         return out, lse
 
+    def route(self, experts: T, groups: int, weights: T | None = None) -> Routing:
+        """Sorts each token's choices of experts [T, C], and their weights, into groups that keep the tokens' order.
+
+        A choice outside 0 to groups - 1 is dropped."""
+        return Routing(*self.framework.run("route", {"experts": experts, "weights": weights}, {"groups": groups}))
+
     def grouped_gemm(
         self,
         x: T,
@@ -130,13 +167,15 @@ class Functions(Generic[T]):
         token_weights: T | None = None,
         add_to: T | None = None,
         rows: T | None = None,
+        x_rows: T | None = None,
     ) -> T:
         """(x w^T + bias) * token_weights, where each group of rows of x [M, K] has its own matrix in w [G, N, K].
 
+        With x_rows, row m of the groups is row x_rows[m] of x, which may then have any number of rows.
         With add_to, row m is added to row rows[m] of that tensor, or to row m, and the sum is the result."""
         x, w = self.framework.autocast(x, w)
         arrays = {"x": x, "w": w, "sizes": sizes, "offsets": offsets, "x_scale": x_scale, "w_scale": w_scale}
-        arrays |= {"bias": bias, "token_weights": token_weights}
+        arrays |= {"bias": bias, "token_weights": token_weights, "x_rows": x_rows}
         if add_to is None:
             if rows is not None:
                 raise ValueError("rows needs add_to")

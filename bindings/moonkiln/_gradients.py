@@ -56,24 +56,35 @@ def merge(f: Framework[Any], call: Forward, dout: Any, dlse: Any) -> Gradients:
 
 
 def grouped_gemm(f: Framework[Any], call: Forward, dy: Any) -> Gradients:
-    x, w, bias, weights = (call.arrays.get(name) for name in ("x", "w", "bias", "token_weights"))
+    x, w, bias, weights, rows = (call.arrays.get(name) for name in ("x", "w", "bias", "token_weights", "x_rows"))
     assert x is not None
     if dtype_name(x) != dtype_name(dy):
         raise ValueError("grouped_gemm has no gradient in e4m3")
     groups = {name: call.arrays.get(name) for name in ("sizes", "offsets")}
     weighted = dy if weights is None else f.cast(dy * weights[:, None], dtype_name(dy))
+    if rows is not None:
+        rows = rows.clip(0, x.shape[0] - 1)  # entries past the last group may hold anything
     found = {}
     if "x" in call.needed:
         (found["x"],) = f.run("grouped_gemm_dx", {"y": dy, "w": w, "token_weights": weights, **groups}, {})
+        if rows is not None:  # the kernel's own scatter would round at each term, and in no fixed order
+            found["x"] = f.cast(f.sum_into(x.shape[0], rows, found["x"]), dtype_name(x))
     if "w" in call.needed:
-        (found["w"],) = f.run("grouped_gemm_dw", {"y": weighted, "x": x, **groups}, {})
+        (found["w"],) = f.run("grouped_gemm_dw", {"y": weighted, "x": x if rows is None else x[rows], **groups}, {})
     if "bias" in call.needed:  # the bias is the weight of a column of ones; eight of them make an aligned row
-        (sums,) = f.run("grouped_gemm_dw", {"y": weighted, "x": f.full(x, (x.shape[0], 8), 1), **groups}, {})
+        (sums,) = f.run("grouped_gemm_dw", {"y": weighted, "x": f.full(x, (dy.shape[0], 8), 1), **groups}, {})
         found["bias"] = f.cast(sums[..., 0], dtype_name(bias))
     if "token_weights" in call.needed:
         (plain,) = f.run("grouped_gemm", {**call.arrays, "token_weights": None}, call.options)
         found["token_weights"] = f.where(plain != 0, f.cast(plain, "float32") * dy, 0).sum(-1)
     return found
+
+
+def route(f: Framework[Any], call: Forward, *incoming: Any) -> Gradients:
+    offsets, _, choices, _ = call.results
+    in_a_group = f.full(choices, choices.shape, 1).cumsum(0) <= offsets[-1]
+    sums = f.sum_into(choices.shape[0], choices, f.where(in_a_group, incoming[-1], 0))
+    return {"weights": sums.reshape(call.arrays["weights"].shape)}
 
 
 def read_half(f: Framework[Any], call: Forward, dhalf: Any) -> Gradients:
@@ -95,11 +106,12 @@ GRADIENTS: dict[str, Callable[..., Gradients]] = {
     "decode": attention,
     "merge": merge,
     "grouped_gemm": grouped_gemm,
+    "route": route,
     "thd_read_half": read_half,
     "thd_to_rank_order": undone_by("thd_to_sequence_order"),
     "thd_to_sequence_order": undone_by("thd_to_rank_order"),
 }
-NEEDS_RESULTS = ("attention", "decode", "merge")
+NEEDS_RESULTS = ("attention", "decode", "merge", "route")
 
 
 def gradients(f: Framework[Any], name: str, call: Forward, incoming: Sequence[Any]) -> Gradients:

@@ -35,6 +35,10 @@ class Library:
             self.functions[name] = function
         return self.functions[name]
 
+    def untyped(self, name: str) -> Any:
+        """A function that gives a status. Its arguments must be C values already, which makes a call cheaper."""
+        return self.symbols[self.prefix + name]
+
     def error(self, status: int) -> Exception:
         """For the status that this thread's last call gave."""
         return (ValueError if status in REFUSALS else RuntimeError)(self["mk_last_error"]().decode())

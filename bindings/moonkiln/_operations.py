@@ -124,16 +124,16 @@ def merge(a: Arguments) -> Fields:
     return taken(a, "outs lses") | results | {"count": 1, "stacked": True}
 
 
-GEMM = "x w sizes offsets x_scale w_scale bias token_weights"
+GEMM = "x w sizes offsets x_scale w_scale bias token_weights x_rows"
 
 
 def rows_of(a: Arguments, rows: Array, columns: tuple[Any, ...]) -> Result:
-    return Result((*rows.shape[:1], *columns), widened(rows.dtype), fill=0 if a.sizes or a.offsets else None)
+    return Result((*rows.shape[:1], *columns), widened(a.w.dtype), fill=0 if a.sizes or a.offsets else None)
 
 
 @operation("grouped_gemm", GEMM, fast_accum=bool)
 def grouped_gemm(a: Arguments) -> Fields:
-    return taken(a, GEMM + " fast_accum") | {"y": rows_of(a, a.x, a.w.shape[1:2])}
+    return taken(a, GEMM + " fast_accum") | {"y": rows_of(a, a.x_rows or a.x, a.w.shape[1:2])}
 
 
 @operation("grouped_gemm", "y! y_rows " + GEMM, fast_accum=bool)
@@ -151,6 +151,17 @@ def grouped_gemm_dw(a: Arguments) -> Fields:
     groups = (a.sizes or a.offsets).shape[:1] if a.sizes or a.offsets else (1,)
     w = Result((*groups, *a.y.shape[1:], *a.x.shape[1:]), a.x.dtype)
     return taken(a, "y x sizes offsets") | {"form": "MK_GEMM_DW", "w": w}
+
+
+@operation("route", "experts weights", groups=int)
+def route(a: Arguments) -> Fields:
+    rows = (math.prod(a.experts.shape),)
+    return taken(a, "experts weights groups") | {
+        "offsets": Result((a.groups,), "int32"),
+        "tokens": Result(rows, "int32", fill=0),
+        "choices": Result(rows, "int32", fill=0),
+        "token_weights": a.weights and Result(rows, "float32", fill=0),
+    }
 
 
 def thd(op: str, a: Arguments, names: str, **fields: Any) -> Fields:

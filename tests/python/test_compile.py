@@ -26,6 +26,11 @@ def split(q, k, v, lengths, window=(-1, -1), **options):
     return mk.decode(q, k, v, lengths, window=window, split_size=32, unmerged=True, return_lse=True, **options)
 
 
+def routed(weights, x, w, experts):
+    routing = mk.route(experts, w.shape[0], weights)
+    return mk.grouped_gemm(x, w, offsets=routing.offsets, x_rows=routing.tokens, token_weights=routing.token_weights)
+
+
 def lse_shaped(n, pieces=1):
     return f32(2, 4 * n // pieces)
 
@@ -57,6 +62,14 @@ CASES = {
     "fp8 gemm": (
         lambda x, w, sizes, x_scale, w_scale: mk.grouped_gemm(x, w, sizes=sizes, x_scale=x_scale, w_scale=w_scale),
         lambda n: [normal(n, 32, dtype=FP8), normal(3, 24, 32, dtype=FP8), ints([2, 0, n - 3]), f32(n), f32(3, 24)],
+    ),
+    "route": (
+        lambda experts: mk.route(experts, 3)[:3],
+        lambda n: [ints([[token % 3, token % 4] for token in range(n)])],
+    ),
+    "routed gemm": (
+        routed,
+        lambda n: [f32(n, 2, grad=True), normal(n, 32, grad=True), normal(3, 24, 32, grad=True), ints([[0, 3]] * n)],
     ),
     "gemm add": (
         lambda x, w, y: mk.grouped_gemm(x, w, add_to=y.clone()),
@@ -145,9 +158,11 @@ def test_opcheck(function, make):
         checks = ["test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
         if any(getattr(argument, "dtype", None) == FP8 for argument in arguments):
             checks.remove("test_schema")  # it compares the inputs with allclose, which PyTorch lacks for fp8
+        if op is torch.ops.moonkiln.route.default:  # with gradients, this check cannot add up integer and float results
+            torch.library.opcheck(op, arguments, test_utils=checks.pop())
         if index == 0:
-            for argument, original in zip(arguments, inputs, strict=False):
-                if original.requires_grad:
+            for argument in arguments:
+                if inputs[0].requires_grad and torch.is_tensor(argument) and argument.is_floating_point():
                     argument.requires_grad_()
         torch.library.opcheck(op, arguments, test_utils=checks)
 

@@ -25,6 +25,11 @@ def f32(*shape, **options):
     return normal(*shape, dtype=torch.float32, **options)
 
 
+def routed(mk, x, w, weights, experts):
+    routing = mk.route(experts, 3, weights)
+    return mk.grouped_gemm(x, w, offsets=routing.offsets, x_rows=routing.tokens, token_weights=routing.token_weights)
+
+
 CASES = {
     "attention": (
         lambda mk, q, k, v, sinks: mk.attention(q, k, v, causal=True, sinks=sinks, deterministic=True, return_lse=True),
@@ -50,6 +55,15 @@ CASES = {
             *(normal(*s, grad=True) for s in ((30, 32), (3, 24, 32), (3, 24))),
             f32(30, grad=True),
             ints([5, 0, 20]),
+        ],
+    ),
+    "route": (lambda mk, experts: mk.route(experts, 3)[:3], lambda: [torch.randint(4, (9, 2), device=DEVICE).int()]),
+    "routed gemm": (
+        routed,
+        lambda: [
+            *(normal(*s, grad=True) for s in ((9, 32), (3, 24, 32))),
+            f32(9, 2, grad=True),
+            torch.randint(4, (9, 2), device=DEVICE).int(),
         ],
     ),
     "gemm add": (

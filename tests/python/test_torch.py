@@ -9,6 +9,8 @@ import torch
 from moonkiln.torch import _launch
 from reference import BF16, DEVICE, FP8, check, ints, normal, qkv, starts
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 with_lse = partial(mk.attention, return_lse=True)
 
@@ -136,6 +138,63 @@ def test_grouped_gemm_and_its_gradients(groups):
     assert not (y[45:].any() or dx[45:].any() or dw[1].any())
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_route_is_a_stable_sort(seed):
+    tokens, choices, groups = 37 * seed, 1 + seed, 2 + 3 * seed
+    experts = torch.randint(-1, groups + 1, (choices, tokens), dtype=torch.int32, device=DEVICE).T
+    weights = normal(tokens, choices, dtype=torch.float32, grad=True)
+    is_kept = ((experts >= 0) & (experts < groups)).flatten()
+    order = experts.flatten().masked_fill(~is_kept, groups).argsort(stable=True)
+    in_use = is_kept[order]
+
+    routing = mk.route(experts, groups, weights)
+    assert routing.offsets.tolist() == [int((is_kept & (experts.flatten() <= g)).sum()) for g in range(groups)]
+    assert torch.equal(routing.choices, (order * in_use).int())
+    assert torch.equal(routing.tokens, routing.choices // choices)
+    ours, cotangents = ref.evaluate(lambda w: mk.route(experts, groups, w).token_weights, [weights])
+    assert all(map(torch.equal, ours, ref.evaluate(lambda w: w.flatten()[order] * in_use, [weights], cotangents)[0]))
+    unweighted = mk.route(experts, groups)
+    assert unweighted.token_weights is None and all(map(torch.equal, unweighted[:3], routing[:3]))
+
+
+def test_gathered_rows_have_gradients():
+    sizes, rows = [4, 0, 3], [2, 0, 2, 4, 2, 1, 0]
+    given = {"sizes": ints(sizes), "x_rows": ints([*rows, 999, -999])}  # entries past the last group are not read
+    inputs = [normal(*shape, grad=True) for shape in ((5, 32), (3, 24, 32), (3, 24))]
+    y, dx, *_ = check(
+        lambda x, w, bias, weights: mk.grouped_gemm(x, w, bias=bias, token_weights=weights, **given),
+        lambda x, w, bias, weights: ref.grouped_gemm(x[[*rows, 0, 0]], w, sizes, bias, weights),
+        *inputs,
+        normal(9, dtype=torch.float32, grad=True),
+    )
+    assert not (y[7:].any() or dx[3].any())
+
+
+def test_gathered_fp8_rows_keep_their_scales():
+    x, w, rows = normal(5, 32, dtype=FP8), normal(1, 24, 32, dtype=FP8), [4, 4, 0, 2, 1, 0]
+    scales = {"x_scale": normal(5, dtype=torch.float32), "w_scale": torch.ones(1, 24, device=DEVICE)}
+    ours = partial(mk.grouped_gemm, x_rows=ints(rows), **scales)
+    check(ours, lambda x, w: (x * scales["x_scale"].to(x.dtype)[:, None])[rows] @ w[0].T, x, w)
+
+
+def test_a_layer_of_experts():
+    experts = ints([[0, 2], [2, 1], [5, 0], [1, 2]])  # expert 5 is on another rank
+
+    def ours(x, w, weights):
+        offsets, tokens, _, token_weights = mk.route(experts, 3, weights)
+        options = {"offsets": offsets, "x_rows": tokens, "token_weights": token_weights}
+        if x.requires_grad:
+            return x.new_zeros(4, 24).index_add(0, tokens, mk.grouped_gemm(x, w, **options))
+        return mk.grouped_gemm(x, w, add_to=x.new_zeros(4, 24), rows=tokens, **options)
+
+    def theirs(x, w, weights):
+        return torch.einsum("tk,tcnk,tc->tn", x, w[experts % 3], weights * (experts < 3))
+
+    for grad in (False, True):
+        weights = normal(4, 2, dtype=torch.float32, grad=grad)
+        check(ours, theirs, normal(4, 32, grad=grad), normal(3, 24, 32, grad=grad), weights)
+
+
 def test_thd_moves_have_gradients():
     cu_seqlens, order = starts([8, 4]), torch.cat([ref.rows_of_rank([8, 4], 2, rank) for rank in (0, 1)])
     for ours, rows in (
@@ -169,6 +228,45 @@ def test_determinism_reaches_the_descriptor(flag, mode):
     assert call.descriptor.root.deterministic == (flag or mode)
 
 
+def test_autograd_sees_an_update_in_place():
+    scale, total = normal(4, 1, 8, grad=True), normal(4, 1, 8)
+    product = scale * total
+    assert mk.thd.accumulate(total, normal(4, 1, 8)) is total
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
+def test_saved_tensors_go_through_hooks():
+    inputs = qkv((1, 9), (1, 9), grad=True)
+    plain = partial(mk.attention, deterministic=True)
+    expected, cotangents = ref.evaluate(plain, inputs)
+    recomputed, _ = ref.evaluate(partial(checkpoint, plain, use_reentrant=False), inputs, cotangents)
+    assert all(map(torch.equal, recomputed, expected))
+
+
+def test_inference_mode_shares_a_plan_with_ordinary_calls():
+    inputs = qkv((1, 9), (1, 9))
+    with torch.inference_mode():
+        inside = mk.attention(*inputs, return_lse=True)[0]
+        mk.thd.accumulate(inside[0], torch.zeros_like(inside[0]))
+    outside = mk.attention(*inputs)
+    assert inside.is_inference() and not outside.is_inference() and torch.equal(inside, outside)
+
+
+def test_a_pytorch_without_inductors_allocator(monkeypatch):
+    inputs = qkv((1, 9), (1, 9))
+    expected = mk.attention(*inputs, causal=True)
+    monkeypatch.setattr(_launch, "prepared", {})
+    monkeypatch.delattr(torch._C._dynamo.guards, f"_empty_strided_{DEVICE}")
+    assert torch.equal(mk.attention(*inputs, causal=True), expected)
+
+
+def test_functorch_sees_the_op():
+    inputs = qkv((1, 9), (1, 9))
+    traced = make_fx(torch.func.functionalize(lambda q, k, v: mk.attention(q, k, v)))(*inputs)
+    assert "moonkiln.attention" in traced.code and torch.equal(traced(*inputs), mk.attention(*inputs))
+
+
 def test_threads_do_not_share_a_descriptor():
     inputs = [qkv((1, 9), (1, 9)) for _ in range(4)]
     results = [[] for _ in inputs]
@@ -197,6 +295,10 @@ def test_threads_do_not_share_a_descriptor():
         (lambda q, k, v: mk.decode(q, k, v, ints([1]), unmerged=True), "unmerged needs a split_size"),
         (lambda q, k, v: mk.decode(q, k, v, None, batch_idx=ints([0])).sum().backward(), "takes no batch_idx"),
         (lambda q, k, v: mk.grouped_gemm(q[0, 0], k[0]), "w has 9 groups, so sizes or offsets must be given"),
+        (lambda q, k, v: mk.grouped_gemm(q[0, 0], k[0, :1], x_rows=ints([[0]])), "x_rows.rank is 2"),
+        (lambda q, k, v: mk.route(ints([[0]]), -1), "groups is -1; it must be positive"),
+        (lambda q, k, v: mk.route(ints([0]), 1), "experts.rank is 1"),
+        (lambda q, k, v: mk.route(ints([[0]]), 1, normal(1, 1)), "weights.dtype is bf16"),
         (lambda q, k, v: mk.thd.read_half(q[0], ints([0, 8]), 2), "half is 2; it must be 0 or 1"),
     ],
 )
@@ -211,6 +313,7 @@ def test_refusals_are_value_errors(call, message):
         (lambda q, k, v, n: mk.attention(q, k, v, seqlens_k=ints([n])), "seqlens_k"),
         (lambda q, k, v, n: mk.decode(q, k, v, ints([n])), "seqlens_k"),
         (lambda q, k, v, n: mk.grouped_gemm(q[0, :, 0], k[:, :, 0].contiguous(), sizes=ints([n])), "sizes"),
+        (lambda q, k, v, n: mk.grouped_gemm(q[0, :, 0], k[:, :, 0].contiguous(), x_rows=ints([n - 1])), "x_rows"),
         (lambda q, k, v, n: mk.thd.read_half(q[0], ints([0, n]), 0), "cu_seqlens"),
     ],
 )

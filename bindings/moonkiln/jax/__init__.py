@@ -4,11 +4,12 @@ from moonkiln._functions import Functions
 from moonkiln._thd import Thd
 from moonkiln.jax._ops import JAX
 
-__all__ = ["attention", "decode", "grouped_gemm", "merge", "thd"]
+__all__ = ["attention", "decode", "grouped_gemm", "merge", "route", "thd"]
 
 _functions = Functions(JAX)
 attention = _functions.attention
 decode = _functions.decode
 grouped_gemm = _functions.grouped_gemm
 merge = _functions.merge
+route = _functions.route
 thd = Thd(JAX)

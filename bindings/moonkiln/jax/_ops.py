@@ -31,8 +31,10 @@ def evaluate(static: Static, *arrays: jax.Array) -> list[jax.Array]:
 def forward(static: Static, *primals: Any) -> tuple[list[jax.Array], Any]:
     arrays = [primal.value for primal in primals]
     results = evaluate(static, *arrays)
+    # Indices that come out of a differentiated call count as perturbed too.
+    wanted = (primal.perturbed and primal.value.dtype != jnp.int32 for primal in primals)
     # Only a pytree can reach the backward pass, so these names travel as keys.
-    needed = {name: None for name, primal in zip(static.arrays, primals, strict=True) if primal.perturbed}
+    needed = {name: None for name, is_wanted in zip(static.arrays, wanted, strict=True) if is_wanted}
     return results, (arrays, results if static.operation in NEEDS_RESULTS else [], needed)
 
 
@@ -83,6 +85,9 @@ class Jax:
 
     def exp(self, array: jax.Array) -> jax.Array:
         return jnp.exp(array)
+
+    def sum_into(self, count: int, rows: jax.Array, terms: jax.Array) -> jax.Array:
+        return jax.ops.segment_sum(terms.astype("float32"), rows, count)
 
 
 JAX = Jax()

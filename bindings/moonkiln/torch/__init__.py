@@ -4,10 +4,11 @@ from moonkiln._functions import Functions
 from moonkiln.torch._ops import PYTORCH
 from moonkiln.torch._ring import ring_attention, thd
 
-__all__ = ["attention", "decode", "grouped_gemm", "merge", "ring_attention", "thd"]
+__all__ = ["attention", "decode", "grouped_gemm", "merge", "ring_attention", "route", "thd"]
 
 _functions = Functions(PYTORCH)
 attention = _functions.attention
 decode = _functions.decode
 grouped_gemm = _functions.grouped_gemm
 merge = _functions.merge
+route = _functions.route

@@ -7,30 +7,38 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from moonkiln._descriptor import Array, results_in
 from moonkiln._framework import dtype_name
 from moonkiln._gradients import NEEDS_RESULTS, Forward, gradients
 from moonkiln._operations import OPERATIONS, Operation
-from moonkiln.torch._launch import Tensors, launch
+from moonkiln.torch._launch import Prepared, Tensors, prepare
 
 SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float"}
 AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def save(ctx: Any, name: str, tensors: Tensors, options: Mapping[str, Any], results: Sequence[Tensor]) -> None:
-    ctx.operation, ctx.names, ctx.options = name, list(tensors), options
-    ctx.needed = [name for name, tensor in tensors.items() if tensor.requires_grad]
-    ctx.save_for_backward(*tensors.values(), *(results if name in NEEDS_RESULTS else ()))
+def save(ctx: Any, operation: Operation, tensors: tuple[Tensor, ...], results: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*(tensors + results if operation.name in NEEDS_RESULTS else tensors))
     ctx.set_materialize_grads(False)
 
 
-def differentiate(ctx: Any, incoming: Sequence[Tensor | None]) -> dict[str, Tensor]:
-    saved = ctx.saved_tensors
-    call = Forward(dict(zip(ctx.names, saved, strict=False)), ctx.options, saved[len(ctx.names) :], ctx.needed)
-    return gradients(PYTORCH, ctx.operation, call, incoming)
+def differentiate(
+    ctx: Any, operation: Operation, needs: Mapping[str, bool], options: Mapping[str, Any], incoming: Sequence[Any]
+) -> dict[str, Tensor]:
+    """`needs` says of each saved input, in order, whether it wants a gradient."""
+    saved, needed = ctx.saved_tensors, [name for name in needs if needs[name]]
+    call = Forward(dict(zip(needs, saved, strict=False)), options, saved[len(needs) :], needed)
+    return gradients(PYTORCH, operation.name, call, incoming)
 
 
 def schema_of(operation: Operation) -> str:
@@ -50,7 +58,8 @@ def register(operation: Operation) -> Any:
         return tensors, dict(zip(operation.options, arguments[len(operation.arrays) :], strict=True))
 
     def real(*arguments: Any) -> list[Tensor] | None:
-        return launch(operation, *by_name(arguments)) or None
+        tensors, options = by_name(arguments)
+        return list(prepare(operation, tensors, options).launch([*tensors.values()])) or None
 
     def fake(*arguments: Any) -> list[Tensor] | None:
         tensors, options = by_name(arguments)
@@ -59,10 +68,12 @@ def register(operation: Operation) -> Any:
         return [first.new_empty(result.shape, dtype=getattr(torch, result.dtype)) for result in results] or None
 
     def setup_context(ctx: Any, inputs: Sequence[Any], output: list[Tensor]) -> None:
-        save(ctx, operation.name, *by_name(inputs), output)
+        tensors, ctx.options = by_name(inputs)
+        ctx.needs = {name: tensor.requires_grad for name, tensor in tensors.items()}
+        save(ctx, operation, tuple(tensors.values()), tuple(output))
 
     def backward(ctx: Any, incoming: list[Tensor | None]) -> tuple[Tensor | None, ...]:
-        found = differentiate(ctx, incoming)
+        found = differentiate(ctx, operation, ctx.needs, ctx.options, incoming)
         return tuple(found.get(name) for name in operation.absent)
 
     op = torch.library.custom_op(
@@ -79,49 +90,57 @@ OPS = {name: register(operation) for name, operation in OPERATIONS.items()}
 
 class Eager(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: tuple[Operation, Tensors, Mapping[str, Any]], *_: Tensor) -> tuple[Tensor, ...]:
-        operation, tensors, options = call
-        results = launch(operation, tensors, options)
-        save(ctx, operation.name, tensors, options, results)
-        return tuple(results)
+    def forward(ctx: Any, call: Prepared, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.call, results = call, call.launch(tensors)
+        save(ctx, call.operation, tensors, results)
+        return results
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, *map(differentiate(ctx, incoming).get, ctx.names)
+        needs = dict(zip(ctx.call.names, ctx.needs_input_grad[1:], strict=True))
+        return None, *map(differentiate(ctx, ctx.call.operation, needs, ctx.call.options, incoming).get, needs)
+
+
+# All that Function.apply adds to this is for functorch's transforms, whose calls go through the dispatcher.
+record = super(torch.autograd.Function, Eager).apply
 
 
 def is_watched(tensors: Iterable[Tensor]) -> bool:
     """Whether anything in PyTorch needs to see the op. The dispatcher costs more host time than all the rest."""
-    if torch.compiler.is_compiling():
+    if is_compiling():
         return True
     for tensor in tensors:
         if type(tensor) not in PLAIN_TYPES or tensor.is_meta:
             return True
     return bool(
-        torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
+        _len_torch_dispatch_stack()
+        or _is_torch_function_mode_enabled()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
     )
 
 
 class PyTorch:
-    def run(self, name: str, arrays: Mapping[str, Tensor | None], options: Mapping[str, Any]) -> list[Tensor]:
-        operation = OPERATIONS[name]
-        tensors = {key: tensor for key, tensor in arrays.items() if tensor is not None}
-        if operation.updated and torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values()):
+    def run(self, name: str, arrays: Mapping[str, Tensor | None], options: Mapping[str, Any]) -> Sequence[Tensor]:
+        operation, tensors, wants_gradient = OPERATIONS[name], {}, False
+        for key, tensor in arrays.items():
+            if tensor is not None:
+                tensors[key] = tensor
+                wants_gradient = wants_gradient or tensor.requires_grad
+        records = wants_gradient and torch.is_grad_enabled()
+        if records and operation.updated:
             raise RuntimeError(f"Moonkiln's {name} works in place and has no gradient; call it under torch.no_grad()")
         if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t)[1] is not None for t in tensors.values()):
             raise RuntimeError(f"Moonkiln's {name} has no forward-mode derivative")
-        if operation.updated or is_watched(tensors.values()):
-            arguments = [tensors.get(key) for key in operation.arrays] + [options.get(key) for key in operation.options]
-            results = OPS[name](*arguments)
-            return [tensors[key] for key in operation.updated] if operation.updated else results
-        if torch.is_grad_enabled():
-            for tensor in tensors.values():
-                if tensor.requires_grad:
-                    return list(Eager.apply((operation, tensors, options), *tensors.values()))
-        return launch(operation, tensors, options)
+        if is_watched(tensors.values()):
+            results = OPS[name](*map(tensors.get, operation.arrays), *map(options.get, operation.options))
+        elif records:
+            results = record(prepare(operation, tensors, options), *tensors.values())
+        else:
+            results = prepare(operation, tensors, options).launch([*tensors.values()])
+            for key in operation.updated:
+                torch.autograd.graph.increment_version(tensors[key])
+        return [tensors[key] for key in operation.updated] if operation.updated else results
 
     def autocast(self, *arrays: Tensor) -> tuple[Tensor, ...]:
         device = "cuda" if arrays[0].is_cuda else "cpu"
@@ -147,6 +166,9 @@ class PyTorch:
 
     def exp(self, array: Tensor) -> Tensor:
         return array.exp()
+
+    def sum_into(self, count: int, rows: Tensor, terms: Tensor) -> Tensor:
+        return terms.new_zeros((count, *terms.shape[1:]), dtype=torch.float32).index_add_(0, rows, terms.float())
 
 
 PYTORCH = PyTorch()
