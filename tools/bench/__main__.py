@@ -13,6 +13,7 @@ from pathlib import Path
 
 import operations
 import report
+import table
 from library import BEST, Candidate, Library
 from problem import Problem
 from results import FORMAT_VERSION, Row
@@ -45,6 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=5, help="rounds whose median counts (default: 5)")
     parser.add_argument("--timeout", type=float, default=10, help="seconds before a candidate counts as hung")
     parser.add_argument("--no-check", action="store_true", help="time wrong results too, for experiments")
+    parser.add_argument("--table", action="store_true", help="end with each case and its best peer, in Markdown")
     return parser.parse_args()
 
 
@@ -130,6 +132,12 @@ def main() -> int:
         if arguments.output:
             save(arguments.output, supervisor.machine, settings, rows)  # after each case, so a kill loses little
     report.print_summary(rows)
+    if arguments.table:
+        try:
+            print("\n" + table.to_markdown(table.compare(rows)), end="")
+        except ValueError as error:
+            print(f"bench: {error}", file=sys.stderr)
+            return 1
     if not settings.check:
         print("Results were NOT checked.")
     return 1 if any(row.has_failure() for row in rows) else 0

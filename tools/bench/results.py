@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 FORMAT_VERSION = 1
 
@@ -35,3 +37,18 @@ class Row:
 
     def has_failure(self) -> bool:
         return bool(self.failed) or any(entry.failed and not entry.is_peer for entry in self.entries.values())
+
+
+def load(path: Path) -> list[Row]:
+    """The rows of a run whose results were checked."""
+    try:
+        run = json.loads(path.read_text())
+        version, checked = run["version"], run["checked"]
+        rows = [Row(**row | {"entries": {k: Entry(**v) for k, v in row["entries"].items()}}) for row in run["rows"]]
+    except (json.JSONDecodeError, KeyError, TypeError):
+        version = None
+    if version != FORMAT_VERSION:
+        raise ValueError(f"{path} is not a file of results from this version of bench")
+    if not checked:
+        raise ValueError(f"the results in {path} were not checked")
+    return rows
