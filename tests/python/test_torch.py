@@ -290,6 +290,7 @@ def test_threads_do_not_share_a_descriptor():
         (lambda q, k, v: mk.attention(q.double(), k, v), "q.dtype is float64"),
         (lambda q, k, v: mk.attention(q, k, v, scale=math.nan), "scale is nan; it must be finite"),
         (lambda q, k, v: mk.attention(q, k, v, scale=normal()), "scale is a tensor"),
+        (lambda q, k, v: mk.decode(q, k, v, [1]), "seqlens_k is of type list; it must be a tensor"),
         (lambda q, k, v: mk.decode(q, k, v, ints([1]).long()), "seqlens_k.dtype is int64"),
         (lambda q, k, v: mk.decode(q, k, v, ints([1]), split_size=2**32), "split_size is 4294967296; it must fit"),
         (lambda q, k, v: mk.decode(q, k, v, ints([1]), unmerged=True), "unmerged needs a split_size"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -105,15 +105,11 @@ class Eager(torch.autograd.Function):
 record = super(torch.autograd.Function, Eager).apply
 
 
-def is_watched(tensors: Iterable[Tensor]) -> bool:
+def is_watched() -> bool:
     """Whether anything in PyTorch needs to see the op. The dispatcher costs more host time than all the rest."""
-    if is_compiling():
-        return True
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES or tensor.is_meta:
-            return True
     return bool(
-        _len_torch_dispatch_stack()
+        is_compiling()
+        or _len_torch_dispatch_stack()
         or _is_torch_function_mode_enabled()
         or _are_functorch_transforms_active()
         or _is_tracing()
@@ -122,17 +118,21 @@ def is_watched(tensors: Iterable[Tensor]) -> bool:
 
 class PyTorch:
     def run(self, name: str, arrays: Mapping[str, Tensor | None], options: Mapping[str, Any]) -> Sequence[Tensor]:
-        operation, tensors, wants_gradient = OPERATIONS[name], {}, False
+        operation, tensors, wants_gradient, dispatches = OPERATIONS[name], {}, False, is_watched()
         for key, tensor in arrays.items():
-            if tensor is not None:
-                tensors[key] = tensor
-                wants_gradient = wants_gradient or tensor.requires_grad
+            if tensor is None:
+                continue
+            if dispatches or type(tensor) not in PLAIN_TYPES or tensor.is_meta:
+                if not isinstance(tensor, Tensor):
+                    raise ValueError(f"{key} is of type {type(tensor).__name__}; it must be a tensor")
+                dispatches = True
+            tensors[key], wants_gradient = tensor, wants_gradient or tensor.requires_grad
         records = wants_gradient and torch.is_grad_enabled()
         if records and operation.updated:
             raise RuntimeError(f"Moonkiln's {name} works in place and has no gradient; call it under torch.no_grad()")
         if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t)[1] is not None for t in tensors.values()):
             raise RuntimeError(f"Moonkiln's {name} has no forward-mode derivative")
-        if is_watched(tensors.values()):
+        if dispatches:
             results = OPS[name](*map(tensors.get, operation.arrays), *map(options.get, operation.options))
         elif records:
             results = record(prepare(operation, tensors, options), *tensors.values())
