@@ -1,9 +1,13 @@
 --- attention_decode: its parameters, and the kernels for one choice of them.
 local arch = require("gen.arch")
 local fault = require("gen.fault")
-local mma = require("templates.attention_decode.mma")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.shared.attention_parameters")
+
+local FAMILIES = {
+  mma = require("templates.attention_decode.mma"),
+  tcgen05 = require("templates.attention_decode.tcgen05"),
+}
 
 local PORTABLE = arch.parse("portable")
 -- Launch gaps are a good part of a decode step, and only code built for Hopper can overlap them.
@@ -18,6 +22,7 @@ local function helper(role, template, params)
     name = role .. "_mma_portable",
     role = role,
     arch = PORTABLE,
+    family = "mma",
     extra_gencode = HOPPER_CODE,
     template = "attention_decode/" .. template,
     params = params,
@@ -49,13 +54,13 @@ end
 ---@return table[]
 local function kernels(variant)
   local k = {
-    template = "attention_decode/mma",
+    template = "attention_decode/" .. variant.family,
     params = "mk_attention_decode_params",
     dtype = product_dtype(variant),
     kv_dtype = variant.kv_dtype,
     extra_gencode = variant.arch == PORTABLE and HOPPER_CODE or nil,
   }
-  mma.configure(k, variant)
+  FAMILIES[variant.family].configure(k, variant)
   k.name = naming.kernel(variant, "attention_decode", "d" .. k.qk_dim, k.dtype.name, k.kv_dtype.bytes == 1 and "e4m3")
   k.shared_bytes = k.memory.size
   k.traits = {
@@ -81,7 +86,8 @@ end
 
 return {
   summary = "attention of a few new tokens over a contiguous or paged cache, and the merge of partial results",
-  families = { "mma" },
+  families = { "mma", "tcgen05" },
+  tcgen05_covers = FAMILIES.tcgen05.covers,
   parameters = {
     parameters.head_dim(576, "the largest head dim served; over 512, v is the first 512 columns of k (MLA)"),
     { name = "dtype", kind = "dtype", default = "bf16", about = "what q_dtype and kv_dtype default to" },

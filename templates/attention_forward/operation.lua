@@ -8,6 +8,7 @@ local tile_table = require("templates.shared.tile_table")
 
 local FAMILIES = {
   mma = require("templates.attention_forward.mma"),
+  tcgen05 = require("templates.attention_forward.tcgen05"),
   wgmma = require("templates.attention_forward.wgmma"),
 }
 
@@ -69,7 +70,7 @@ local function shape_of(variant)
     mask = variant.mask,
     adjusts_logits = variant.softcap or variant.alibi or variant.mask,
     paged = variant.paged,
-    fast = variant.fast_fp8 and variant.family == "wgmma",
+    fast = variant.fast_fp8 and variant.family ~= "mma",
   }
 end
 
@@ -170,7 +171,8 @@ end
 
 return {
   summary = "attention over dense, packed or paged batches, with causal masks, windows, grouped heads and sinks",
-  families = { "wgmma", "mma" },
+  families = { "wgmma", "mma", "tcgen05" },
+  tcgen05_covers = FAMILIES.tcgen05.covers,
   parameters = {
     parameters.head_dim(512, "the largest, of q and k"),
     parameters.v_head_dim(512, "the largest, of v and out; by default head_dim"),
