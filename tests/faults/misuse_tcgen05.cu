@@ -176,7 +176,13 @@ TENSOR_MISUSE(sums_as_a_too_soon, "product .* writing .* a commit") {
   t.multiply(16);
   if (!p->wrong) t.finish();
   t.multiply_columns(0, 16);
-  t.multiply(16); // This one may follow at once.
+  t.finish(1);
+}
+TENSOR_MISUSE(a_as_sums_too_soon, "product .* reading .* a commit") {
+  const Tensor t;
+  t.multiply_columns(0, 16);
+  if (!p->wrong) t.finish();
+  t.multiply(16);
   t.finish(1);
 }
 TENSOR_MISUSE(accumulators_overlap, "product .* writing .* a commit") {

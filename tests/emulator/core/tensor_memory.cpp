@@ -69,11 +69,11 @@ void TensorMemory::touch(Access kind, bool writes, const Region &region) {
   const unsigned warp = self->warp->id;
   const auto is_own = [&](const Touch &earlier) { return earlier.warp == warp && earlier.kind == kind; };
   const uint32_t number = own().issued.at(warp, kind);
-  // A thread's product stays behind its earlier ones that have the same accumulator, or that read A from there.
+  // A thread's product stays behind only those of its earlier ones that have the same accumulator.
   const auto is_pipelined = [&](const Touch &earlier) {
     const bool same_place = earlier.region.holds(region) && region.holds(earlier.region);
-    return kind == Access::product && is_own(earlier) && earlier.number < number && writes &&
-           (same_place || !earlier.writes);
+    return kind == Access::product && is_own(earlier) && earlier.number < number && writes && earlier.writes &&
+           same_place;
   };
   for (const Touch &earlier : history)
     if ((writes || earlier.writes) && earlier.region.meets(region) && !is_pipelined(earlier))
