@@ -8,7 +8,8 @@ local tcgen05 = {}
 
 local LANES = attention_tcgen05.LANES
 local WIDEST_HEAD = 256
-local WIDEST_FOR_TWO_CONSUMERS = 128 -- both outputs must fit tensor memory
+local WIDEST_V_FOR_TWO = 128 -- consumers, whose outputs must fit tensor memory
+local WIDEST_QK_FOR_TWO = 192 -- whose queries must leave shared memory room for 64 keys
 local MOST_KEYS = 128 -- whose scores a thread's registers hold
 local CONVERTER_WARPS = 2
 local ASSUMED_SPEED = 1000 -- none has been measured
@@ -23,7 +24,7 @@ end
 ---@param shape ForwardShape
 ---@return ForwardTile[]
 function tcgen05.tiles(shape)
-  local consumers = shape.v_dim <= WIDEST_FOR_TWO_CONSUMERS and shape.qk_dim < WIDEST_HEAD and 2 or 1
+  local consumers = shape.v_dim <= WIDEST_V_FOR_TWO and shape.qk_dim <= WIDEST_QK_FOR_TWO and 2 or 1
   return { { m = consumers * LANES, n = shape.mask and 64 or MOST_KEYS, speed = ASSUMED_SPEED } }
 end
 
@@ -53,19 +54,12 @@ end
 --- Arguments of lay_out, from the roomiest to the leanest.
 local LAYOUTS = { { stages = 4, q_stages = 2 }, { stages = 2, q_stages = 2 }, { stages = 2, q_stages = 1 } }
 
----@param k ForwardKernel
-local function check_tile(k)
-  if k.tile_m % LANES ~= 0 then
-    fault.raise("tile_m = %d does not suit tcgen05; legal values: 128, 256", k.tile_m)
-  elseif k.tile_n % 32 ~= 0 or k.tile_n > MOST_KEYS then
-    fault.raise("tile_n = %d does not suit tcgen05; legal values: multiples of 32 up to %d", k.tile_n, MOST_KEYS)
-  end
-end
-
 ---@param k ForwardKernel gains its threads and memory
 ---@param variant Variant
 function tcgen05.configure(k, variant)
-  check_tile(k)
+  if k.tile_m % LANES ~= 0 then
+    fault.raise("tile_m = %d does not suit tcgen05; legal values: 128, 256", k.tile_m)
+  end
   k.consumers, k.slice = k.tile_m // LANES, k.tile_n
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 2), 1
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
@@ -73,6 +67,10 @@ function tcgen05.configure(k, variant)
     if lay_out(k, choice.stages, choice.q_stages) <= variant.arch.shared_limit then
       break
     end
+  end
+  -- After the layout, so that a search through narrower tiles ends by naming the memory that ran out.
+  if k.tile_n % 32 ~= 0 or k.tile_n > MOST_KEYS then
+    fault.raise("tile_n = %d does not suit tcgen05; legal values: multiples of 32 up to %d", k.tile_n, MOST_KEYS)
   end
   k.tensor_columns = k.tensor.allocated
 end
