@@ -235,7 +235,7 @@ static void interleaved_qkv(const test_kernel *kernel) {
   forward_upload(&f);
   const array *parts[] = {&f.problem.q, &f.problem.k, &f.problem.v};
   mk_tensor *views[] = {&f.buffers.desc.q, &f.buffers.desc.k, &f.buffers.desc.v};
-  array qkv = array_new(c.batch, 50, 3, c.head_dim);
+  array qkv = array_new(c.batch, 50, 3, c.head_dim > c.v_head_dim ? c.head_dim : c.v_head_dim);
   for (int i = 0; i < 3; i++) copy_head(&qkv, i, parts[i], 0);
   tensor buffer = tensor_input(&qkv, c.q_dtype, CONTIGUOUS);
   for (int i = 0; i < 3; i++) {
