@@ -4,6 +4,7 @@
 #include <criterion/criterion.h>
 #include <cuda.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "faults/child.h"
@@ -67,4 +68,26 @@ Test(planted, in_the_wgmma_kernel) {
   EXPECT(WRONG_SWIZZLE, "wrong answer|shared byte"); // the operand may stray into a neighbour
   EXPECT(MASK_OFF_BY_ONE, "wrong answer");
   EXPECT(STORE_PAST_THE_END, "heap-buffer-overflow");
+}
+
+Test(planted, in_the_tcgen05_kernel) {
+  setenv("MOONKILN_EMULATE", "sm_100a", 1);
+  install_mutant = install_tcgen05_mutant;
+  EXPECT(NO_FAULT, NULL);
+  EXPECT(DROPPED_LOAD_WAIT, "a wait is missing");
+  EXPECT(WRONG_BARRIER_COUNT, "deadlock");
+  EXPECT(MASK_OFF_BY_ONE, "wrong answer");
+  EXPECT(WRONG_SWIZZLE, "wrong answer|first row of its swizzle pattern");
+  EXPECT(WRONG_STRIDE, "wrong answer");
+  EXPECT(NO_DESCRIPTOR_VERSION, "must have bit 46 set");
+  EXPECT(WRONG_OPERAND_FORMAT, "wrong answer");
+  EXPECT(WRONG_TRANSPOSITION, "wrong answer|shared byte");
+  EXPECT(DROPPED_COMMIT, "deadlock");
+  EXPECT(ARRIVAL_FOR_COMMIT, "a commit, or the wait for it, is missing");
+  EXPECT(DROPPED_TENSOR_LOAD_WAIT, "ptx_tcgen05_wait_ld is missing");
+  EXPECT(DROPPED_TENSOR_STORE_WAIT, "ptx_tcgen05_wait_st is missing");
+  EXPECT(DROPPED_FENCE_BEFORE, "ptx_tcgen05_fence_before_sync is missing");
+  EXPECT(DROPPED_FENCE_AFTER, "ptx_tcgen05_fence_after_sync is missing");
+  EXPECT(WRONG_LANE_QUARTER, "reaches only lanes");
+  EXPECT(DROPPED_DEALLOCATION, "still allocated");
 }
