@@ -13,7 +13,7 @@ Test(abi, enum_values_are_fixed) {
                           MK_ERROR_NO_DRIVER,
                           MK_ERROR_CUDA};
   const int dtypes[] = {MK_NONE, MK_F32, MK_F16, MK_BF16, MK_E4M3, MK_I32};
-  const int families[] = {MK_FAMILY_ANY, MK_FAMILY_MMA, MK_FAMILY_WGMMA};
+  const int families[] = {MK_FAMILY_ANY, MK_FAMILY_MMA, MK_FAMILY_WGMMA, MK_FAMILY_TCGEN05};
   for (int i = 0; i < COUNT_OF(statuses); i++) cr_expect_eq(statuses[i], i);
   for (int i = 0; i < COUNT_OF(dtypes); i++) cr_expect_eq(dtypes[i], i);
   for (int i = 0; i < COUNT_OF(families); i++) cr_expect_eq(families[i], i);

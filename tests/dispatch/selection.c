@@ -48,6 +48,9 @@ Test(selection, a_family_can_be_forced) {
   d.family = MK_FAMILY_WGMMA;
   expect_choice(chosen_on(mk_device_init(90), &d), MK_FAMILY_WGMMA, "sm_90a", 128);
   EXPECT_REFUSAL(plan_on(100, &d, NULL), MK_ERROR_UNSUPPORTED, "needs sm_90");
+  d.family = MK_FAMILY_TCGEN05;
+  EXPECT_REFUSAL(plan_on(103, &d, NULL), MK_ERROR_UNSUPPORTED, "needs sm_100");
+  EXPECT_REFUSAL(plan_on(100, &d, NULL), MK_ERROR_NOT_IN_BUNDLE, "arch = \"sm_100a\", family = \"tcgen05\" }");
 }
 
 Test(selection, a_kernel_can_be_forced_only_where_it_fits) {

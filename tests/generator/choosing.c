@@ -115,3 +115,21 @@ Test(choosing, tuning_files_that_do_not_apply_say_so) {
   run_and_find(2, "sed -i 's/: 1,/: 2,/' tuning.json && " GENERATE "128 --tuning tuning.json -o out", "has format 2");
   run_and_find(2, GENERATE "128 --tuning absent.json -o out", "absent.json: error: cannot read");
 }
+
+Test(choosing, tcgen05_is_announced_and_preferred_on_its_own_gpu_alone) {
+  run(0, "moonkiln generate --op attention_forward --head-dim 128,256 --dtype bf16 --arch sm_100a -o out 2>text");
+  run(1, "grep -r family=tcgen05 out/kernels || grep hardware text");
+  run(0, "moonkiln generate --op attention_forward --head-dim 128 --dtype bf16 --arch sm_100a --family mma,tcgen05 "
+         "-o out 2>text && grep 'tcgen05 kernels have not run on hardware' text && moonkiln check out");
+  run(0, EXPLAIN SHAPE " --arch sm_100a | head -n 1 | grep '_tcgen05_sm100a has'");
+  run(0, EXPLAIN SHAPE " --arch sm_103a | head -n 1 | grep '_mma_sm100a has'");
+  run(0, EXPLAIN SHAPE " --arch sm_90a | head -n 1 | grep '_mma_sm100a has'");
+}
+
+Test(choosing, what_tcgen05_does_not_cover_gets_mma) {
+  run_and_find(
+      0, "moonkiln generate --op attention_backward --head-dim 256 --dtype bf16 --arch 100 --family tcgen05 -o out",
+      "_mma_sm100a stands in for a tcgen05 kernel");
+  run_and_find(0, "moonkiln generate --op thd --arch 100 --family tcgen05 -o out && moonkiln check out", "stands in");
+  run_and_find(2, GENERATE "128 --family tcgen05 -o out", "on sm_90a has no family tcgen05");
+}

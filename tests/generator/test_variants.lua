@@ -11,7 +11,10 @@ local variants = require("gen.variants")
 
 local TOY = {
   name = "toy",
-  families = { "wgmma", "mma" },
+  families = { "wgmma", "mma", "tcgen05" },
+  tcgen05_covers = function(variant)
+    return variant.kilobytes ~= 2
+  end,
   parameters = {
     { name = "kilobytes", kind = "integer", min = 1 },
     { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, default = "bf16" },
@@ -30,8 +33,15 @@ local TOY = {
       fault.raise("columns must be fused")
     end
     local name = ("toy_%s_%d"):format(variant.arch.name, variant.kilobytes)
+    local columns = variant.family == "tcgen05" and 32 * variant.kilobytes or nil
     return {
-      { name = name, shared_bytes = variant.kilobytes * 1024, traits = { dtype = variant.dtype } },
+      {
+        name = name,
+        shared_bytes = variant.kilobytes * 1024,
+        blocks_per_sm = 2,
+        tensor_columns = columns,
+        traits = { dtype = variant.dtype },
+      },
       { name = "helper", shared_bytes = 0, traits = { threads = 32 } },
     }
   end,
@@ -72,6 +82,15 @@ local function test_illegal_variants_are_refused_with_their_line()
   assert_refused("arch = 86, kilobytes = 100", "toy_sm_86_100 needs 102400 bytes of shared memory, but sm_86 allows")
   assert_refused("arch = 80, kilobytes = 1, order = 'Column', fused = false", "columns must be fused")
   assert_refused("arch = 80, kilobytes = 1, dtype = { 'bf16', 'f16' }", "two different kernels would be named")
+end
+
+local function test_tcgen05_comes_only_when_asked_for_and_where_it_covers_the_variant()
+  assert(kernels_of("arch = 100, kilobytes = 1")[1].family == "mma")
+  local kernels = kernels_of("arch = 100, family = 'tcgen05', kilobytes = { 1, 2 }")
+  assert(tables.named(kernels, "toy_sm_100a_1").family == "tcgen05")
+  assert(tables.named(kernels, "toy_sm_100a_2").family == "mma")
+  assert_refused("arch = 103, family = 'tcgen05', kilobytes = 2", "toy on sm_103a has no family tcgen05")
+  assert_refused("arch = 100, family = 'tcgen05', kilobytes = 16", "toy_sm_100a_16 needs 1024 columns")
 end
 
 local function random_entry()
@@ -126,5 +145,6 @@ end
 math.randomseed(1)
 test_a_shared_helper_comes_once_in_the_family_that_runs_everywhere()
 test_illegal_variants_are_refused_with_their_line()
+test_tcgen05_comes_only_when_asked_for_and_where_it_covers_the_variant()
 test_the_canonical_manifest_keeps_the_variants_and_ignores_their_order()
 test_a_damaged_manifest_is_read_or_refused_but_never_a_crash()
