@@ -18,6 +18,7 @@ return {
     { op = op, head_dim = 128, dtype = "e4m3", fast_fp8 = { false, true } },
     { op = op, head_dim = 64, dtype = "e4m3", out_dtype = "f16", paged = true, mask = true, arch = "sm_90a" },
     blackwell({ head_dim = { 64, 128 }, dtype = { "bf16", "f16" } }),
+    blackwell({ head_dim = 64, dtype = "e4m3" }),
     blackwell({ head_dim = 128, dtype = "e4m3", fast_fp8 = { false, true } }),
     blackwell({ head_dim = 256, dtype = "bf16", paged = true }),
     blackwell({ head_dim = 80, dtype = "f16", out_dtype = "f32", softcap = true, alibi = true, mask = true }),

@@ -92,10 +92,14 @@ static int shard_for(const mk_kernel_info *info, const kernel_shard *shards, int
 
 static void free_shards(struct criterion_test_params *params) { cr_free(params->params); }
 
-// tools/test gives tcgen05 kernels runs of their own, so the others need not count them as skipped.
-static bool is_left_to_another_run(const mk_kernel_info *info) {
-  const char *emulated = getenv("MOONKILN_EMULATE");
-  return info->family == MK_FAMILY_TCGEN05 && emulated && !strstr(emulated, "sm_100");
+static bool family_is_wanted(mk_family family) {
+  static const char *const names[] = {
+      [MK_FAMILY_MMA] = ",mma,", [MK_FAMILY_WGMMA] = ",wgmma,", [MK_FAMILY_TCGEN05] = ",tcgen05,"};
+  const char *wanted = getenv("MOONKILN_TEST_FAMILY");
+  if (!wanted) return true;
+  char list[64];
+  snprintf(list, sizeof list, ",%s,", wanted);
+  return strstr(list, names[family]);
 }
 
 struct criterion_test_params kernel_shards(const char *role) {
@@ -106,7 +110,7 @@ struct criterion_test_params kernel_shards(const char *role) {
   for (int index = 0; index < mk_kernel_count(); index++) {
     const mk_kernel_info *info = mk_kernel_at(index);
     if (strcmp(info->role, role) != 0 || (wanted && !strstr(info->name, wanted))) continue;
-    if (is_left_to_another_run(info)) continue;
+    if (!family_is_wanted(info->family)) continue;
     kernel_shard *shard = &shards[shard_for(info, shards, count, limit)];
     count += shard->count == 0;
     shard->indices[shard->count++] = index;

@@ -67,6 +67,21 @@ function suites.find(names)
   end)
 end
 
+---@param list Suite[]
+---@param only string? See `units.select`.
+---@return Variant[] variants Those of the tcgen05 family that these suites run on a GPU.
+function suites.tcgen05_variants(list, only)
+  local found = {}
+  for _, suite in ipairs(list) do
+    if suite.runs_on_gpu and suite.manifest then
+      found = tables.join(found, units.select(suite.manifest, only).variants)
+    end
+  end
+  return tables.map(found, function(variant)
+    return variant.family == "tcgen05" and variant or nil
+  end)
+end
+
 ---@param source string
 ---@param folder string
 ---@return string
@@ -96,6 +111,25 @@ local function write_generated(suite, folder)
   end)
 end
 
+---@param home string A suite's folder under build/.
+---@return string flags
+local function includes_of(home)
+  return ("-I%s/bundle -I%s/generated -Itests"):format(home, home)
+end
+
+---@param suite Suite
+---@param backend Backend
+---@param pattern string? Keeps the files whose path matches.
+---@return string[] objects Of its own and its generated CUDA files.
+function suites.cuda_objects(suite, backend, pattern)
+  local home = "build/suites/" .. suite.name
+  local sources = tables.join(files_in("tests/" .. suite.name, "%.cu$"), write_generated(suite, home .. "/generated"))
+  return tables.map(sources, function(source)
+    local object = object_path(source, home .. "/" .. backend.name)
+    return source:find(pattern or "") and units.cuda_object(source, object, includes_of(home), backend) or nil
+  end)
+end
+
 ---@param suite Suite One without kernels.
 ---@return string program
 function suites.host_program(suite)
@@ -113,7 +147,7 @@ end
 function suites.program(suite, backend, only)
   local home = "build/suites/" .. suite.name
   local folder, is_emulated = home .. "/" .. backend.name, backend.name == "emulator"
-  local includes = ("-I%s/bundle -I%s/generated -Itests"):format(home, home)
+  local includes = includes_of(home)
   local inputs, sources = {}, suite.sources
   if suite.manifest then
     local selection = units.select(suite.manifest, only)
@@ -127,11 +161,7 @@ function suites.program(suite, backend, only)
     local flags = is_emulated and includes .. " $emulated" or includes
     inputs[#inputs + 1] = graph.add("test_object", object_path(source, folder), { source }, flags)
   end
-  local cuda_sources =
-    tables.join(files_in("tests/" .. suite.name, "%.cu$"), write_generated(suite, home .. "/generated"))
-  for _, source in ipairs(cuda_sources) do
-    inputs[#inputs + 1] = units.cuda_object(source, object_path(source, folder), includes, backend)
-  end
+  inputs = tables.join(inputs, suites.cuda_objects(suite, backend))
   inputs[#inputs + 1] = is_emulated and suites.emulator() or nil
   return graph.add(is_emulated and "emulated_program" or "gpu_program", folder .. "/test", inputs)
 end

@@ -150,26 +150,28 @@ local function run_on_gpu(suite, options)
   end
 end
 
----The environments in which a suite is emulated. tcgen05 kernels have no hardware to confirm them, so they get several.
+---@class Emulation
+---@field title string
+---@field environment string[]
+
+---No hardware has confirmed the tcgen05 kernels, so they get runs of their own, in several orders.
 ---@param suite Suite
 ---@param only string?
----@return string[][]
+---@return Emulation[]
 local function emulations(suite, only)
-  local has_tcgen05, has_others = false, false
-  local _, selection = fault.catch(units.select, suite.manifest or units.DEFAULT_MANIFEST, only)
-  for _, variant in ipairs(suite.manifest and selection and selection.variants or {}) do
-    has_tcgen05 = has_tcgen05 or variant.family == "tcgen05"
-    has_others = has_others or variant.family ~= "tcgen05"
-  end
   local chosen = os.getenv("MOONKILN_EMULATE")
-  if chosen or not has_tcgen05 then
-    return { { "MOONKILN_EMULATE=" .. (chosen or "sm_90a") } }
+  local usual = { title = "emulated", environment = { "MOONKILN_EMULATE=" .. (chosen or "sm_90a") } }
+  local _, tcgen05 = fault.catch(suites.tcgen05_variants, { suite }, only) -- the build reports a bad manifest
+  if chosen or not (tcgen05 and tcgen05[1]) then
+    return { usual }
   end
-  local blackwell =
-    { "MOONKILN_EMULATE=sm_100a", "MOONKILN_TEST_KERNEL=" .. (os.getenv("MOONKILN_TEST_KERNEL") or "tcgen05") }
-  local all = tables.join(has_others and { { "MOONKILN_EMULATE=sm_90a" } } or {}, { blackwell })
+  table.insert(usual.environment, "MOONKILN_TEST_FAMILY=mma,wgmma")
+  local blackwell = { "MOONKILN_EMULATE=sm_100a", "MOONKILN_TEST_FAMILY=tcgen05" }
+  local all = #tcgen05 < #units.select(suite.manifest, only).variants and { usual } or {}
+  all[#all + 1] = { title = "emulated as sm_100a", environment = blackwell }
   for _, seed in ipairs(os.getenv("MOONKILN_EMULATE_SEED") and {} or TCGEN05_SEEDS) do
-    all[#all + 1] = tables.join(blackwell, { "MOONKILN_EMULATE_SEED=" .. seed, "MOONKILN_TEST_DEPTH=quick" })
+    local environment = tables.join(blackwell, { "MOONKILN_EMULATE_SEED=" .. seed, "MOONKILN_TEST_DEPTH=quick" })
+    all[#all + 1] = { title = "emulated as sm_100a with seed " .. seed, environment = environment }
   end
   return all
 end
@@ -178,10 +180,10 @@ end
 ---@param options TestOptions
 local function run_on_host(suite, options)
   if suite.has_kernels then
-    for _, environment in ipairs(emulations(suite, options.only)) do
-      run_criterion(("%s, emulated (%s)"):format(suite.name, table.concat(environment, " ")), function()
+    for _, emulation in ipairs(emulations(suite, options.only)) do
+      run_criterion(suite.name .. ", " .. emulation.title, function()
         return suites.program(suite, { name = "emulator" }, options.only)
-      end, environment, options)
+      end, emulation.environment, options)
     end
   elseif #suite.sources > 0 then
     run_criterion(suite.name, function()
