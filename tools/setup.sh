@@ -41,12 +41,16 @@ need_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $missing >/dev/null
 }
 
+conda_installer() {
+  command -v micromamba || command -v mamba || command -v conda
+}
+
 # need_conda PURPOSE PACKAGES: what Debian has no build of. Puts an environment that all checkouts share on the PATH.
 need_conda() {
   environment="${XDG_CACHE_HOME:-$HOME/.cache}/moonkiln/$1-$(echo "$2" | cksum | cut -d' ' -f1)"
   PATH="$environment/bin:$PATH"
   [ ! -e "$environment/complete" ] || return 0
-  if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+  if ! installer=$(conda_installer); then
     say "This needs micromamba, mamba or conda, to install from conda-forge: $2"
     exit 2
   fi
