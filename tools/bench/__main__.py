@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("workloads", nargs="?", type=Path, default=HERE / "workloads.json", help="the cases")
     parser.add_argument("output", nargs="?", type=Path, help="a JSON file for the results")
     for flag, meaning in {
-        "--library": "builds of a bundle to compare (default: libmoonkiln.so in the kit)",
+        "--library": "builds of a bundle to compare (default: the kit's libmoonkiln.so, or libtcgen05.so)",
         "--family": f"instruction families to force in turn; '{BEST}' leaves the choice to dispatch",
         "--kernel": "kernels to force in turn, each on the cases that it fits",
         "--op": "operations to run (default: all)",
@@ -75,7 +75,9 @@ def select_jobs(arguments: argparse.Namespace) -> list[Job]:
 
 
 def select_candidates(arguments: argparse.Namespace) -> list[Candidate]:
-    paths = [Path(path) for path in arguments.library] or [HERE.parent / "libmoonkiln.so"]
+    wants_tcgen05 = any("tcgen05" in name for name in arguments.family + arguments.kernel)
+    in_kit = HERE.parent / ("libtcgen05.so" if wants_tcgen05 else "libmoonkiln.so")
+    paths = [Path(path) for path in arguments.library] or [in_kit]
     stems_differ = len({path.stem for path in paths}) == len(paths)
     candidates = []
     for path in paths:

@@ -12,7 +12,7 @@ local tables = require("gen.tables")
 local units = require("tools.build.units")
 
 local DEFAULT_KIT = "build/gpu-kit"
-local LIBRARY_HOME = "build/library"
+local LIBRARY_HOME, TCGEN05_HOME = "build/library", "build/library-tcgen05"
 ---Every GPU host has these, and they must match its own system.
 local HOST_LIBRARIES = { "c", "m", "dl", "rt", "pthread", "anl", "resolv", "stdc++", "gcc_s", "cuda" }
 
@@ -32,16 +32,13 @@ end
 
 ---@param selection Selection
 ---@param backend Backend
+---@param home string
 ---@return string library
-local function describe_library(selection, backend)
+local function describe_library(selection, backend, home)
   if #selection.variants == 0 then
     fault.raise("no kernel is left for libmoonkiln.so")
   end
-  return graph.add(
-    "gpu_library",
-    LIBRARY_HOME .. "/libmoonkiln.so",
-    units.bundle_objects(selection, LIBRARY_HOME, backend)
-  )
+  return graph.add("gpu_library", home .. "/libmoonkiln.so", units.bundle_objects(selection, home, backend))
 end
 
 ---@param list Variant[]
@@ -103,8 +100,11 @@ local function make_kit(options, backend)
   end)
   local selection = #options.suite > 0 and select_for_suites(chosen, options.only)
     or units.select(units.DEFAULT_MANIFEST, options.only)
-  local library = #selection.variants > 0 and describe_library(selection, backend) or nil
-  build(tables.join(programs, { library }))
+  local library = #selection.variants > 0 and describe_library(selection, backend, LIBRARY_HOME) or nil
+  -- These have a library of their own, so that the other stays the default bundle.
+  local tcgen05 = { prefix = "", variants = suites.tcgen05_variants(chosen, options.only) }
+  local tcgen05_library = #tcgen05.variants > 0 and describe_library(tcgen05, backend, TCGEN05_HOME) or nil
+  build(tables.join(programs, { library }, { tcgen05_library }))
 
   if not options.output then
     disk.remove_tree(DEFAULT_KIT)
@@ -117,6 +117,10 @@ local function make_kit(options, backend)
   if library then
     install(library, kit .. "/libmoonkiln.so")
     disk.write(kit .. "/moonkiln.h", disk.read(LIBRARY_HOME .. "/bundle/moonkiln.h"))
+  end
+  if tcgen05_library then
+    install(tcgen05_library, kit .. "/libtcgen05.so")
+    disk.write(kit .. "/libtcgen05.h", disk.read(TCGEN05_HOME .. "/bundle/moonkiln.h"))
   end
   disk.make_folder(kit)
   shell.must({ "cp", "-RT", "tools/gpu-kit", kit })
@@ -144,7 +148,7 @@ end
 ---@type Backend
 local backend = { name = "gpu", host = arch.parse(options.host) }
 if options.library then
-  local library = describe_library(units.select(options.library, options.only), backend)
+  local library = describe_library(units.select(options.library, options.only), backend, LIBRARY_HOME)
   build({ library })
   install(library, options.output or "build/libmoonkiln.so")
 else
