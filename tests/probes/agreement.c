@@ -87,6 +87,7 @@ Test(agreement, shared_memory) {
   PROBE(copy_to_mbarrier);
   PROBE(bulk_load);
   PROBE(bulk_store);
+  PROBE(bulk_send, .blocks = 2, .cluster = 2);
   PROBE(bulk_add, .blocks = 3);
 }
 

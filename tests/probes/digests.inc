@@ -1,6 +1,7 @@
 {"atomics", 0x2a71085f85ad3e5f},
 {"bulk_add", 0x59c07f63b8893f34},
 {"bulk_load", 0xf03c47b4503da60a},
+{"bulk_send", 0x254dbdac65f9b412},
 {"bulk_store", 0xafe99b0b973ec577},
 {"clusters", 0x6d7479d76cda5f9a},
 {"copy_groups", 0x8a17e582cbd5eb4c},

@@ -63,6 +63,18 @@ PROBE(bulk_load, 128) {
   dump_shared(p, 1024);
 }
 
+// Each of two blocks sends some of its bytes to the other.
+PROBE(bulk_send, 128) {
+  const uint32_t smem = fill_shared(p, 2048), barrier = make_mbarrier(0, 1), rank = ptx_cluster_rank();
+  if (threadIdx.x == 0) {
+    ptx_bulk_send(ptx_cluster_address(smem + 1040, rank ^ 1), ptx_cluster_address(barrier, rank ^ 1), smem + 48 * rank, 528);
+    ptx_mbarrier_arrive_expecting(barrier, 528);
+  }
+  ptx_mbarrier_wait(barrier, 0);
+  dump_shared(p, 2048);
+  ptx_sync_cluster();
+}
+
 PROBE(bulk_add, 128) {
   const uint32_t smem = ptx_shared_base();
   ptx_store_shared(smem + 4 * threadIdx.x, ptx_float_bits(get(p, 0) % 100));

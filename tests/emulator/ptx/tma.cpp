@@ -189,6 +189,22 @@ void ptx_bulk_load(uint32_t address, uint32_t barrier, const void *source, uint3
   start_load(pieces_of(source, address, bytes), address, barrier);
 }
 
+void ptx_bulk_send(uint32_t remote, uint32_t barrier, uint32_t address, uint32_t bytes, Site site) {
+  EMU_ENTER(90);
+  Block &block = cluster_block(remote);
+  if (&block == self->block) fault("a bulk copy within shared memory must go to another block");
+  if (&block != &cluster_block(barrier)) fault("the mbarrier is not in the block that receives the data");
+  if (bytes % 16) fault("a bulk copy moves a multiple of 16 bytes, not %u", bytes);
+  Shared &from = own_shared(address), &to = unit<Shared>(block);
+  for (uint32_t at = 0; at < bytes; at += 16) from.begin_read(address + at), to.begin_write(remote + at, 16);
+  defer(mbarrier_at(barrier).waiting, [&from, &to, remote, barrier, address, bytes] {
+    cluster_block(address); // which must not have exited
+    for (uint32_t at = 0; at < bytes; at += 16)
+      memcpy(to.end_write(remote + at, 16, Proxy::async), from.end_read(address + at), 16);
+    mbarrier_at(barrier).expect_bytes(-static_cast<int64_t>(bytes));
+  });
+}
+
 void emu::ptx_tma_store(uint32_t address, const Box &box, Site site) {
   EMU_ENTER(90);
   if (*std::min_element(box.corner, box.corner + box.rank) < 0) fault("a store cannot start at a negative coordinate");

@@ -5,6 +5,7 @@
 void ptx_fence_async_proxy(EMU_SITE);
 void ptx_tma_prefetch_map(const void *map, EMU_SITE);
 void ptx_bulk_load(uint32_t address, uint32_t barrier, const void *source, uint32_t bytes, EMU_SITE);
+void ptx_bulk_send(uint32_t remote, uint32_t barrier, uint32_t address, uint32_t bytes, EMU_SITE);
 void ptx_bulk_store(void *destination, uint32_t address, uint32_t bytes, EMU_SITE);
 void ptx_bulk_add_f32(float *destination, uint32_t address, uint32_t bytes, EMU_SITE);
 void ptx_bulk_commit(EMU_SITE);
