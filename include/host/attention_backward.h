@@ -62,7 +62,7 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_prepare", NULL), &params, b->slots * heads, 1, stream));
   if (mki_present(&b->gradients.desc.dsinks))
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_sinks", NULL), &params, heads, 1, stream));
-  return blocks ? mki_launch(context, b->row, &params, blocks, 1, stream) : MK_OK;
+  return blocks ? mki_launch(context, b->row, &params, blocks * b->traits->cluster, b->traits->cluster, stream) : MK_OK;
 }
 
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,

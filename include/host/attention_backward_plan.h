@@ -11,6 +11,7 @@ typedef struct mki_attention_backward_traits {
   int32_t softcap;
   int32_t tile_m;
   int32_t tile_n;
+  int32_t cluster;     /* blocks that share a tile, with tile_n keys each */
   int32_t sum_columns; /* floats for each query in the running sum of dQ */
   int32_t speed;       /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
 } mki_attention_backward_traits;
@@ -20,7 +21,7 @@ typedef struct mki_backward {
   const mki_row *row;
   const mki_attention_backward_traits *traits;
   mki_schedule_plan schedule;
-  int32_t part_bits;
+  int32_t tile_keys, part_bits;
   bool head_by_head;
   int64_t slots, part_counters;
   size_t statistics_at, shares_given_at, sums_at, parts_given_at, key_sums_at; /* in the workspace */
@@ -59,7 +60,7 @@ static inline int64_t mki_backward_slots_seen(const mki_backward *b) {
   const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
   const int64_t keys = mki_typical_length(&a->desc.k, &p->keys, p->batch);
   const int64_t seeing = p->window_right < queries ? queries - mki_min(queries, keys) / 2 : queries;
-  const int64_t rows = mki_min(seeing, (int64_t)p->window_left + p->window_right) + b->traits->tile_n / 2;
+  const int64_t rows = mki_min(seeing, (int64_t)p->window_left + p->window_right) + b->tile_keys / 2;
   return mki_ceil_div(mki_min(rows, queries), b->traits->tile_m);
 }
 
@@ -69,7 +70,7 @@ static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven,
   const mki_attention *a = &b->gradients.forward;
   const mk_attention_problem *p = &a->problem;
   const int64_t slots = mki_backward_slots_seen(b);
-  const double tiles = (double)mki_backward_slots(&a->desc.k, p->batch, b->traits->tile_n) * p->kv_heads;
+  const double tiles = (double)mki_backward_slots(&a->desc.k, p->batch, b->tile_keys) * p->kv_heads;
   int32_t best = 0;
   double best_time = 0;
   for (int32_t bits = 0; bits <= MOST_BITS && slots >> bits && tiles < 8.0 * (double)resident; bits++) {
@@ -92,7 +93,7 @@ static inline bool mki_backward_goes_head_by_head(const mki_attention *a) {
 /* A tile of keys waits for the one before it at each slot of dQ, unless it starts a little later. Dealing the tiles
  * of several heads in turn gives it that lag; more heads than that would only crowd L2. */
 static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t resident) {
-  const double lag_in_steps = 1.2;
+  const double lag_in_steps = b->gradients.desc.deterministic ? 1.9 : 1.2;
   const double steps = (double)mki_backward_slots_seen(b) * b->gradients.forward.problem.group;
   return (int32_t)ceil(lag_in_steps * (double)resident / steps) << b->part_bits;
 }
@@ -100,7 +101,7 @@ static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t 
 static inline mk_status mki_backward_schedule(const mk_device *device, mki_backward *b) {
   const mk_attention_desc *d = &b->gradients.forward.desc;
   const mk_attention_problem *p = &b->gradients.forward.problem;
-  const int64_t resident = (int64_t)device->sm_count * b->row->blocks_per_sm;
+  const int64_t resident = mki_max((int64_t)device->sm_count * b->row->blocks_per_sm / b->traits->cluster, 1);
   const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
   b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
   b->part_bits = mki_backward_part_bits(b, uneven, resident);
@@ -108,7 +109,7 @@ static inline mk_status mki_backward_schedule(const mk_device *device, mki_backw
   memset(&b->schedule, 0, sizeof b->schedule);
   table->tiled = p->keys;
   table->streamed = p->queries;
-  table->tile_rows = b->traits->tile_n;
+  table->tile_rows = b->tile_keys;
   table->schedule.batch = p->batch;
   table->schedule.heads = p->kv_heads << b->part_bits;
   table->schedule.group = mki_backward_heads_in_turn(b, resident);
@@ -120,7 +121,7 @@ static inline mk_status mki_backward_schedule(const mk_device *device, mki_backw
 
 static inline mk_status mki_backward_workspace(mki_backward *b) {
   const mki_attention *a = &b->gradients.forward;
-  const int64_t batch = a->problem.batch, slot_rows = b->traits->tile_m, tile_n = b->traits->tile_n;
+  const int64_t batch = a->problem.batch, slot_rows = b->traits->tile_m, tile_n = b->tile_keys;
   b->slots = mki_backward_slots(&a->desc.q, batch, slot_rows);
   const double count = (double)b->slots * a->problem.heads;
   MKI_SUPPORT(count < 0x1p30, "the batch has %.0f tiles of queries; it must have fewer than 2^30", count);
@@ -152,6 +153,7 @@ static inline mk_status mki_backward_prepare(const mk_device *their_device, cons
   if (mki_present(&g->forward.desc.sinks)) b->plan.outputs[b->plan.output_count++] = g->dsinks;
   MKI_TRY(mki_select(&device, &request, &b->plan, &b->row));
   b->traits = (const mki_attention_backward_traits *)b->row->traits;
+  b->tile_keys = b->traits->tile_n * b->traits->cluster;
   MKI_TRY(mki_backward_schedule(&device, b));
   return mki_backward_workspace(b);
 }

@@ -22,9 +22,11 @@ local function main_kernel(variant)
     softcap = variant.softcap,
     tile_m = variant.tile_m,
     tile_n = variant.tile_n,
+    cluster = 1, -- blocks that share a tile
   }
   FAMILIES[variant.family].configure(k, variant)
   k.shared_bytes = k.memory.size
+  local block_keys = k.tile_n // k.cluster
   k.name = naming.kernel(
     variant,
     "attention_backward",
@@ -32,7 +34,7 @@ local function main_kernel(variant)
     k.v_dim ~= k.qk_dim and "v" .. k.v_dim,
     k.dtype.name,
     k.softcap and "softcap",
-    ("%dx%d"):format(k.tile_m, k.tile_n)
+    ("%dx%d"):format(k.tile_m, block_keys)
   )
   k.traits = {
     head_dim = k.qk_dim,
@@ -40,7 +42,8 @@ local function main_kernel(variant)
     dtype = k.dtype,
     softcap = k.softcap,
     tile_m = k.tile_m,
-    tile_n = k.tile_n,
+    tile_n = block_keys,
+    cluster = k.cluster,
     sum_columns = k.sum_columns,
     speed = k.speed,
   }

@@ -69,6 +69,15 @@ static void sweep_few_keys(const test_kernel *kernel) {
   }
 }
 
+// So many tiles to a head that the last heads take turns in bands, which must keep each head's tiles in order.
+static void sweep_bands(const test_kernel *kernel) {
+  backward_case c = backward_case_for(kernel, 9, 16 * tile_n(kernel) + 5);
+  c.forward.name = "bands";
+  c.forward.batch = 1, c.forward.heads = c.forward.kv_heads = 3;
+  c.forward.causal = c.deterministic = true;
+  if (kernel->thorough && c.forward.head_dim <= 64) backward_check(kernel, &c);
+}
+
 static backward_case random_case(const test_kernel *kernel, rng *r, int most_queries, int most_keys) {
   backward_case c = {.forward = attention_case_random(kernel->info, r, most_queries, most_keys)};
   c.forward.remapped = c.forward.no_lse = false;
@@ -94,5 +103,6 @@ BACKWARD_TEST(sweep) {
   sweep_narrow_windows(kernel);
   sweep_crowds(kernel);
   sweep_few_keys(kernel);
+  sweep_bands(kernel);
   sweep_random(kernel);
 }

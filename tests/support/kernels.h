@@ -26,7 +26,9 @@ typedef struct {
 int kernel_trait(const mk_kernel_info *info, const char *name, int otherwise);
 mk_dtype kernel_dtype(const mk_kernel_info *info, const char *name, mk_dtype otherwise);
 static inline int tile_m(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_m", 0); }
-static inline int tile_n(const test_kernel *kernel) { return kernel_trait(kernel->info, "tile_n", 0); }
+static inline int tile_n(const test_kernel *kernel) {
+  return kernel_trait(kernel->info, "tile_n", 0) * kernel_trait(kernel->info, "cluster", 1);
+}
 bool tests_are_quick(void);
 
 // The sizes at which a sweep tries a tile's edges.
