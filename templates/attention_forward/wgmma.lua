@@ -10,6 +10,7 @@ local REGISTERS = { [2] = { 232, 40 }, [3] = { 160, 32 } }
 local CONVERTING_REGISTERS = { 224, 56 }
 local SPARE_REGISTERS = 28 -- for all but the tiles
 local CONVERTER_WARPS = 2
+local EARLY_WEIGHTS = 32
 
 --- The softmax costs about as much as 32 more columns of each product.
 ---@param shape ForwardShape
@@ -36,9 +37,9 @@ function wgmma.tiles(shape)
   elseif dim <= 64 and plain then
     return { tile(shape, 192, 128, 900), tile(shape, 128, 128, 800) }
   elseif dim == 128 and plain then
-    return { tile(shape, 128, 128, 900), tile(shape, 128, 160, 920) }
+    return { tile(shape, 128, 128, 945), tile(shape, 128, 160, 915), tile(shape, 192, 80, 990) }
   elseif shape.fast and not shape.adjusts_logits then
-    return { tile(shape, 128, 192, 900) }
+    return { tile(shape, 128, 192, 940), dim == 128 and not shape.paged and tile(shape, 192, 96, 990) or nil }
   end
   return { tile(shape, 128, shape.mask and 96 or 128, 900) }
 end
@@ -87,12 +88,21 @@ local function check_tile(k)
   end
 end
 
+--- How many of a lane's weights to compute while the last ones are still being multiplied by V. That pays where the
+--- product is long, and no third consumer fills the wait.
+---@param k ForwardKernel
+---@return integer
+local function early_weights(k)
+  local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2 - k.tile_n * (4 + k.weight_dtype.bytes) // 8
+  local pays = k.consumers == 2 and k.v_dim > 64 and k.v_dim <= 128 and k.dtype.bytes == 2 and not k.adjusts_logits
+  return pays and free >= EARLY_WEIGHTS and math.min(EARLY_WEIGHTS, k.tile_n // 2) or 0
+end
+
 ---@param k ForwardKernel gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
-  k.takes_turns = not k.fast -- there the softmax is the limit, and waiting for a turn only delays it
-  -- Here the search for maxima hides under the product with V, and beats trying the old offsets first.
-  k.finds_maxima = k.fast or (k.v_dim == 128 and k.dtype.bytes == 2)
+  k.guesses = not k.alibi -- whose logits rise with every step
+  k.v_lags = true
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
@@ -103,6 +113,7 @@ function wgmma.configure(k, variant)
   end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
   check_tile(k)
+  k.early_weights = early_weights(k)
   for _, choice in ipairs(LAYOUTS) do
     if lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then
       break

@@ -40,6 +40,15 @@ static void sweep_crowds(const test_kernel *kernel) {
   }
 }
 
+// So many tiles to a head that the last heads take turns in bands, the last of which is short.
+static void sweep_bands(const test_kernel *kernel) {
+  attention_case c = attention_case_for(kernel->info, 16 * tile_m(kernel) + 5, 9);
+  c.name = "bands";
+  c.heads = c.kv_heads = 3;
+  c.causal = c.top_left = true;
+  if (kernel->thorough && c.head_dim <= 128) forward_check(kernel, &c);
+}
+
 static void sweep_random(const test_kernel *kernel) {
   rng r = rng_named(kernel->info->name);
   for (int i = 0; i < (kernel->thorough ? FULL_RANDOM_CASES : SHORT_RANDOM_CASES); i++) {
@@ -55,5 +64,6 @@ FORWARD_TEST(sweep) {
   sweep_tile_edges(kernel);
   sweep_windows(kernel);
   sweep_crowds(kernel);
+  sweep_bands(kernel);
   sweep_random(kernel);
 }
