@@ -92,8 +92,7 @@ static inline mk_status mki_attention_keys(const mk_attention_desc *d, mk_attent
     p->pages.table = mki_indices(&d->page_table);
     p->pages.table_stride = mki_stride(&d->page_table, 0) / (int64_t)sizeof(int32_t);
     p->pages.page_size = (int32_t)rows;
-    while (((int64_t)1 << p->pages.size_shift) < rows) p->pages.size_shift++;
-    p->pages.size_reciprocal = (uint32_t)(((int64_t)1 << (31 + p->pages.size_shift)) / rows + 1);
+    p->pages.by_page_size = mki_divisor(rows);
     rows *= d->page_table.shape[1];
   } else {
     MKI_REQUIRE((d->k.rank == 3) == mki_present(&d->cu_seqlens_k),

@@ -23,6 +23,7 @@ typedef struct mki_decode {
   int64_t max_keys; /* that one sequence can see */
   const mki_row *row, *combine_row;
   int64_t blocks, combine_blocks;
+  bool alone; /* each block gets an SM to itself */
   size_t jobs_offset, out_offset, weights_offset; /* in the workspace */
   mk_plan plan;
 } mki_decode;
@@ -93,6 +94,7 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
               (long long)queries, p->heads);
   c->max_keys = p->top_left ? p->keys.rows : mki_min(p->keys.rows, p->window_left + queries);
   c->params.problem = *p;
+  c->params.problem.by_group = mki_divisor(mki_max(p->group, 1));
   c->params.max_queries = (int32_t)queries;
   c->params.q_element = c->attention.desc.q.dtype;
   c->params.out_element = c->attention.out.dtype;
@@ -156,22 +158,39 @@ static inline mk_status mki_decode_combination(const mk_device *device, mki_deco
   return MK_OK;
 }
 
+/* A second block on an SM streams while the first is between sequences or short of arithmetic. Where neither happens,
+ * it only doubles the splits. */
+static inline bool mki_decode_goes_alone(const mk_device *device, const mki_decode *c, int64_t team_size) {
+  const mk_attention_problem *p = &c->params.problem;
+  const int64_t teams = device->sm_count / team_size;
+  const bool is_light = mki_is_half(c->attention.desc.k.dtype) && c->params.max_queries * p->group <= 16 &&
+                        (!p->pages.table || p->pages.page_size >= 16);
+  const bool fills_the_gpu = 10 * teams * team_size >= 9 * (int64_t)device->sm_count;
+  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size && c->row->info.family == MK_FAMILY_MMA;
+}
+
 /* As many teams as run at once, unless even full caches could not occupy them. */
 static inline mk_status mki_decode_teams(const mk_device *device, mki_decode *c) {
-  enum { RESERVED_PER_BLOCK = 1024 };
+  enum { RESERVED_PER_BLOCK = 1024, GAP_ALONE = 3 };
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)c->row->traits;
   mk_attention_decode_params *params = &c->params;
   const mk_attention_problem *p = &params->problem;
   if (p->batch == 0 || params->max_queries == 0) return MK_OK;
   params->row_tiles = (int32_t)mki_ceil_div((int64_t)params->max_queries * p->group, traits->tile_m);
-  params->gap = !params->split_size;
+  const int64_t fitting = device->shared_bytes_per_sm / (c->row->info.shared_bytes + RESERVED_PER_BLOCK);
+  const int64_t sharing = mki_max(mki_min(c->row->blocks_per_sm, fitting), 1);
+  const int64_t team_size = (int64_t)p->kv_heads * params->row_tiles;
+  c->alone = sharing > 1 && mki_decode_goes_alone(device, c, team_size);
+  const int64_t resident = device->sm_count * (c->alone ? 1 : sharing);
   const int64_t units = params->split_size ? params->max_splits : mki_max(mki_ceil_div(c->max_keys, traits->tile_n), 1);
+  params->teams = (int32_t)mki_min(mki_max(resident / team_size, 1), p->batch * units);
+  /* A gap below the number of teams lets runs end with the sequences, where those are equal. */
+  params->gap = params->split_size ? 0 : c->alone ? (int32_t)mki_min(GAP_ALONE, params->teams - 1) : 1;
   MKI_SUPPORT(p->batch * (units + params->gap) < 1 << 30,
               "%d sequences of up to %lld keys are too many to deal out in one call", p->batch, (long long)c->max_keys);
-  const int64_t fitting = device->shared_bytes_per_sm / (c->row->info.shared_bytes + RESERVED_PER_BLOCK);
-  const int64_t resident = device->sm_count * mki_max(mki_min(c->row->blocks_per_sm, fitting), 1);
-  const int64_t team_size = (int64_t)p->kv_heads * params->row_tiles;
-  params->teams = (int32_t)mki_min(mki_max(resident / team_size, 1), p->batch * units);
+  params->unit_keys = params->split_size ? params->split_size : traits->tile_n;
+  params->by_teams = mki_divisor(params->teams);
+  params->by_unit_keys = mki_divisor(params->unit_keys);
   c->blocks = params->teams * team_size;
   const bool may_split = units > 1 && (params->split_size || params->teams > 1);
   return may_split && !params->unmerged ? mki_decode_combination(device, c) : MK_OK;
@@ -208,6 +227,7 @@ static inline mk_status mki_decode_data(const mki_decode *c) {
 static inline mk_status mki_decode_launch_main(mk_context *context, mki_decode *c, mk_stream stream) {
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)c->row->traits;
   mk_attention_decode_tma_params params;
+  if (c->alone) return mki_launch_alone(context, c->row, &c->params, c->blocks, stream);
   if (c->row->info.family == MK_FAMILY_MMA) return mki_launch(context, c->row, &c->params, c->blocks, 1, stream);
   memset(&params, 0, sizeof params);
   params.common = c->params;

@@ -53,6 +53,12 @@ static inline bool mki_find_compiled(const mk_context *context, const mki_row *r
          threads >= row->info.threads;
 }
 
+/* With the bytes that the driver adds to each block, two of this size overflow an SM. */
+static inline int32_t mki_shared_bytes_alone(const mk_device *device, const mki_row *row) {
+  const int32_t half = device->shared_bytes_per_sm / 2;
+  return row->info.shared_bytes > half ? row->info.shared_bytes : half;
+}
+
 static inline mk_status mki_load_kernel(const mk_context *context, const mki_row *row, mki_loaded *loaded) {
   const mki_driver *driver = &context->driver;
   int ptx_version = 0;
@@ -64,7 +70,7 @@ static inline mk_status mki_load_kernel(const mk_context *context, const mki_row
   MKI_TRY(MKI_CUDA(driver, KernelGetAttribute, &ptx_version, MKI_CU_KERNEL_PTX_VERSION, loaded->kernel,
                    context->cuda_device));
   loaded->can_overlap = ptx_version >= 90;
-  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, row->info.shared_bytes, loaded->kernel,
+  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, mki_shared_bytes_alone(&context->device, row), loaded->kernel,
                   context->cuda_device);
 }
 

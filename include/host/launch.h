@@ -3,15 +3,13 @@
 
 #include "context.h"
 
-/* Launches `blocks` blocks in clusters of `cluster`. The launch may start during the one before it, so every kernel
- * calls ptx_wait_for_previous_grid before it touches global memory. */
-static inline mk_status mki_launch(mk_context *context, const mki_row *row, void *params, int64_t blocks,
-                                   int32_t cluster, mk_stream stream) {
+static inline mk_status mki_launch_sized(mk_context *context, const mki_row *row, void *params, int64_t blocks,
+                                         int32_t cluster, int32_t shared_bytes, mk_stream stream) {
   const mki_loaded *loaded = NULL;
   mki_cu_launch_attribute attributes[2];
   mki_cu_launch launch = {{(uint32_t)blocks, 1, 1},
                           {(uint32_t)row->info.threads, 1, 1},
-                          (uint32_t)row->info.shared_bytes,
+                          (uint32_t)shared_bytes,
                           stream,
                           attributes,
                           0};
@@ -29,6 +27,19 @@ static inline mk_status mki_launch(mk_context *context, const mki_row *row, void
     shape->value[1] = shape->value[2] = 1;
   }
   return MKI_CUDA(&context->driver, LaunchKernelEx, &launch, loaded->kernel, &params, NULL);
+}
+
+/* Launches `blocks` blocks in clusters of `cluster`. The launch may start during the one before it, so every kernel
+ * calls ptx_wait_for_previous_grid before it writes global memory or relies on what it reads there. */
+static inline mk_status mki_launch(mk_context *context, const mki_row *row, void *params, int64_t blocks,
+                                   int32_t cluster, mk_stream stream) {
+  return mki_launch_sized(context, row, params, blocks, cluster, row->info.shared_bytes, stream);
+}
+
+/* The same, with so much shared memory that no two blocks share an SM. They would, if placed as an earlier grid ends. */
+static inline mk_status mki_launch_alone(mk_context *context, const mki_row *row, void *params, int64_t blocks,
+                                         mk_stream stream) {
+  return mki_launch_sized(context, row, params, blocks, 1, mki_shared_bytes_alone(&context->device, row), stream);
 }
 
 /* For the checking calls alone: waits for the stream, and copies out an i32 tensor of rank 1 or 2, with its strides.

@@ -17,6 +17,13 @@ static inline int64_t mki_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t mki_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t mki_round_up(int64_t a, int64_t b) { return mki_ceil_div(a, b) * b; }
 
+static inline mk_divisor mki_divisor(int64_t d) {
+  mk_divisor divisor = {0, 0};
+  while (((int64_t)1 << divisor.shift) < d) divisor.shift++;
+  divisor.reciprocal = (uint32_t)(((int64_t)1 << (31 + divisor.shift)) / d + 1);
+  return divisor;
+}
+
 MK_API size_t mk_dtype_bytes(mk_dtype dtype) {
   static const size_t bytes[] = {0, 4, 2, 2, 1, 4};
   return (size_t)dtype <= MK_I32 ? bytes[dtype] : 0;

@@ -16,7 +16,7 @@ typedef struct mk_pages {
   const int32_t *table; /* NULL if keys are not paged; otherwise the batch stride of k and v steps from page to page */
   int64_t table_stride;
   int32_t page_size;
-  uint32_t size_reciprocal, size_shift; /* n / page_size = high word of 2n * size_reciprocal, shifted right */
+  mk_divisor by_page_size;
 } mk_pages;
 
 typedef struct mk_mask_tensor {
@@ -29,6 +29,7 @@ typedef struct mk_attention_problem {
   mk_view q, k, v, out, lse;
   mk_sequences queries, keys;
   int32_t batch, heads, kv_heads, group;
+  mk_divisor by_group;
   int32_t head_dim, v_head_dim;
   int32_t window_left, window_right, top_left;
   float scale, softcap;

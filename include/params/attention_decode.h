@@ -16,7 +16,8 @@ typedef struct mk_attention_decode_params {
   mk_attention_problem problem;
   int32_t q_element, out_element;
   int32_t max_queries, row_tiles;
-  int32_t teams;
+  int32_t teams, unit_keys; /* a unit is a tile, or a fixed split */
+  mk_divisor by_teams, by_unit_keys;
   int32_t gap;                    /* the units that beginning and ending a sequence count for */
   int32_t split_size, max_splits; /* 0 if splits end where the teams' runs do */
   int32_t unmerged;

@@ -11,6 +11,11 @@
 
 #define MK_MAX_ROWS (1 << 28) /* in a tensor of sequences */
 
+/* For n below 2^31, n / d is the high word of 2n * reciprocal, shifted right. */
+typedef struct mk_divisor {
+  uint32_t reciprocal, shift;
+} mk_divisor;
+
 /* A CUtensorMap. */
 typedef struct MK_ALIGNED(64) mk_tensor_map {
   uint64_t opaque[16];

@@ -27,7 +27,7 @@ local function helper(role, template, params)
     template = "attention_decode/" .. template,
     params = params,
     threads = 128,
-    blocks_per_sm = 4,
+    blocks_per_sm = 7, -- so few registers that a block can wait beside two of the main kernel
     shared_bytes = 0,
   }
 end

@@ -114,10 +114,46 @@ static void every_e4m3_value(const test_kernel *kernel) {
   forward_end(&f);
 }
 
+// On a GPU, decode starts and looks at its indices while the kernel before it runs. Here that is a slow merge, which
+// copies them over garbage: a state of weight 1 keeps its bits.
+static void indices_come_from_the_previous_kernel(const test_kernel *kernel) {
+  enum { STATES = 2000, ROW = 64, PAGES = 20, TABLE_AT = 4 };
+  static const unsigned char garbage[] = {0x7f, 0x80, 0xff, 0x01};
+  attention_case c = decode_case(kernel, "indices from the previous kernel", 1, 16 * PAGES);
+  c.page_size = 16;
+  forward f;
+  if (!forward_begin(&f, kernel, &c)) return;
+  forward_upload(&f);
+  int32_t indices[ROW] = {16 * PAGES};
+  float lses[STATES] = {0};
+  for (int i = 1; i < STATES; i++) lses[i] = -INFINITY;
+  gpu_download(indices + TABLE_AT, f.buffers.page_table.data, PAGES * sizeof *indices);
+  int32_t *source = gpu_alloc(sizeof indices), *copy = gpu_alloc(sizeof indices);
+  float *weights = gpu_alloc(sizeof lses);
+  gpu_upload(source, indices, sizeof indices);
+  gpu_upload(weights, lses, sizeof lses);
+  const mk_tensor outs = mk_tensor4_strided(source, MK_F32, STATES, 1, 1, ROW, 0, ROW, ROW, 1);
+  const mk_tensor states = mk_tensor3(weights, MK_F32, STATES, 1, 1);
+  mk_attention_merge_desc merge = mk_attention_merge_desc_init();
+  merge.count = 1, merge.stacked = true, merge.outs = &outs, merge.lses = &states;
+  merge.out = mk_tensor3(copy, MK_F32, 1, 1, ROW);
+  f.buffers.desc.seqlens_k = mk_tensor1(copy, MK_I32, 1);
+  f.buffers.desc.page_table = mk_tensor2(copy + TABLE_AT, MK_I32, 1, PAGES);
+  for (int i = 0; i < (kernel->emulated ? 1 : COUNT_OF(garbage)); i++) {
+    gpu_fill(copy, garbage[i], sizeof indices);
+    tensor_poison(&f.buffers.out);
+    EXPECT_OK(mk_attention_merge(kernel->context, &merge, NULL, 0, NULL));
+    if (EXPECT_OK(forward_launch(&f, kernel->context, NULL))) forward_verify(&f);
+  }
+  gpu_free(source), gpu_free(copy), gpu_free(weights);
+  forward_end(&f);
+}
+
 DECODE_TEST(caches) {
   page_edges(kernel);
   far_page(kernel);
   pages_change_under_a_graph(kernel);
+  indices_come_from_the_previous_kernel(kernel);
   if (kernel_dtype(kernel->info, "kv_dtype", MK_NONE) != MK_E4M3) return;
   scales_count_once(kernel);
   every_e4m3_value(kernel);
