@@ -6,7 +6,7 @@
  *
  * Compile that file with nvcc, which then compiles the kernels too. For a parallel build, define
  * MOONKILN_SEPARATE_KERNELS there, compile it with any compiler, and compile each kernel with nvcc -x cu.
- * Hopper's kernels need -gencode arch=compute_90a,code=sm_90a.
+ * Hopper's kernels need -gencode arch=compute_90a,code=sm_90a, and tcgen05 kernels the same with 100a.
  *
  * To leave kernels out, define MOONKILN_NO_<tag> for every file. The MK_HAS_<tag> macros below list the tags.
  *
@@ -247,6 +247,9 @@
 #define MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3))
@@ -255,11 +258,17 @@
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3))
 #define MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
 #endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3))
+#define MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
+#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
+#define MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
@@ -395,11 +404,14 @@ extern "C" {
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a)
 #define MK_HAS_ATTENTION_FORWARD 1
@@ -427,9 +439,11 @@ extern "C" {
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_bf16_128x128_mma_portable) || \
@@ -446,6 +460,7 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d256_bf16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a) || \
@@ -471,6 +486,7 @@ extern "C" {
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable) || \
@@ -512,11 +528,14 @@ extern "C" {
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a)
+    defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_128 1
 #endif
 #if defined(MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable) || \
@@ -609,11 +628,14 @@ extern "C" {
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_bf16_256x128_wgmma_sm90a) || \
@@ -663,8 +685,9 @@ typedef enum mk_dtype { MK_NONE = 0, MK_F32 = 1, MK_F16 = 2, MK_BF16 = 3, MK_E4M
 
 typedef enum mk_family {
   MK_FAMILY_ANY = 0,
-  MK_FAMILY_MMA = 1,  /* mma.sync: every GPU from Ampere on */
-  MK_FAMILY_WGMMA = 2 /* wgmma and TMA: Hopper */
+  MK_FAMILY_MMA = 1,    /* mma.sync: every GPU from Ampere on */
+  MK_FAMILY_WGMMA = 2,  /* wgmma and TMA: Hopper */
+  MK_FAMILY_TCGEN05 = 3 /* tcgen05, tensor memory and TMA: sm_100. These kernels have not run on hardware. */
 } mk_family;
 
 /* Device memory and its layout. Strides count elements. A zeroed tensor is absent. */
@@ -1146,11 +1169,14 @@ int mk_attention_forward_d64_f16_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_128x160_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_128x160_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d256_f16_128x80_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_dw_bf16_128x128_mma_portable_find(void **kernel);
@@ -1227,11 +1253,14 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_forward_d64_f16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_128x160_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_bf16_192x80_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_paged_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_128x160_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_f16_192x80_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d256_bf16_128x80_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d256_f16_128x80_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_dw_bf16_128x128_mma_portable.cuh"
@@ -1260,7 +1289,7 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #error "compile this file with nvcc, or define MOONKILN_SEPARATE_KERNELS, or generate the bundle with --embed"
 #endif
 
-#define MKI_COUNT_BEFORE_PRUNING 77
+#define MKI_COUNT_BEFORE_PRUNING 80
 
 /* Failing with a reason, and reading structs that grow between releases. */
 
@@ -1337,6 +1366,13 @@ static inline int64_t mki_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t mki_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t mki_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t mki_round_up(int64_t a, int64_t b) { return mki_ceil_div(a, b) * b; }
+
+static inline mk_divisor mki_divisor(int64_t d) {
+  mk_divisor divisor = {0, 0};
+  while (((int64_t)1 << divisor.shift) < d) divisor.shift++;
+  divisor.reciprocal = (uint32_t)(((int64_t)1 << (31 + divisor.shift)) / d + 1);
+  return divisor;
+}
 
 MK_API size_t mk_dtype_bytes(mk_dtype dtype) {
   static const size_t bytes[] = {0, 4, 2, 2, 1, 4};
@@ -1604,8 +1640,7 @@ static inline mk_status mki_attention_keys(const mk_attention_desc *d, mk_attent
     p->pages.table = mki_indices(&d->page_table);
     p->pages.table_stride = mki_stride(&d->page_table, 0) / (int64_t)sizeof(int32_t);
     p->pages.page_size = (int32_t)rows;
-    while (((int64_t)1 << p->pages.size_shift) < rows) p->pages.size_shift++;
-    p->pages.size_reciprocal = (uint32_t)(((int64_t)1 << (31 + p->pages.size_shift)) / rows + 1);
+    p->pages.by_page_size = mki_divisor(rows);
     rows *= d->page_table.shape[1];
   } else {
     MKI_REQUIRE((d->k.rank == 3) == mki_present(&d->cu_seqlens_k),
@@ -1949,12 +1984,31 @@ typedef struct mki_request {
   void (*describe)(const void *call, char *text, size_t size);
 } mki_request;
 
-static inline bool mki_family_runs(mk_family family, const mk_device *device) {
-  return family == MK_FAMILY_WGMMA ? device->compute_capability == 90 : device->compute_capability >= 80;
+typedef struct mki_family_facts {
+  const char *name;
+  int32_t compute_capability; /* the only one that has these instructions, or 0 */
+  const char *flags;          /* with which nvcc compiles them */
+} mki_family_facts;
+
+static inline const mki_family_facts *mki_facts_of(mk_family family) {
+  static const mki_family_facts facts[] = {{"any", 0, ""},
+                                           {"mma", 0, "-gencode flags that cover this GPU"},
+                                           {"wgmma", 90, "-gencode arch=compute_90a,code=sm_90a"},
+                                           {"tcgen05", 100, "-gencode arch=compute_100a,code=sm_100a"}};
+  return &facts[family];
 }
+
+static inline bool mki_family_runs(mk_family family, const mk_device *device) {
+  const int32_t needed = mki_facts_of(family)->compute_capability;
+  return needed ? device->compute_capability == needed : device->compute_capability >= 80;
+}
+
+/* No tcgen05 kernel has been timed. A bundle holds one only if its manifest asked, so one that fits wins. */
+#define MKI_ASKED_FOR_FACTOR 1e-6
 
 /* Tiles chosen for this GPU come first, then the portable ones, then those of other GPUs. */
 static inline double mki_arch_penalty(const mki_row *row, const mk_device *device) {
+  if (row->info.family == MK_FAMILY_TCGEN05) return MKI_ASKED_FOR_FACTOR;
   return row->compute_capability == device->compute_capability ? 1 : row->compute_capability == 0 ? 1.3 : 1.4;
 }
 
@@ -2029,19 +2083,21 @@ static inline const char *mki_arch_name(const mk_device *device) {
 }
 
 static inline void mki_explain_refusal(const mk_device *device, const mki_request *request, const mki_row *left_out) {
+  const bool tcgen05 = request->family == MK_FAMILY_TCGEN05;
   char parameters[256];
   request->describe(request->call, parameters, sizeof parameters);
   if (left_out)
     MKI_EXPLAIN("%s would fit, but was left out of this program; compile it with %s", left_out->info.name,
-                left_out->info.family == MK_FAMILY_WGMMA ? "-gencode arch=compute_90a,code=sm_90a"
-                                                         : "-gencode flags that cover this GPU");
+                mki_facts_of(left_out->info.family)->flags);
   else if (request->kernel)
     MKI_EXPLAIN("kernel is \"%.200s\"; no %s kernel of that name fits this call on sm_%d", request->kernel, request->op,
                 device->compute_capability);
   else
     MKI_EXPLAIN("no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }%s",
-                device->compute_capability, request->op, parameters, mki_arch_name(device),
-                request->family == MK_FAMILY_MMA ? ", family = \"mma\"" : "",
+                device->compute_capability, request->op, parameters, tcgen05 ? "sm_100a" : mki_arch_name(device),
+                tcgen05                            ? ", family = \"tcgen05\""
+                : request->family == MK_FAMILY_MMA ? ", family = \"mma\""
+                                                   : "",
                 mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
 }
 
@@ -2070,9 +2126,11 @@ static inline mki_ranking mki_rank(const mk_device *device, const mki_request *r
 /* Picks the cheapest row that this program can run, and names it in the plan. */
 static inline mk_status mki_select(const mk_device *device, const mki_request *request, mk_plan *plan,
                                    const mki_row **chosen) {
-  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_WGMMA, "family is %d, which is no mk_family", (int)request->family);
-  MKI_SUPPORT(mki_family_runs(request->family, device), "family is wgmma, which needs sm_90; this device is sm_%d",
-              device->compute_capability);
+  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_TCGEN05, "family is %d, which is no mk_family",
+              (int)request->family);
+  const mki_family_facts *family = mki_facts_of(request->family);
+  MKI_SUPPORT(mki_family_runs(request->family, device), "family is %s, which needs sm_%d; this device is sm_%d",
+              family->name, family->compute_capability, device->compute_capability);
   mki_ranking ranking = mki_rank(device, request, NULL);
   const char *tuned = ranking.best[0] ? mki_tuned_kernel(device, request, ranking.best[0]->info.name) : NULL;
   if (tuned) ranking = mki_rank(device, request, tuned);
@@ -2252,6 +2310,12 @@ static inline bool mki_find_compiled(const mk_context *context, const mki_row *r
          threads >= row->info.threads;
 }
 
+/* With the bytes that the driver adds to each block, two of this size overflow an SM. */
+static inline int32_t mki_shared_bytes_alone(const mk_device *device, const mki_row *row) {
+  const int32_t half = device->shared_bytes_per_sm / 2;
+  return row->info.shared_bytes > half ? row->info.shared_bytes : half;
+}
+
 static inline mk_status mki_load_kernel(const mk_context *context, const mki_row *row, mki_loaded *loaded) {
   const mki_driver *driver = &context->driver;
   int ptx_version = 0;
@@ -2263,7 +2327,7 @@ static inline mk_status mki_load_kernel(const mk_context *context, const mki_row
   MKI_TRY(MKI_CUDA(driver, KernelGetAttribute, &ptx_version, MKI_CU_KERNEL_PTX_VERSION, loaded->kernel,
                    context->cuda_device));
   loaded->can_overlap = ptx_version >= 90;
-  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, row->info.shared_bytes, loaded->kernel,
+  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, mki_shared_bytes_alone(&context->device, row), loaded->kernel,
                   context->cuda_device);
 }
 
@@ -2356,15 +2420,13 @@ MK_API const mk_device *mk_device_of(const mk_context *context) { return context
 
 /* Putting work on a stream. Call these between mki_enter and mki_leave. */
 
-/* Launches `blocks` blocks in clusters of `cluster`. The launch may start during the one before it, so every kernel
- * calls ptx_wait_for_previous_grid before it touches global memory. */
-static inline mk_status mki_launch(mk_context *context, const mki_row *row, void *params, int64_t blocks,
-                                   int32_t cluster, mk_stream stream) {
+static inline mk_status mki_launch_sized(mk_context *context, const mki_row *row, void *params, int64_t blocks,
+                                         int32_t cluster, int32_t shared_bytes, mk_stream stream) {
   const mki_loaded *loaded = NULL;
   mki_cu_launch_attribute attributes[2];
   mki_cu_launch launch = {{(uint32_t)blocks, 1, 1},
                           {(uint32_t)row->info.threads, 1, 1},
-                          (uint32_t)row->info.shared_bytes,
+                          (uint32_t)shared_bytes,
                           stream,
                           attributes,
                           0};
@@ -2382,6 +2444,19 @@ static inline mk_status mki_launch(mk_context *context, const mki_row *row, void
     shape->value[1] = shape->value[2] = 1;
   }
   return MKI_CUDA(&context->driver, LaunchKernelEx, &launch, loaded->kernel, &params, NULL);
+}
+
+/* Launches `blocks` blocks in clusters of `cluster`. The launch may start during the one before it, so every kernel
+ * calls ptx_wait_for_previous_grid before it writes global memory or relies on what it reads there. */
+static inline mk_status mki_launch(mk_context *context, const mki_row *row, void *params, int64_t blocks,
+                                   int32_t cluster, mk_stream stream) {
+  return mki_launch_sized(context, row, params, blocks, cluster, row->info.shared_bytes, stream);
+}
+
+/* The same, with so much shared memory that no two blocks share an SM. They would, if placed as an earlier grid ends. */
+static inline mk_status mki_launch_alone(mk_context *context, const mki_row *row, void *params, int64_t blocks,
+                                         mk_stream stream) {
+  return mki_launch_sized(context, row, params, blocks, 1, mki_shared_bytes_alone(&context->device, row), stream);
 }
 
 /* For the checking calls alone: waits for the stream, and copies out an i32 tensor of rank 1 or 2, with its strides.
@@ -2448,6 +2523,7 @@ typedef struct mki_attention_backward_traits {
   int32_t softcap;
   int32_t tile_m;
   int32_t tile_n;
+  int32_t cluster;     /* blocks that share a tile, with tile_n keys each */
   int32_t sum_columns; /* floats for each query in the running sum of dQ */
   int32_t speed;       /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
 } mki_attention_backward_traits;
@@ -2457,7 +2533,8 @@ typedef struct mki_backward {
   const mki_row *row;
   const mki_attention_backward_traits *traits;
   mki_schedule_plan schedule;
-  int32_t part_bits;
+  int32_t tile_keys, part_bits;
+  bool head_by_head;
   int64_t slots, part_counters;
   size_t statistics_at, shares_given_at, sums_at, parts_given_at, key_sums_at; /* in the workspace */
   mk_plan plan;
@@ -2495,7 +2572,7 @@ static inline int64_t mki_backward_slots_seen(const mki_backward *b) {
   const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
   const int64_t keys = mki_typical_length(&a->desc.k, &p->keys, p->batch);
   const int64_t seeing = p->window_right < queries ? queries - mki_min(queries, keys) / 2 : queries;
-  const int64_t rows = mki_min(seeing, (int64_t)p->window_left + p->window_right) + b->traits->tile_n / 2;
+  const int64_t rows = mki_min(seeing, (int64_t)p->window_left + p->window_right) + b->tile_keys / 2;
   return mki_ceil_div(mki_min(rows, queries), b->traits->tile_m);
 }
 
@@ -2505,7 +2582,7 @@ static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven,
   const mki_attention *a = &b->gradients.forward;
   const mk_attention_problem *p = &a->problem;
   const int64_t slots = mki_backward_slots_seen(b);
-  const double tiles = (double)mki_backward_slots(&a->desc.k, p->batch, b->traits->tile_n) * p->kv_heads;
+  const double tiles = (double)mki_backward_slots(&a->desc.k, p->batch, b->tile_keys) * p->kv_heads;
   int32_t best = 0;
   double best_time = 0;
   for (int32_t bits = 0; bits <= MOST_BITS && slots >> bits && tiles < 8.0 * (double)resident; bits++) {
@@ -2517,10 +2594,18 @@ static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven,
   return best;
 }
 
+/* Under a narrow window, a tile of keys comes to any rows two slots after the one before it. If it takes one head at
+ * a time, they are still in L2 then. Tiles of unequal length cannot: the short ones would wait for the long. */
+static inline bool mki_backward_goes_head_by_head(const mki_attention *a) {
+  const mk_attention_problem *p = &a->problem;
+  return p->group > 1 &&
+         3 * ((int64_t)p->window_left + p->window_right) < mki_typical_length(&a->desc.q, &p->queries, p->batch);
+}
+
 /* A tile of keys waits for the one before it at each slot of dQ, unless it starts a little later. Dealing the tiles
  * of several heads in turn gives it that lag; more heads than that would only crowd L2. */
 static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t resident) {
-  const double lag_in_steps = 1.2;
+  const double lag_in_steps = b->gradients.desc.deterministic ? 1.9 : 1.2;
   const double steps = (double)mki_backward_slots_seen(b) * b->gradients.forward.problem.group;
   return (int32_t)ceil(lag_in_steps * (double)resident / steps) << b->part_bits;
 }
@@ -2528,26 +2613,27 @@ static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t 
 static inline mk_status mki_backward_schedule(const mk_device *device, mki_backward *b) {
   const mk_attention_desc *d = &b->gradients.forward.desc;
   const mk_attention_problem *p = &b->gradients.forward.problem;
-  const int64_t resident = (int64_t)device->sm_count * b->row->blocks_per_sm;
+  const int64_t resident = mki_max((int64_t)device->sm_count * b->row->blocks_per_sm / b->traits->cluster, 1);
   const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
+  b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
   b->part_bits = mki_backward_part_bits(b, uneven, resident);
   mk_tile_table_params *table = &b->schedule.params;
   memset(&b->schedule, 0, sizeof b->schedule);
   table->tiled = p->keys;
   table->streamed = p->queries;
-  table->tile_rows = b->traits->tile_n;
+  table->tile_rows = b->tile_keys;
   table->schedule.batch = p->batch;
   table->schedule.heads = p->kv_heads << b->part_bits;
   table->schedule.group = mki_backward_heads_in_turn(b, resident);
   table->schedule.ragged = d->k.rank == 3 || mki_present(&d->seqlens_k);
   table->schedule.dynamic = true;
-  return mki_plan_schedule(&b->schedule, d->k.rank == 3, uneven, b->row->info.family == MK_FAMILY_WGMMA, resident,
+  return mki_plan_schedule(&b->schedule, d->k.rank == 3, uneven, b->row->info.family != MK_FAMILY_MMA, resident,
                            &b->plan);
 }
 
 static inline mk_status mki_backward_workspace(mki_backward *b) {
   const mki_attention *a = &b->gradients.forward;
-  const int64_t batch = a->problem.batch, slot_rows = b->traits->tile_m, tile_n = b->traits->tile_n;
+  const int64_t batch = a->problem.batch, slot_rows = b->traits->tile_m, tile_n = b->tile_keys;
   b->slots = mki_backward_slots(&a->desc.q, batch, slot_rows);
   const double count = (double)b->slots * a->problem.heads;
   MKI_SUPPORT(count < 0x1p30, "the batch has %.0f tiles of queries; it must have fewer than 2^30", count);
@@ -2579,6 +2665,7 @@ static inline mk_status mki_backward_prepare(const mk_device *their_device, cons
   if (mki_present(&g->forward.desc.sinks)) b->plan.outputs[b->plan.output_count++] = g->dsinks;
   MKI_TRY(mki_select(&device, &request, &b->plan, &b->row));
   b->traits = (const mki_attention_backward_traits *)b->row->traits;
+  b->tile_keys = b->traits->tile_n * b->traits->cluster;
   MKI_TRY(mki_backward_schedule(&device, b));
   return mki_backward_workspace(b);
 }
@@ -2670,6 +2757,7 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   params->to_logit = (p->softcap > 0 ? p->softcap : p->scale) * log2_e;
   params->is_bf16 = b->traits->dtype == MK_BF16;
   params->deterministic = d->deterministic;
+  params->head_by_head = b->head_by_head;
 }
 
 static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b, void *workspace, mk_stream stream) {
@@ -2677,12 +2765,12 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
   mk_attention_backward_params params;
   if (blocks) MKI_TRY(mki_launch_schedule(context, b->row, &b->schedule, workspace, stream));
   mki_backward_params(b, (char *)workspace, &params);
-  if (blocks && b->row->info.family == MK_FAMILY_WGMMA) MKI_TRY(mki_backward_maps(context, b, &params));
+  if (blocks && b->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_backward_maps(context, b, &params));
   if (b->slots)
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_prepare", NULL), &params, b->slots * heads, 1, stream));
   if (mki_present(&b->gradients.desc.dsinks))
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_sinks", NULL), &params, heads, 1, stream));
-  return blocks ? mki_launch(context, b->row, &params, blocks, 1, stream) : MK_OK;
+  return blocks ? mki_launch(context, b->row, &params, blocks * b->traits->cluster, b->traits->cluster, stream) : MK_OK;
 }
 
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
@@ -2797,6 +2885,27 @@ static inline mk_status mki_attention_check(mk_context *context, const mk_attent
 
 MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream) {
   return mki_attention_check(context, desc, MK_MAX_ROWS, stream);
+}
+
+/* Describing keys and values to TMA. */
+
+/* The most rows that one TMA copy can take from a paged cache. */
+static inline int32_t mki_page_run(int32_t page_size, int32_t tile_n) {
+  while (page_size) {
+    const int32_t rest = tile_n % page_size;
+    tile_n = page_size;
+    page_size = rest;
+  }
+  return tile_n;
+}
+
+/* Maps whose copies take `run` rows. */
+static inline mk_status mki_cache_maps(const mk_context *context, const mk_attention_desc *d, int32_t run,
+                                       mk_tensor_map *k_map, mk_tensor_map *v_map) {
+  /* No map can describe an empty tensor. With no keys every load is out of bounds, so one row of anything will do. */
+  const mk_tensor no_keys = mk_tensor4(d->q.data, d->k.dtype, 1, 1, 1, 16);
+  MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->k, run, k_map));
+  return mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->v, run, v_map);
 }
 
 /* Planning and launching attention_merge. */
@@ -2970,6 +3079,7 @@ typedef struct mki_decode {
   int64_t max_keys; /* that one sequence can see */
   const mki_row *row, *combine_row;
   int64_t blocks, combine_blocks;
+  bool alone; /* each block gets an SM to itself */
   size_t jobs_offset, out_offset, weights_offset; /* in the workspace */
   mk_plan plan;
 } mki_decode;
@@ -3040,6 +3150,7 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
               (long long)queries, p->heads);
   c->max_keys = p->top_left ? p->keys.rows : mki_min(p->keys.rows, p->window_left + queries);
   c->params.problem = *p;
+  c->params.problem.by_group = mki_divisor(mki_max(p->group, 1));
   c->params.max_queries = (int32_t)queries;
   c->params.q_element = c->attention.desc.q.dtype;
   c->params.out_element = c->attention.out.dtype;
@@ -3103,22 +3214,39 @@ static inline mk_status mki_decode_combination(const mk_device *device, mki_deco
   return MK_OK;
 }
 
+/* A second block on an SM streams while the first is between sequences or short of arithmetic. Where neither happens,
+ * it only doubles the splits. */
+static inline bool mki_decode_goes_alone(const mk_device *device, const mki_decode *c, int64_t team_size) {
+  const mk_attention_problem *p = &c->params.problem;
+  const int64_t teams = device->sm_count / team_size;
+  const bool is_light = mki_is_half(c->attention.desc.k.dtype) && c->params.max_queries * p->group <= 16 &&
+                        (!p->pages.table || p->pages.page_size >= 16);
+  const bool fills_the_gpu = 10 * teams * team_size >= 9 * (int64_t)device->sm_count;
+  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size && c->row->info.family == MK_FAMILY_MMA;
+}
+
 /* As many teams as run at once, unless even full caches could not occupy them. */
 static inline mk_status mki_decode_teams(const mk_device *device, mki_decode *c) {
-  enum { RESERVED_PER_BLOCK = 1024 };
+  enum { RESERVED_PER_BLOCK = 1024, GAP_ALONE = 3 };
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)c->row->traits;
   mk_attention_decode_params *params = &c->params;
   const mk_attention_problem *p = &params->problem;
   if (p->batch == 0 || params->max_queries == 0) return MK_OK;
   params->row_tiles = (int32_t)mki_ceil_div((int64_t)params->max_queries * p->group, traits->tile_m);
-  params->gap = !params->split_size;
+  const int64_t fitting = device->shared_bytes_per_sm / (c->row->info.shared_bytes + RESERVED_PER_BLOCK);
+  const int64_t sharing = mki_max(mki_min(c->row->blocks_per_sm, fitting), 1);
+  const int64_t team_size = (int64_t)p->kv_heads * params->row_tiles;
+  c->alone = sharing > 1 && mki_decode_goes_alone(device, c, team_size);
+  const int64_t resident = device->sm_count * (c->alone ? 1 : sharing);
   const int64_t units = params->split_size ? params->max_splits : mki_max(mki_ceil_div(c->max_keys, traits->tile_n), 1);
+  params->teams = (int32_t)mki_min(mki_max(resident / team_size, 1), p->batch * units);
+  /* A gap below the number of teams lets runs end with the sequences, where those are equal. */
+  params->gap = params->split_size ? 0 : c->alone ? (int32_t)mki_min(GAP_ALONE, params->teams - 1) : 1;
   MKI_SUPPORT(p->batch * (units + params->gap) < 1 << 30,
               "%d sequences of up to %lld keys are too many to deal out in one call", p->batch, (long long)c->max_keys);
-  const int64_t fitting = device->shared_bytes_per_sm / (c->row->info.shared_bytes + RESERVED_PER_BLOCK);
-  const int64_t resident = device->sm_count * mki_max(mki_min(c->row->blocks_per_sm, fitting), 1);
-  const int64_t team_size = (int64_t)p->kv_heads * params->row_tiles;
-  params->teams = (int32_t)mki_min(mki_max(resident / team_size, 1), p->batch * units);
+  params->unit_keys = params->split_size ? params->split_size : traits->tile_n;
+  params->by_teams = mki_divisor(params->teams);
+  params->by_unit_keys = mki_divisor(params->unit_keys);
   c->blocks = params->teams * team_size;
   const bool may_split = units > 1 && (params->split_size || params->teams > 1);
   return may_split && !params->unmerged ? mki_decode_combination(device, c) : MK_OK;
@@ -3152,13 +3280,25 @@ static inline mk_status mki_decode_data(const mki_decode *c) {
   return MK_OK;
 }
 
+static inline mk_status mki_decode_launch_main(mk_context *context, mki_decode *c, mk_stream stream) {
+  const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)c->row->traits;
+  mk_attention_decode_tma_params params;
+  if (c->alone) return mki_launch_alone(context, c->row, &c->params, c->blocks, stream);
+  if (c->row->info.family == MK_FAMILY_MMA) return mki_launch(context, c->row, &c->params, c->blocks, 1, stream);
+  memset(&params, 0, sizeof params);
+  params.common = c->params;
+  params.page_run = mki_page_run(c->params.problem.pages.page_size, traits->tile_n);
+  MKI_TRY(mki_cache_maps(context, &c->attention.desc, params.page_run, &params.k_map, &params.v_map));
+  return mki_launch(context, c->row, &params, c->blocks, 1, stream);
+}
+
 static inline mk_status mki_decode_launch(mk_context *context, mki_decode *c, char *workspace, mk_stream stream) {
   if (c->combine_blocks) {
     c->params.jobs = (mk_split_job *)(void *)(workspace + c->jobs_offset);
     c->params.partial_weights = (float *)(void *)(workspace + c->weights_offset);
     c->params.partial_out = (float *)(void *)(workspace + c->out_offset);
   }
-  MKI_TRY(mki_launch(context, c->row, &c->params, c->blocks, 1, stream));
+  MKI_TRY(mki_decode_launch_main(context, c, stream));
   return c->combine_blocks ? mki_launch(context, c->combine_row, &c->params, c->combine_blocks, 1, stream) : MK_OK;
 }
 
@@ -3229,16 +3369,6 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
          t->mask >= mki_present(&d->mask) && t->fast_fp8 <= d->fast_fp8;
 }
 
-/* The most rows that one TMA copy can take from a paged cache. */
-static inline int32_t mki_page_run(int32_t page_size, int32_t tile_n) {
-  while (page_size) {
-    const int32_t rest = tile_n % page_size;
-    tile_n = page_size;
-    page_size = rest;
-  }
-  return tile_n;
-}
-
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
 static inline int64_t mki_keys_walked(const mki_attention_forward_traits *t, const mk_attention_problem *p,
                                       int64_t queries, int64_t keys) {
@@ -3259,7 +3389,7 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const double tiles = (double)mki_ceil_div(queries, t->tile_m) * p->heads * (double)mki_max(p->batch, 1);
   const double rounds = mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
   double speed = t->speed * (1 - 0.05 * (t->softcap + t->alibi + t->mask));
-  if (t->paged && row->info.family == MK_FAMILY_WGMMA) /* short copies starve TMA */
+  if (t->paged && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
   return rounds * t->tile_m * (double)keys * (t->head_dim * t->v_parts + t->v_head_dim) / speed;
 }
@@ -3307,7 +3437,7 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
   table->schedule.group = p->group * traits->v_parts;
   table->schedule.ragged = d->q.rank == 3 || mki_present(&d->seqlens_q);
   return mki_plan_schedule(&f->schedule, d->q.rank == 3, mki_attention_is_uneven(&f->attention),
-                           f->row->info.family == MK_FAMILY_WGMMA, (int64_t)device->sm_count * f->row->blocks_per_sm,
+                           f->row->info.family != MK_FAMILY_MMA, (int64_t)device->sm_count * f->row->blocks_per_sm,
                            &f->plan);
 }
 
@@ -3344,15 +3474,12 @@ static inline mk_status mki_forward_prepare(const mk_device *their_device, const
 
 static inline mk_status mki_forward_maps(const mk_context *context, const mki_forward *f,
                                          mk_attention_forward_params *params) {
-  enum { WARPGROUP_ROWS = 64, WARP_ROWS = 16 };
+  const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
   const mk_attention_desc *d = &f->attention.desc;
-  /* No map can describe an empty tensor. With no keys every load is out of bounds, so one row of anything will do. */
-  const mk_tensor no_keys = mk_tensor4(d->q.data, d->k.dtype, 1, 1, 1, 16);
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
-  MKI_TRY(mki_sequence_map(context, &d->q, WARPGROUP_ROWS, &params->q_map));
-  MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->k, params->page_run, &params->k_map));
-  MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->v, params->page_run, &params->v_map));
-  return mki_sequence_map(context, &d->out, WARP_ROWS, &params->out_map);
+  MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
+  MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
+  return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
 }
 
 static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_forward *f, void *workspace,
@@ -3378,7 +3505,7 @@ static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, 
   mk_attention_forward_params params;
   memset(&params, 0, sizeof params);
   params.problem = f->attention.problem;
-  if (f->row->info.family == MK_FAMILY_WGMMA) MKI_TRY(mki_forward_maps(context, f, &params));
+  if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
   if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
   MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
   params.schedule = f->schedule.params.schedule;
@@ -3780,7 +3907,7 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
   const mki_gemm *g = &l->gemm;
   const mk_gemm_problem *p = &g->problem;
-  const bool wgmma = l->row->info.family == MK_FAMILY_WGMMA, dw = g->kernel_form == MK_GEMM_DW;
+  const bool uses_tma = l->row->info.family != MK_FAMILY_MMA, dw = g->kernel_form == MK_GEMM_DW;
   const bool gathers = mki_present(g->desc.form == MK_GEMM_DX ? &g->desc.y_rows : &g->desc.x_rows);
   const int64_t column_tiles = mki_ceil_div(p->columns, traits->tile_n);
   const int64_t blocks_per_sm =
@@ -3788,12 +3915,12 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
   mk_gemm_schedule *s = &l->schedule;
 
   /* A pair of blocks shares its loads of left. Unless tiles are short, that is worth an idle block now and then. */
-  const bool pairs = wgmma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
+  const bool pairs = uses_tma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
   s->team = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
   s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->team);
   const int64_t teams = device->sm_count * mki_max(blocks_per_sm, 1) / s->team;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
-  s->tile_rows = wgmma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
+  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
                                : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
@@ -3809,8 +3936,9 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
   mk_device device;
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_gemm_validate(desc, g));
-  MKI_SUPPORT(g->problem.aligned || g->desc.family != MK_FAMILY_WGMMA,
-              "family is wgmma, which needs the rows and strides of x, w and y to be multiples of 16 bytes");
+  MKI_SUPPORT(g->problem.aligned || (g->desc.family != MK_FAMILY_WGMMA && g->desc.family != MK_FAMILY_TCGEN05),
+              "family is %s, which needs the rows and strides of x, w and y to be multiples of 16 bytes",
+              mki_facts_of(g->desc.family)->name);
   const mki_request request = {"grouped_gemm", "grouped_gemm",   g->desc.family, g->desc.kernel, g,
                                mki_gemm_cost,  mki_gemm_describe};
   l->plan = mk_plan_init();
@@ -3821,7 +3949,8 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
 }
 
 /* Its dimensions are (column, row, group). */
-static inline mki_map_layout mki_matrix_layout(const mk_tensor *tensor, int32_t box_rows) {
+static inline mk_status mki_matrix_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
+                                       mk_tensor_map *map) {
   const mk_matrices matrices = mki_matrices_of(tensor);
   const int64_t *shape = &tensor->shape[tensor->rank - 2];
   const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
@@ -3831,30 +3960,16 @@ static inline mki_map_layout mki_matrix_layout(const mk_tensor *tensor, int32_t 
       3,
       {(uint64_t)shape[1], (uint64_t)shape[0], tensor->rank == 3 ? (uint64_t)tensor->shape[0] : 1},
       {(uint64_t)matrices.row_stride, (uint64_t)matrices.group_stride},
-      {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1, 1}};
-  return layout;
-}
-
-static inline mk_status mki_matrix_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
-                                       mk_tensor_map *map) {
-  const mki_map_layout layout = mki_matrix_layout(tensor, box_rows);
+      {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1}};
   return mki_encode_map(context, &layout, map);
 }
 
-/* A map over (column, row, end, back, group) whose copies stop at the end of any run of rows: loads give zeros past it,
- * and stores skip it. With B = MK_CLIP_ROWS, row r of a run is at row = B - length + r and end = start + length, so
- * r >= length is out of bounds. At back = B, that dimension takes B rows off again, as the address wraps around. */
-static inline mk_status mki_clipping_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
-  mki_map_layout layout = mki_matrix_layout(tensor, 64);
-  const uint64_t wrapping_stride = UINT64_MAX / MK_CLIP_ROWS + 1;
-  layout.rank = 5;
-  layout.shape[4] = layout.shape[2];
-  layout.stride[3] = layout.stride[1];
-  layout.shape[1] = MK_CLIP_ROWS;
-  layout.shape[2] = layout.shape[3] = MK_CLIP_ROWS + 1;
-  layout.stride[1] = layout.stride[0];
-  layout.stride[2] = wrapping_stride - layout.stride[0] % wrapping_stride;
-  return mki_encode_map(context, &layout, map);
+/* A map whose copies stop at the end of any run of rows, which it takes for a sequence with one head. */
+static inline mk_status mki_run_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
+  const int32_t row = tensor->rank - 2;
+  const mk_tensor sequence = mk_tensor3_strided(tensor->data, tensor->dtype, tensor->shape[row], 1,
+                                                tensor->shape[row + 1], tensor->stride[row], 0, 1);
+  return mki_sequence_map(context, &sequence, 64, map);
 }
 
 static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_launch *l,
@@ -3864,10 +3979,10 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
   /* No map can describe an empty tensor. With no depth every load is out of bounds, so out serves as well as any. */
   mk_tensor stand_in = mk_tensor2(g->out.data, g->left.dtype, 1, MKI_DATA_ALIGNMENT / 2);
   const mk_tensor *left = g->problem.depth ? &g->left : &stand_in, *right = g->problem.depth ? &g->right : &stand_in;
-  MKI_TRY(mki_clipping_map(context, &g->out, &params->out_map));
+  MKI_TRY(mki_run_map(context, &g->out, &params->out_map));
   if (g->kernel_form == MK_GEMM_DW) {
-    MKI_TRY(mki_clipping_map(context, left, &params->left_maps[0]));
-    return mki_clipping_map(context, right, &params->right_map);
+    MKI_TRY(mki_run_map(context, left, &params->left_maps[0]));
+    return mki_run_map(context, right, &params->right_map);
   }
   for (int32_t index = 0; index < MK_LEFT_MAPS; index++)
     MKI_TRY(
@@ -3877,7 +3992,7 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
 
 static inline mk_status mki_gemm_run(mk_context *context, const mki_gemm_launch *l, mk_stream stream) {
   mk_grouped_gemm_params params;
-  if (l->row->info.family == MK_FAMILY_WGMMA) MKI_TRY(mki_gemm_maps(context, l, &params));
+  if (l->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_gemm_maps(context, l, &params));
   params.problem = l->gemm.problem;
   params.schedule = l->schedule;
   return mki_launch(context, l->row, &params, l->blocks, l->schedule.team, stream);
@@ -4643,40 +4758,40 @@ MK_API mk_status mk_thd_check(mk_context *context, const mk_thd_desc *desc, mk_s
 /* The dispatch table. */
 
 #ifdef MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_64x128_mma_portable = {64, 64, MK_BF16, 0, 64, 128, 64, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_64x128_mma_portable = {64, 64, MK_BF16, 0, 64, 128, 1, 64, 300};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_64x128_mma_portable = {64, 64, MK_F16, 0, 64, 128, 64, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_64x128_mma_portable = {64, 64, MK_F16, 0, 64, 128, 1, 64, 300};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_mma_portable = {128, 128, MK_BF16, 0, 64, 128, 128, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_mma_portable = {128, 128, MK_BF16, 0, 64, 128, 1, 128, 300};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_mma_portable = {128, 128, MK_F16, 0, 64, 128, 128, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_mma_portable = {128, 128, MK_F16, 0, 64, 128, 1, 128, 300};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_32x64_mma_portable = {256, 256, MK_BF16, 0, 32, 64, 256, 230};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_32x64_mma_portable = {256, 256, MK_BF16, 0, 32, 64, 1, 256, 230};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_32x64_mma_portable = {256, 256, MK_F16, 0, 32, 64, 256, 230};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_32x64_mma_portable = {256, 256, MK_F16, 0, 32, 64, 1, 256, 230};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 128, 128, 64, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 128, 128, 1, 64, 570};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 128, 128, 64, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 128, 128, 1, 64, 570};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 64, 128, 128, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 64, 128, 1, 128, 570};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 64, 128, 128, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 64, 128, 1, 128, 570};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 64, 64, 256, 380};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 64, 64, 2, 256, 380};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 64, 64, 256, 380};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 64, 64, 2, 256, 380};
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_mma_portable
 static const mki_attention_decode_traits mki_traits_attention_decode_d64_bf16_mma_portable = {64, 64, MK_BF16, MK_BF16, 64, 128};
@@ -4757,10 +4872,13 @@ static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_1
 static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 533};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 720};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 756};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x160_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 160, 1, 736};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x160_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 160, 1, 732};
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 192, 80, 1, 792};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
 static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 128, 128, 1, 720};
@@ -4769,13 +4887,19 @@ static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16
 static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 720};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 128, 192, 1, 936};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 128, 192, 1, 977};
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 192, 96, 1, 1029};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 720};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 756};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x160_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 160, 1, 736};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x160_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 160, 1, 732};
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 192, 80, 1, 792};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
 static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 80, 1, 800};
@@ -4850,7 +4974,7 @@ static const mki_thd_traits mki_traits_thd_index_mma_portable = {MKI_THD_INDEX, 
 static const mki_row mki_table[] = {
 #ifdef MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable
     {{"attention_backward_d64_bf16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=64 tile_n=128 sum_columns=64 speed=300", MK_FAMILY_MMA, 128, 49712},
+      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=64 speed=300", MK_FAMILY_MMA, 128, 49712},
      "mk_attention_backward_d64_bf16_64x128_mma_portable", 0, 2, &mki_traits_attention_backward_d64_bf16_64x128_mma_portable,
      mk_attention_backward_d64_bf16_64x128_mma_portable_find, NULL, 0, false},
 #endif
@@ -4874,37 +4998,37 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_64x128_mma_portable
     {{"attention_backward_d64_f16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=64 tile_n=128 sum_columns=64 speed=300", MK_FAMILY_MMA, 128, 49712},
+      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=64 speed=300", MK_FAMILY_MMA, 128, 49712},
      "mk_attention_backward_d64_f16_64x128_mma_portable", 0, 2, &mki_traits_attention_backward_d64_f16_64x128_mma_portable,
      mk_attention_backward_d64_f16_64x128_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_mma_portable
     {{"attention_backward_d128_bf16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 sum_columns=128 speed=300", MK_FAMILY_MMA, 256, 98864},
+      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=300", MK_FAMILY_MMA, 256, 98864},
      "mk_attention_backward_d128_bf16_64x128_mma_portable", 0, 1, &mki_traits_attention_backward_d128_bf16_64x128_mma_portable,
      mk_attention_backward_d128_bf16_64x128_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_mma_portable
     {{"attention_backward_d128_f16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 sum_columns=128 speed=300", MK_FAMILY_MMA, 256, 98864},
+      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=300", MK_FAMILY_MMA, 256, 98864},
      "mk_attention_backward_d128_f16_64x128_mma_portable", 0, 1, &mki_traits_attention_backward_d128_f16_64x128_mma_portable,
      mk_attention_backward_d128_f16_64x128_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable
     {{"attention_backward_d256_bf16_32x64_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=32 tile_n=64 sum_columns=256 speed=230", MK_FAMILY_MMA, 256, 98608},
+      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=32 tile_n=64 cluster=1 sum_columns=256 speed=230", MK_FAMILY_MMA, 256, 98608},
      "mk_attention_backward_d256_bf16_32x64_mma_portable", 0, 1, &mki_traits_attention_backward_d256_bf16_32x64_mma_portable,
      mk_attention_backward_d256_bf16_32x64_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable
     {{"attention_backward_d256_f16_32x64_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=32 tile_n=64 sum_columns=256 speed=230", MK_FAMILY_MMA, 256, 98608},
+      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=32 tile_n=64 cluster=1 sum_columns=256 speed=230", MK_FAMILY_MMA, 256, 98608},
      "mk_attention_backward_d256_f16_32x64_mma_portable", 0, 1, &mki_traits_attention_backward_d256_f16_32x64_mma_portable,
      mk_attention_backward_d256_f16_32x64_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
     {{"attention_backward_d64_bf16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=128 tile_n=128 sum_columns=64 speed=570", MK_FAMILY_WGMMA, 384, 215328},
+      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=570", MK_FAMILY_WGMMA, 384, 215344},
      "mk_attention_backward_d64_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a,
      mk_attention_backward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
@@ -4928,31 +5052,31 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
     {{"attention_backward_d64_f16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=128 tile_n=128 sum_columns=64 speed=570", MK_FAMILY_WGMMA, 384, 215328},
+      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=570", MK_FAMILY_WGMMA, 384, 215344},
      "mk_attention_backward_d64_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a,
      mk_attention_backward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
     {{"attention_backward_d128_bf16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 sum_columns=128 speed=570", MK_FAMILY_WGMMA, 384, 230688},
+      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=570", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d128_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a,
      mk_attention_backward_d128_bf16_64x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
     {{"attention_backward_d128_f16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 sum_columns=128 speed=570", MK_FAMILY_WGMMA, 384, 230688},
+      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=570", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d128_f16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a,
      mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
     {{"attention_backward_d256_bf16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=64 tile_n=64 sum_columns=256 speed=380", MK_FAMILY_WGMMA, 384, 222480},
+      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=380", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d256_bf16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a,
      mk_attention_backward_d256_bf16_64x64_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
     {{"attention_backward_d256_f16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=64 tile_n=64 sum_columns=256 speed=380", MK_FAMILY_WGMMA, 384, 222480},
+      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=380", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d256_f16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a,
      mk_attention_backward_d256_f16_64x64_wgmma_sm90a_find, NULL, 0, false},
 #endif
@@ -4965,13 +5089,13 @@ static const mki_row mki_table[] = {
 #ifdef MKI_KEEP_decode_combine_mma_portable
     {{"decode_combine_mma_portable", "attention_decode", "decode_combine", "portable",
       "", MK_FAMILY_MMA, 128, 0},
-     "mk_decode_combine_mma_portable", 0, 4, NULL,
+     "mk_decode_combine_mma_portable", 0, 7, NULL,
      mk_decode_combine_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_merge_mma_portable
     {{"attention_merge_mma_portable", "attention_decode", "attention_merge", "portable",
       "", MK_FAMILY_MMA, 128, 0},
-     "mk_attention_merge_mma_portable", 0, 4, NULL,
+     "mk_attention_merge_mma_portable", 0, 7, NULL,
      mk_attention_merge_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable
@@ -5126,15 +5250,21 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d128_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a
     {{"attention_forward_d128_bf16_128x160_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=160 v_parts=1 speed=736", MK_FAMILY_WGMMA, 384, 230184},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=160 v_parts=1 speed=732", MK_FAMILY_WGMMA, 384, 230184},
      "mk_attention_forward_d128_bf16_128x160_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_128x160_wgmma_sm90a,
      mk_attention_forward_d128_bf16_128x160_wgmma_sm90a_find, NULL, 0, false},
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
+    {{"attention_forward_d128_bf16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792", MK_FAMILY_WGMMA, 512, 230248},
+     "mk_attention_forward_d128_bf16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a,
+     mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_paged_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
@@ -5150,21 +5280,33 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=936", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=977", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a,
      mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find, NULL, 0, false},
 #endif
+#ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
+    {{"attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=192 tile_n=96 v_parts=1 speed=1029", MK_FAMILY_WGMMA, 512, 205736},
+     "mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a,
+     mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a_find, NULL, 0, false},
+#endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
     {{"attention_forward_d128_f16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d128_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a
     {{"attention_forward_d128_f16_128x160_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=160 v_parts=1 speed=736", MK_FAMILY_WGMMA, 384, 230184},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=160 v_parts=1 speed=732", MK_FAMILY_WGMMA, 384, 230184},
      "mk_attention_forward_d128_f16_128x160_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_128x160_wgmma_sm90a,
      mk_attention_forward_d128_f16_128x160_wgmma_sm90a_find, NULL, 0, false},
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
+    {{"attention_forward_d128_f16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792", MK_FAMILY_WGMMA, 512, 230248},
+     "mk_attention_forward_d128_f16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a,
+     mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
     {{"attention_forward_d256_bf16_128x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
@@ -5301,7 +5443,7 @@ static const mki_row mki_table[] = {
 #ifdef MKI_KEEP_thd_lse_mma_portable
     {{"thd_lse_mma_portable", "thd", "thd", "portable",
       "work=lse items=8", MK_FAMILY_MMA, 256, 0},
-     "mk_thd_lse_mma_portable", 0, 6, &mki_traits_thd_lse_mma_portable,
+     "mk_thd_lse_mma_portable", 0, 8, &mki_traits_thd_lse_mma_portable,
      mk_thd_lse_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_thd_index_mma_portable

@@ -56,13 +56,15 @@ MK_DEVICE float value_of(const mk_head_values *values, int batch, int head, floa
   return values->data ? values->data[batch * values->batch_stride + head * values->head_stride] : absent;
 }
 
+MK_DEVICE int divide(uint32_t n, mk_divisor by) { return ptx_multiply_high(2 * n, by.reciprocal) >> by.shift; }
+
 struct page_place {
   int page, row;
 };
 
 // `sequence` is the row of the page table. Only keys within the sequence's length have a place.
 MK_DEVICE page_place place_of_key(const mk_pages *pages, int sequence, int key) {
-  const int column = ptx_multiply_high(2 * key, pages->size_reciprocal) >> pages->size_shift;
+  const int column = divide(key, pages->by_page_size);
   return {pages->table[sequence * pages->table_stride + column], key - column * pages->page_size};
 }
 
@@ -130,8 +132,8 @@ MK_DEVICE void softmax_finish(const softmax_state *state, float sink, float fact
   }
 }
 
-// Turns scores into weights in place. An offset trails its row's maximum by up to 8, so it seldom moves. When one
-// does, this returns true in the whole warp, and earlier output must be multiplied by `rescale`.
+// Turns scores into weights in place. An offset moves once it trails its row's maximum by more than 8. This then
+// returns true in the whole warp, and earlier output must be multiplied by `rescale`.
 MK_DEVICE bool softmax_step(softmax_state *state, float s[8], float scale, float rescale[2]) {
   float peaks[4] = {s[0], s[1], s[2], s[3]};
 #pragma unroll
@@ -187,10 +189,22 @@ struct partial {
 
 MK_DEVICE partial no_keys(void) { return {-FLT_MAX, 0, {0, 0, 0, 0}}; }
 
+MK_DEVICE partial merged_all(const partial *parts, int count) {
+  partial all = {parts[0].offset, -0.0f, {-0.0f, -0.0f, -0.0f, -0.0f}}; // adding to -0 costs nothing
+#pragma unroll
+  for (int i = 1; i < count; i++) all.offset = fmaxf(all.offset, parts[i].offset);
+#pragma unroll
+  for (int i = 0; i < count; i++) {
+    const float x = ptx_ex2(parts[i].offset - all.offset);
+    all.sum += x * parts[i].sum;
+    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y, all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
+  }
+  return all;
+}
+
 MK_DEVICE partial merged(partial a, partial b) {
-  const float offset = fmaxf(a.offset, b.offset), x = ptx_ex2(a.offset - offset), y = ptx_ex2(b.offset - offset);
-  return {offset, x * a.sum + y * b.sum,
-          {x * a.out.x + y * b.out.x, x * a.out.y + y * b.out.y, x * a.out.z + y * b.out.z, x * a.out.w + y * b.out.w}};
+  const partial both[2] = {a, b};
+  return merged_all(both, 2);
 }
 
 MK_DEVICE float4 scaled(float4 x, float factor) { return {x.x * factor, x.y * factor, x.z * factor, x.w * factor}; }
@@ -234,8 +248,7 @@ MK_DEVICE sequence_extent extent_of(const mk_attention_decode_params *params, in
   const int position = position_of(p, 0, queries.length, keys.length);
   const int first = max(keys_seen_from(p, position, keys.length).first, 0);
   const int end = queries.length ? max(keys_seen_from(p, position + queries.length - 1, keys.length).last + 1, first) : first;
-  const uint32_t seen = max(end - first, 1) - 1;
-  return {queries, keys, first, end, (int)(params->split_size ? seen / params->split_size : seen / TILE_N) + 1};
+  return {queries, keys, first, end, divide(max(end - first, 1) - 1, params->by_unit_keys) + 1};
 }
 
 // All units lie end to end, each sequence's followed by a gap that stands for the time it takes to begin and end.
@@ -245,23 +258,29 @@ struct team_run {
   int sequence, sequence_start; // the first one that it touches
 };
 
+MK_DEVICE int weight_of(const mk_attention_decode_params *params, int sequence) {
+  return extent_of(params, sequence).units + params->gap;
+}
+
 // Each lane weighs a 32nd of the sequences, and the search narrows to the part in which the team's run starts.
 MK_DEVICE team_run find_run(const mk_attention_decode_params *params, int team) {
   team_run run = {0, 0, 0};
   int candidates = params->problem.batch;
   do {
     const int part = (candidates + 31) / 32;
-    int weight = 0;
-#pragma unroll 4
-    for (int i = lane() * part; i < min((lane() + 1) * part, candidates); i++)
-      weight += extent_of(params, run.sequence + i).units + params->gap;
+    const int first = lane() * part, count = min(part, candidates - first);
+    int weight = count > 0 ? weight_of(params, run.sequence + first) : 0;
+#pragma unroll 1
+    for (int i = 1; i < count; i += 4)
+#pragma unroll
+      for (int j = i; j < i + 4; j++) weight += (j < count) * weight_of(params, run.sequence + first + min(j, count - 1));
     int end = weight;
 #pragma unroll
     for (int lanes = 1; lanes < 32; lanes *= 2) {
       const int earlier = ptx_shuffle_up(end, lanes);
       if (lane() >= lanes) end += earlier;
     }
-    if (!run.length) run.length = (ptx_shuffle(end, 31) - params->gap + params->teams - 1) / params->teams;
+    if (!run.length) run.length = divide(ptx_shuffle(end, 31) - params->gap + params->teams - 1, params->by_teams);
     const int passed = 32 - ptx_leading_zeros(ptx_ballot(run.sequence_start + end <= team * run.length));
     if (passed == 32) return {run.length, params->problem.batch, 0};
     run.sequence_start += ptx_shuffle(end - weight, passed);
@@ -269,6 +288,25 @@ MK_DEVICE team_run find_run(const mk_attention_decode_params *params, int team) 
     candidates = min(part, candidates - passed * part);
   } while (candidates > 1);
   return run;
+}
+
+MK_DEVICE void prefetch_row(const char *row, int columns) {
+#pragma unroll 1
+  for (int at = 0; at < columns * 2; at += 128) ptx_prefetch_l2(row + at);
+}
+
+// Gets memory going while the previous kernel ends. That kernel may still be writing the indices, so whatever they
+// hold, only the prefetches may stray, which is harmless.
+MK_DEVICE void prefetch_tile(const mk_attention_decode_params *params, int sequence, int kv_head, uint32_t skipped_keys) {
+  const mk_attention_problem *p = &params->problem;
+  if (sequence >= p->batch || threadIdx.x >= TILE_N || (p->batch_idx && p->pages.table)) return;
+  const sequence_extent extent = extent_of(params, sequence);
+  const uint32_t key = extent.first_key + skipped_keys + threadIdx.x;
+  if (key >= min((uint32_t)extent.end_key, (uint32_t)p->keys.rows)) return;
+  const page_place at = p->pages.table ? place_of_key(&p->pages, sequence, key)
+                                       : page_place{p->batch_idx ? p->batch_idx[sequence] : sequence, extent.keys.start + (int)key};
+  prefetch_row(address_of(&p->k, at.page, at.row, kv_head), p->head_dim);
+  prefetch_row(address_of(&p->v, at.page, at.row, kv_head), p->v_head_dim);
 }
 
 // Some keys of one sequence and key head, and the rows that attend to them: each token's heads, token by token.
@@ -287,7 +325,7 @@ struct query_row {
 
 // Rows past the end repeat the last one.
 MK_DEVICE query_row query_of(const mk_attention_problem *p, const split_work *work, int row) {
-  const uint32_t packed = work->first_row + min(row, work->rows - 1), token = packed / p->group;
+  const uint32_t packed = work->first_row + min(row, work->rows - 1), token = divide(packed, p->by_group);
   return {(int)token, (work->kv_head - (int)token) * p->group + (int)packed};
 }
 
@@ -337,28 +375,42 @@ MK_DEVICE void load_queries(const mk_attention_decode_params *params, const spli
 MK_DEVICE page_place look_up_tile(const mk_attention_problem *p, const split_work *work, int first_key) {
   const int row = lane() / 4 * 16 + threadIdx.x / 32 * 4 + lane() % 4, key = first_key + row;
   if (p->pages.table && row < TILE_N && key < work->end_key) return place_of_key(&p->pages, work->cache_row, key);
-  return {work->cache_row, work->keys.start + key};
+  return {0, 0};
 }
 
-// Eight threads copy a row, 128 bytes at a time. Absent rows and columns become zero.
-MK_DEVICE void copy_row(uint32_t to, const char *row, int columns) {
+// Eight threads copy a row, 128 bytes at a time; `from` is this one's first. Absent rows and columns become zero.
+MK_DEVICE void copy_row(uint32_t to, const char *from, bool present, int columns) {
   const int chunk = threadIdx.x % 8;
 #pragma unroll
   for (int panel = 0; panel < 8; panel++) {
-    ptx_copy_async(to + panel * 2048, row + chunk * 16 + panel * 128, (panel * 8 + chunk) * 8 < columns);
+    ptx_copy_async(to + panel * 2048, from + panel * 128, present & ((panel * 8 + chunk) * 8 < columns));
   }
+}
+
+MK_DEVICE const char *from_lane(const char *address, int lane) {
+  return (const char *)((uint64_t)ptx_shuffle((uint64_t)address >> 32, lane) << 32 | ptx_shuffle((uint64_t)address, lane));
 }
 
 MK_DEVICE void load_tile(const mk_attention_problem *p, const split_work *work, int first_key, page_place place, uint32_t stage) {
   if (first_key >= work->end_key) return;
-  const uint32_t to = stage + swizzled(TILE_N, threadIdx.x / 8, threadIdx.x % 8);
-#pragma unroll
-  for (int pass = 0; pass < 1; pass++) {
-    const int owner = 4 * pass + lane() / 8;
-    const int page = ptx_shuffle(place.page, owner), row = ptx_shuffle(place.row, owner);
-    const bool present = first_key + pass * 16 + (int)threadIdx.x / 8 < work->end_key;
-    copy_row(to + pass * 2048, address_of(&p->k, page, row, work->kv_head), present ? p->head_dim : 0);
-    copy_row(to + V_IN_STAGE + pass * 2048, address_of(&p->v, page, row, work->kv_head), present ? p->v_head_dim : 0);
+  const int row = threadIdx.x / 8, chunk = threadIdx.x % 8, rows = work->end_key - first_key - row;
+  const uint32_t to = stage + swizzled(TILE_N, row, chunk);
+  if (p->pages.table) {
+    const char *k = address_of(&p->k, place.page, place.row, work->kv_head);
+    const char *v = address_of(&p->v, place.page, place.row, work->kv_head);
+    #pragma unroll
+    for (int pass = 0; pass < 1; pass++) {
+      copy_row(to + pass * 2048, from_lane(k, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->head_dim);
+      copy_row(to + V_IN_STAGE + pass * 2048, from_lane(v, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->v_head_dim);
+    }
+  } else {
+    const char *k = address_of(&p->k, work->cache_row, work->keys.start + first_key + row, work->kv_head) + chunk * 16;
+    const char *v = address_of(&p->v, work->cache_row, work->keys.start + first_key + row, work->kv_head) + chunk * 16;
+    #pragma unroll
+    for (int pass = 0; pass < 1; pass++) {
+      copy_row(to + pass * 2048, k + pass * 16 * p->k.row_stride, pass * 16 < rows, p->head_dim);
+      copy_row(to + V_IN_STAGE + pass * 2048, v + pass * 16 * p->v.row_stride, pass * 16 < rows, p->v_head_dim);
+    }
   }
 }
 
@@ -500,14 +552,40 @@ MK_DEVICE void share_results(const softmax_state *softmax, const float out[128],
 }
 
 MK_DEVICE partial gather_results(int row, int column, int fragments) {
-  partial state = no_keys();
-  for (; row < 16 * CREWS; row += 16 * fragments) {
-    const uint2 weights = ptx_load_shared_x2(shared_result(row) + 2048);
-    const uint4 x = ptx_load_shared_x4(shared_result(row) + 4 * column);
-    state = merged(state, {ptx_bits_float(weights.x), ptx_bits_float(weights.y),
-                           {ptx_bits_float(x.x), ptx_bits_float(x.y), ptx_bits_float(x.z), ptx_bits_float(x.w)}});
+  partial parts[CREWS];
+#pragma unroll
+  for (int i = 0; i < CREWS; i++) {
+    parts[i] = no_keys();
+    if (i * fragments >= CREWS) continue;
+    const uint32_t from = shared_result(row + 16 * fragments * i);
+    const uint2 weights = ptx_load_shared_x2(from + 2048);
+    const uint4 x = ptx_load_shared_x4(from + 4 * column);
+    parts[i] = {ptx_bits_float(weights.x), ptx_bits_float(weights.y),
+                {ptx_bits_float(x.x), ptx_bits_float(x.y), ptx_bits_float(x.z), ptx_bits_float(x.w)}};
   }
-  return state;
+  return merged_all(parts, CREWS);
+}
+
+// Sends four columns of a row to the workspace, or to the caller if there is nothing to merge.
+MK_DEVICE void write_columns(const mk_attention_decode_params *params, const split_work *work, int row, int column, partial state,
+                             float v_scale) {
+  const mk_attention_problem *p = &params->problem;
+  const query_row query = query_of(p, work, row);
+  state.out = scaled(state.out, v_scale);
+  if (p->sinks.data && work->split == 0)
+    state = merged(state, {value_of(&p->sinks, work->sequence, query.head, 0) * LOG2_E, 1, {0, 0, 0, 0}});
+
+  if (work->splits > 1 && !params->unmerged) {
+    const int64_t at = workspace_row(params, work->slot, query.token, query.head);
+    *(float4 *)(params->partial_out + at * p->v_head_dim + column) = state.out;
+    if (column == 0) *(float2 *)(params->partial_weights + 2 * at) = make_float2(state.offset, state.sum);
+    return;
+  }
+  // A sequence's last unmerged split also writes the empty ones that follow it.
+  const int end = params->unmerged && work->split == work->splits - 1 ? params->max_splits : work->split + 1;
+#pragma unroll 1
+  for (int split = work->split; split < end; split++, state = no_keys())
+    store_result(params, split, work->sequence, work->queries.start + query.token, query.head, column, state);
 }
 
 MK_DEVICE void write_results(const mk_attention_decode_params *params, const split_work *work, int fragments, float v_scale) {
@@ -515,23 +593,7 @@ MK_DEVICE void write_results(const mk_attention_decode_params *params, const spl
   for (int item = threadIdx.x; item < work->rows * 128; item += THREADS) {
     const int row = item / 128, column = item % 128 * 4;
     if (column >= p->v_head_dim) continue;
-    const query_row query = query_of(p, work, row);
-    partial state = gather_results(row, column, fragments);
-    state.out = scaled(state.out, v_scale);
-    if (p->sinks.data && work->split == 0)
-      state = merged(state, {value_of(&p->sinks, work->sequence, query.head, 0) * LOG2_E, 1, {0, 0, 0, 0}});
-
-    if (work->splits > 1 && !params->unmerged) {
-      const int64_t at = workspace_row(params, work->slot, query.token, query.head);
-      *(float4 *)(params->partial_out + at * p->v_head_dim + column) = state.out;
-      if (column == 0) *(float2 *)(params->partial_weights + 2 * at) = make_float2(state.offset, state.sum);
-      continue;
-    }
-    // A sequence's last unmerged split also writes the empty ones that follow it.
-    const int end = params->unmerged && work->split == work->splits - 1 ? params->max_splits : work->split + 1;
-#pragma unroll 1
-    for (int split = work->split; split < end; split++, state = no_keys())
-      store_result(params, split, work->sequence, work->queries.start + query.token, query.head, column, state);
+    write_columns(params, work, row, column, gather_results(row, column, fragments), v_scale);
   }
 }
 
@@ -596,24 +658,29 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, const split_work
 MK_DEVICE void kernel(const mk_attention_decode_params *params) {
   const mk_attention_problem *p = &params->problem;
   const uint32_t team_size = p->kv_heads * params->row_tiles, member = blockIdx.x % team_size;
-  const int team = blockIdx.x / team_size, unit_keys = params->split_size ? params->split_size : TILE_N;
+  const int team = blockIdx.x / team_size, unit_keys = params->unit_keys;
   const bool keeps_jobs = params->jobs && member == 0 && threadIdx.x == 0;
   split_work work;
   work.kv_head = member / params->row_tiles;
   work.first_row = member % params->row_tiles * TILE_M;
   ptx_let_next_grid_start();
-  ptx_wait_for_previous_grid();
+  team_run run;
+#pragma unroll 1
+  for (bool waited = false;; waited = true) { // the first answer may be stale, and serves only to prefetch
+    run = find_run(params, team);
+    if (waited) break;
+    prefetch_tile(params, run.sequence, work.kv_head, (team * run.length - run.sequence_start) * unit_keys);
+    ptx_wait_for_previous_grid();
+  }
   if (keeps_jobs && params->jobs_by_team) params->jobs[team] = {0, 0, 0};
-
-  const team_run run = find_run(params, team);
   int start = run.sequence_start - team * run.length; // of the sequence, counted from that of the run
   for (work.sequence = run.sequence; work.sequence < p->batch && start < run.length; work.sequence++) {
     const sequence_extent extent = extent_of(params, work.sequence);
     const int first_unit = max(-start, 0), end_unit = min(run.length - start, extent.units);
     const int units_per_split = params->split_size ? 1 : end_unit - first_unit;
-    const int earlier_teams = (first_unit + run.length - 1) / run.length;
+    const int earlier_teams = (uint32_t)(first_unit + run.length - 1) / run.length;
     const int first_slot = params->split_size ? work.sequence * params->max_splits : 2 * (team - earlier_teams);
-    work.splits = params->split_size ? extent.units : earlier_teams + 1 + max(start + extent.units - 1, 0) / run.length;
+    work.splits = params->split_size ? extent.units : earlier_teams + 1 + (uint32_t)max(start + extent.units - 1, 0) / run.length;
     if (keeps_jobs && start >= 0) params->jobs[params->jobs_by_team ? team : work.sequence] = {work.sequence, first_slot, work.splits};
 
     work.cache_row = p->batch_idx ? p->batch_idx[work.sequence] : work.sequence;

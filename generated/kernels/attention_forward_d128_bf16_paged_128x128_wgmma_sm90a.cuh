@@ -62,13 +62,15 @@ MK_DEVICE float value_of(const mk_head_values *values, int batch, int head, floa
   return values->data ? values->data[batch * values->batch_stride + head * values->head_stride] : absent;
 }
 
+MK_DEVICE int divide(uint32_t n, mk_divisor by) { return ptx_multiply_high(2 * n, by.reciprocal) >> by.shift; }
+
 struct page_place {
   int page, row;
 };
 
 // `sequence` is the row of the page table. Only keys within the sequence's length have a place.
 MK_DEVICE page_place place_of_key(const mk_pages *pages, int sequence, int key) {
-  const int column = ptx_multiply_high(2 * key, pages->size_reciprocal) >> pages->size_shift;
+  const int column = divide(key, pages->by_page_size);
   return {pages->table[sequence * pages->table_stride + column], key - column * pages->page_size};
 }
 
@@ -77,8 +79,9 @@ struct tile_place {
   int tile, tiles; // which of its sequence's tiles; the highest comes first, as it has the most work under a causal mask
 };
 
-// Heads that share data run together, one group after another, so that the data stays in L2. The last heads instead
-// run side by side, which leaves only short tiles for the end. Returns false if there is no such tile.
+// Heads that share data run together, one group after another, so that the data stays in L2. The last groups instead
+// take turns, each with a band of an eighth of its tiles, which leaves only short tiles for the end.
+// Returns false if there is no such tile.
 MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled, uint32_t index, tile_place *place) {
   uint32_t heads = schedule->batch * schedule->heads; // equal sequences are as good as more heads
   int sequence = 0, rows = tiled->rows;
@@ -98,8 +101,12 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   const uint32_t section = from_end < tail_heads * tiles ? tail_heads : group;
   const uint32_t first_head = from_end / (section * tiles) * section, within = from_end - first_head * tiles;
   const uint32_t together = min(section, heads - first_head);
-  const uint32_t head = heads - 1 - first_head - within % together;
-  *place = {sequence + (int)(head / schedule->heads), (int)(head % schedule->heads), (int)(within / together), (int)tiles};
+  const uint32_t band = max(tiles / 8, 1u), first_tile = within / (together * band) * band;
+  const uint32_t in_band = within - first_tile * together, band_tiles = min(band, tiles - first_tile);
+  const uint32_t first_member = in_band / (group * band_tiles) * group, in_group = in_band - first_member * band_tiles;
+  const uint32_t members = min(group, together - first_member);
+  const uint32_t head = heads - 1 - first_head - first_member - in_group % members;
+  *place = {sequence + (int)(head / schedule->heads), (int)(head % schedule->heads), (int)(first_tile + in_group / members), (int)tiles};
   return true;
 }
 
@@ -128,21 +135,21 @@ struct tile_work {
 };
 
 // Work waits in shared memory, so that only what the main loop needs takes up registers.
-MK_DEVICE void write_work(uint32_t address, const tile_work *work) {
-  static_assert(sizeof *work <= 80, "the work must fit its slot");
-  uint32_t words[sizeof *work / 4];
-  memcpy(words, work, sizeof *work);
+MK_DEVICE void work_store(uint32_t buffer, const tile_work *record) {
+  static_assert(sizeof *record <= 80, "the record must fit its buffer");
+  uint32_t words[sizeof *record / 4];
+  memcpy(words, record, sizeof *record);
 #pragma unroll
-  for (uint32_t i = 0; i < sizeof *work / 4; i++) ptx_store_shared(address + 4 * i, words[i]);
+  for (uint32_t i = 0; i < sizeof *record / 4; i++) ptx_store_shared(buffer + 4 * i, words[i]);
 }
 
-MK_DEVICE tile_work read_work(uint32_t address) {
-  tile_work work;
-  uint32_t words[sizeof work / 4];
+MK_DEVICE tile_work work_read(uint32_t buffer) {
+  tile_work record;
+  uint32_t words[sizeof record / 4];
 #pragma unroll
-  for (uint32_t i = 0; i < sizeof work / 4; i++) words[i] = ptx_load_shared(address + 4 * i);
-  memcpy(&work, words, sizeof work);
-  return work;
+  for (uint32_t i = 0; i < sizeof record / 4; i++) words[i] = ptx_load_shared(buffer + 4 * i);
+  memcpy(&record, words, sizeof record);
+  return record;
 }
 
 MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t index, tile_work *work) {
@@ -247,15 +254,15 @@ MK_DEVICE void finish_rows(const mk_attention_problem *p, const tile_work *work,
     *(float *)address_of(&p->lse, work->batch, work->queries.start + own_row, work->head) = lane() % 2 ? lse[1] : lse[0];
 }
 
-// Turns scores into weights in place. An offset trails its row's maximum by up to 8, so it seldom moves. When one
-// does, this returns true in the whole warp, and earlier output must be multiplied by `rescale`.
+// Turns scores into weights in place. An offset moves once it trails its row's maximum by more than 0. This then
+// returns true in the whole warp, and earlier output must be multiplied by `rescale`.
 MK_DEVICE bool softmax_step(softmax_state *state, float s[64], float scale, float rescale[2]) {
   float peaks[4] = {s[0], s[1], s[2], s[3]};
 #pragma unroll
   for (int i = 4; i < 64; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
   float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
   const float excess = fmaxf(fmaf(peak[0], scale, -state->offset[0]), fmaf(peak[1], scale, -state->offset[1]));
-  const bool moves = ptx_any(excess > 8 || fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24);
+  const bool moves = ptx_any(excess > 0 || fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24);
   if (moves) {
     #pragma unroll
     for (int row = 0; row < 2; row++) {
@@ -280,6 +287,39 @@ MK_DEVICE bool softmax_step(softmax_state *state, float s[64], float scale, floa
   return moves;
 }
 
+// Only the first step searches for the rows' maxima. Later ones guess that the offsets still do, and check the weights.
+MK_DEVICE softmax_state softmax_start_at(const float s[64], float scale) {
+  softmax_state state = softmax_start();
+  float peaks[4] = {s[0], s[1], s[2], s[3]};
+#pragma unroll
+  for (int i = 4; i < 64; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
+  float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 1));
+    peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 2));
+    state.offset[row] = fmaxf(state.offset[row], peak[row] * scale);
+  }
+  return state;
+}
+
+MK_DEVICE void softmax_guess(const softmax_state *state, const float s[64], float scale, int first, int end, float exact[64]) {
+#pragma unroll
+  for (int i = first; i < end; i++) exact[i] = ptx_ex2(fmaf(s[i], scale, -state->offset[row_of(i)]));
+}
+
+// If a weight came out too large, this returns false in the whole warp and leaves the state for softmax_step.
+MK_DEVICE bool softmax_accept(softmax_state *state, const float exact[64]) {
+  float sum[2] = {-0.0f, -0.0f}; // adding to -0 costs nothing
+#pragma unroll
+  for (int i = 0; i < 64; i++) sum[row_of(i)] += exact[i];
+  const bool too_large = fmaxf(sum[0], sum[1]) > 1 << 15;
+  if (ptx_any(too_large | (fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24))) return false;
+  state->sum[0] += sum[0];
+  state->sum[1] += sum[1];
+  return true;
+}
+
 MK_DEVICE void pack_weights(uint32_t packed[32], const float x[64]) {
 #pragma unroll
   for (int i = 0; i < 32; i++) packed[i] = ptx_pack_bf16(x[2 * i], x[2 * i + 1]);
@@ -291,7 +331,7 @@ MK_DEVICE uint32_t work_slot(uint32_t smem, uint32_t n) { return smem + WORK + n
 
 MK_DEVICE tile_work await_work(uint32_t smem, uint32_t n) {
   ptx_mbarrier_wait(smem + WORK_ANNOUNCED + n % 8 * 8, n / 8 & 1);
-  return read_work(work_slot(smem, n));
+  return work_read(work_slot(smem, n));
 }
 
 // A row of one head of one sequence, in the coordinates of a map whose copies stop at the sequence's end.
@@ -351,27 +391,33 @@ MK_DEVICE void k_release(uint32_t smem, uint32_t n) {
 }
 
 // A tile comes in runs of rows that share a page, one run to a lane. Each is clipped as if it were a sequence.
-MK_DEVICE void load_k_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t n, const tile_work *work,
-                           int key) {
+// `run` divides `key`, the page and the tile.
+MK_DEVICE void k_load_pages(uint32_t smem, uint32_t n, const mk_tensor_map *map, const mk_view *cache, const mk_pages *pages,
+    int run, int sequence, int head, int column, int key, int end_key) {
   const uint64_t evict_last = 0x14F0000000000000;
-  const mk_pages *pages = &params->problem.pages;
-  const int run = params->page_run, present = min(work->keys.length - key, (int)TILE_N);
+  const int present = min(end_key - key, 128);
   int row = lane() * run;
-  page_place in = row < present ? place_of_key(pages, work->kv_batch, key + row) : page_place{0, 0};
+  page_place in = row < present ? place_of_key(pages, sequence, key + row) : page_place{0, 0};
   const uint32_t tile = k_acquire(smem, n), full = k_full(smem, n);
   if (lane() == 0) ptx_mbarrier_arrive_expecting(full, 32768);
   ptx_sync_warp();
 #pragma unroll 1
-  while (row < TILE_N) {
+  while (row < 128) {
     const span rows = {in.row, max(min(present - row, run), 0)};
-    const map_place at = place_in_map(&params->problem.k, rows, 0, work->kv_head, in.page);
+    const map_place at = place_in_map(cache, rows, 0, head, in.page);
 #pragma unroll
     for (int panel = 0; panel < 2; panel++)
-      ptx_tma_load_4d(tile + panel * 16384 + row * 128, full, evict_last, &params->k_map,
-                      panel * 64, at.row, at.fine, at.coarse);
+      ptx_tma_load_4d(tile + panel * 16384 + row * 128, full, evict_last, map,
+                      column + panel * 64, at.row, at.fine, at.coarse);
     row += 32 * run;
-    if (row < present) in = place_of_key(pages, work->kv_batch, key + row);
+    if (row < present) in = place_of_key(pages, sequence, key + row);
   }
+}
+
+MK_DEVICE void load_k_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t n, const tile_work *work,
+                           int key) {
+  k_load_pages(smem, n, &params->k_map, &params->problem.k, &params->problem.pages, params->page_run,
+      work->kv_batch, work->kv_head, 0, key, work->keys.length);
 }
 
 // The ring of V_TILE. Acquiring and awaiting both give the address of item n's buffer.
@@ -392,27 +438,33 @@ MK_DEVICE void v_release(uint32_t smem, uint32_t n) {
 }
 
 // A tile comes in runs of rows that share a page, one run to a lane. Each is clipped as if it were a sequence.
-MK_DEVICE void load_v_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t n, const tile_work *work,
-                           int key) {
+// `run` divides `key`, the page and the tile.
+MK_DEVICE void v_load_pages(uint32_t smem, uint32_t n, const mk_tensor_map *map, const mk_view *cache, const mk_pages *pages,
+    int run, int sequence, int head, int column, int key, int end_key) {
   const uint64_t evict_last = 0x14F0000000000000;
-  const mk_pages *pages = &params->problem.pages;
-  const int run = params->page_run, present = min(work->keys.length - key, (int)TILE_N);
+  const int present = min(end_key - key, 128);
   int row = lane() * run;
-  page_place in = row < present ? place_of_key(pages, work->kv_batch, key + row) : page_place{0, 0};
+  page_place in = row < present ? place_of_key(pages, sequence, key + row) : page_place{0, 0};
   const uint32_t tile = v_acquire(smem, n), full = v_full(smem, n);
   if (lane() == 0) ptx_mbarrier_arrive_expecting(full, 32768);
   ptx_sync_warp();
 #pragma unroll 1
-  while (row < TILE_N) {
+  while (row < 128) {
     const span rows = {in.row, max(min(present - row, run), 0)};
-    const map_place at = place_in_map(&params->problem.v, rows, 0, work->kv_head, in.page);
+    const map_place at = place_in_map(cache, rows, 0, head, in.page);
 #pragma unroll
     for (int panel = 0; panel < 2; panel++)
-      ptx_tma_load_4d(tile + panel * 16384 + row * 128, full, evict_last, &params->v_map,
-                      panel * 64, at.row, at.fine, at.coarse);
+      ptx_tma_load_4d(tile + panel * 16384 + row * 128, full, evict_last, map,
+                      column + panel * 64, at.row, at.fine, at.coarse);
     row += 32 * run;
-    if (row < present) in = place_of_key(pages, work->kv_batch, key + row);
+    if (row < present) in = place_of_key(pages, sequence, key + row);
   }
+}
+
+MK_DEVICE void load_v_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t n, const tile_work *work,
+                           int key) {
+  v_load_pages(smem, n, &params->v_map, &params->problem.v, &params->problem.pages, params->page_run,
+      work->kv_batch, work->kv_head, 0, key, work->keys.length);
 }
 
 // A persistent block starts with the tile of its own index; this gives its next.
@@ -424,7 +476,7 @@ MK_DEVICE void schedule_tiles(const mk_attention_forward_params *params, uint32_
   for (uint32_t tile = 0, index = blockIdx.x;; tile++, index = claim_tile(&params->schedule, index)) {
     tile_work work = {};
     const bool found = find_work(params, index, &work);
-    write_work(work_slot(smem, tile), &work);
+    work_store(work_slot(smem, tile), &work);
     ptx_mbarrier_arrive(smem + WORK_ANNOUNCED + tile % 8 * 8);
     if (!found) return;
     map_place at = place_in_map(&params->problem.q, work.queries, work.row, work.head, work.batch);
@@ -442,7 +494,7 @@ MK_DEVICE void load_keys(const mk_attention_forward_params *params, uint32_t sme
     bool asked = lane() != 0;
 #pragma unroll 1
     for (int key = work.first_key, next_key; key < work.end_key; key = next_key, step++) {
-      work = read_work(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
+      work = work_read(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
       next_key = key + TILE_N;
       if (!asked && next_key + TILE_N >= work.end_key) {
         ptx_mbarrier_arrive(smem + WORK_WANTED);
@@ -459,9 +511,9 @@ MK_DEVICE void load_values(const mk_attention_forward_params *params, uint32_t s
     if (work.end_key == 0) return;
 #pragma unroll 1
     for (int key = work.first_key, next_key; key < work.end_key; key = next_key, step++) {
-      work = read_work(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
+      work = work_read(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
       next_key = key + TILE_N;
-      load_v_tile(params, smem, step, &work, key);
+      load_v_tile(params, smem, step + 1, &work, key);
     }
   }
 }
@@ -492,6 +544,12 @@ MK_DEVICE void issue_pv(float d[64], const uint32_t a[32], uint32_t b, bool accu
         descriptor(b, step * 2048, 16384), accumulate || step > 0);
 }
 
+MK_DEVICE void start_pv(float out[64], const uint32_t weights[32], uint32_t values, bool accumulate) {
+  ptx_wgmma_fence();
+  issue_pv(out, weights, values, accumulate);
+  ptx_wgmma_commit();
+}
+
 MK_DEVICE void store_fragment(uint32_t tile, const mk_tensor_map *map, map_place at, const float x[64]) {
   if (ptx_elect()) ptx_bulk_wait_read_0(); // for the last store from this tile
   ptx_sync_warp();
@@ -512,9 +570,16 @@ MK_DEVICE void store_fragment(uint32_t tile, const mk_tensor_map *map, map_place
   }
 }
 
+// The keys at which a step may start that needs no mask and is not the tile's last, for the fragment at `row`.
+MK_DEVICE key_range plain_steps(const mk_attention_problem *p, const tile_work *work, int row) {
+  const int first = keys_seen_from(p, work->position + row + 15, work->keys.length).first;
+  const int last = min(keys_seen_from(p, work->position + row, work->keys.length).last, work->end_key - 2);
+  return {(int)ptx_shuffle(first, 0), (int)ptx_shuffle(last - (TILE_N - 1), 0)};
+}
+
 MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile, int warp,
                           const float factor[2], float out[64]) {
-  const tile_work work = read_work(work_slot(smem, tile));
+  const tile_work work = work_read(work_slot(smem, tile));
   scale_output(out, factor);
   map_place at = place_in_map(&params->problem.out, work.queries, work.row + warp * 16, work.head, work.batch);
   store_fragment(smem + OUT_TILE + warp * 4096, &params->out_map, at, out);
@@ -525,23 +590,26 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
   const mk_attention_problem *p = &params->problem;
   const int consumer = warp / 4;
   const int own_turn = 1 + consumer, next_turn = 1 + (consumer + 1) % CONSUMERS; // named barriers
-  float scores[64], out[64], rescale[2], factor[2];
+  float out[64], factor[2];
   uint32_t weights[32], q = 0, tile = ~0u, step = 0;
   softmax_state softmax = softmax_start();
-
   tile_work work = {};
+  key_range plain = {};
   bool has_output = false; // whether `out` belongs to the tile that `weights` does
   if (consumer == CONSUMERS - 1) ptx_barrier_arrive(next_turn, 256);
 
   for (int key = 0, next_key;; key = next_key, step++) {
-    const bool new_tile = key >= work.end_key;
+    const bool new_tile = key >= work.end_key, ends_tile = new_tile && step > 0;
     if (new_tile) {
       work = await_work(smem, ++tile);
+      key = ptx_shuffle(work.first_key, 0); // the shuffles move these to uniform registers
+      work.end_key = ptx_shuffle(work.end_key, 0);
       if (work.end_key == 0) break;
-      key = work.first_key;
+      plain = plain_steps(p, &work, warp * 16);
       q = q_await(smem, tile * CONSUMERS + consumer);
     }
 
+    float scores[64], rescale[2], scale = work.scale;
     const uint32_t keys = k_await(smem, step);
     ptx_barrier_sync(own_turn, 256);
     ptx_pin(out, 64);
@@ -549,52 +617,48 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     ptx_wgmma_fence();
     issue_qk(scores, q, keys, false);
     ptx_wgmma_commit();
-    if (step > 0) {
-      const uint32_t values = v_await(smem, step - 1);
-      ptx_wgmma_fence();
-      issue_pv(out, weights, values, has_output);
-      ptx_wgmma_commit();
-    } else {
-      ptx_wgmma_wait_0(); // there is no V yet for the wait below to leave pending
-    }
+    start_pv(out, weights, v_await(smem, step), has_output); // the very first is wasted, which spares the rest a branch
     ptx_barrier_arrive(next_turn, 256);
 
     next_key = key + TILE_N;
-    const bool ends_tile = new_tile && step > 0;
     if (ends_tile) {
-      const tile_work finished = read_work(work_slot(smem, tile - 1));
+      const tile_work finished = work_read(work_slot(smem, tile - 1));
       finish_rows(p, &finished, warp * 16, &softmax, factor);
-      softmax = softmax_start();
     }
     ptx_wgmma_wait_1();
     ptx_pin(scores, 64);
     k_release(smem, step);
-    if (next_key >= work.end_key) q_release(smem, tile * CONSUMERS + consumer);
-    const float scale = mask_scores(params, &work, warp * 16, key, scores);
-    const bool offset_moved = softmax_step(&softmax, scores, scale, rescale);
-    ptx_pin(scores, 64);
+    if (key < plain.first || key > plain.last) {
+      if (next_key >= work.end_key) q_release(smem, tile * CONSUMERS + consumer);
+      const tile_work whole = work_read(work_slot(smem, tile));
+      scale = mask_scores(params, &whole, warp * 16, key, scores);
+    }
 
+    float exact[64];
+    if (new_tile) softmax = softmax_start_at(scores, scale);
+    softmax_guess(&softmax, scores, scale, 0, 32, exact); // as many as there are registers for
+    ptx_pin(exact, 32);
+    await_work(smem, tile); // passes at once, but keeps ptxas from hoisting the next wait over the exponentials
     ptx_wgmma_wait_0();
     ptx_pin(out, 64);
-    if (step > 0) v_release(smem, step - 1);
-    pack_weights(weights, scores);
-    if (ends_tile)
-      store_tile(params, smem, tile - 1, warp, factor, out);
-    else if (offset_moved)
-      scale_output(out, rescale);
+    v_release(smem, step);
+    softmax_guess(&softmax, scores, scale, 32, 64, exact);
+    pack_weights(weights, exact);
+    if (!softmax_accept(&softmax, exact)) {
+      if (softmax_step(&softmax, scores, scale, rescale) && !new_tile) scale_output(out, rescale);
+      pack_weights(weights, scores);
+    }
+    if (ends_tile) store_tile(params, smem, tile - 1, warp, factor, out);
     has_output = !new_tile;
   }
 
   // The last step has no K to multiply.
   if (consumer == 0) ptx_barrier_sync(own_turn, 256); // takes the turn that was passed on last
   if (step == 0) return;
-  const uint32_t last_values = v_await(smem, step - 1);
   ptx_pin(out, 64);
   ptx_pin_packed(weights, 32);
-  ptx_wgmma_fence();
-  issue_pv(out, weights, last_values, has_output);
-  ptx_wgmma_commit();
-  const tile_work finished = read_work(work_slot(smem, tile - 1));
+  start_pv(out, weights, v_await(smem, step), has_output);
+  const tile_work finished = work_read(work_slot(smem, tile - 1));
   finish_rows(p, &finished, warp * 16, &softmax, factor);
   ptx_wgmma_wait_0();
   ptx_pin(out, 64);
@@ -603,8 +667,9 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
 }
 
 MK_DEVICE void kernel(const mk_attention_forward_params *params) {
-  const uint32_t smem = ptx_shared_base();
-  const int warp = ptx_shuffle(threadIdx.x / 32, 0); // the shuffle shows the compiler that a warp agrees on this
+  // The shuffles keep these in uniform registers.
+  const uint32_t smem = ptx_shuffle(ptx_shared_base(), 0);
+  const int warp = ptx_shuffle(threadIdx.x / 32, 0);
   if (threadIdx.x == 0) {
     for (int i = 0; i < 4; i++) ptx_mbarrier_init(smem + Q_FULL + i * 8, 1);
     for (int i = 0; i < 4; i++) ptx_mbarrier_init(smem + Q_EMPTY + i * 8, 4);
@@ -615,6 +680,7 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
     for (int i = 0; i < 8; i++) ptx_mbarrier_init(smem + WORK_ANNOUNCED + i * 8, 1);
     ptx_mbarrier_init(smem + WORK_WANTED, 1);
     ptx_mbarrier_init_fence();
+    for (int i = 0; i < 1; i++) ptx_mbarrier_arrive(v_full(smem, 0)); // there is no V before the first
   }
   if (threadIdx.x == 32) {
     ptx_tma_prefetch_map(&params->q_map);

@@ -54,8 +54,9 @@ struct tile_place {
   int tile, tiles; // which of its sequence's tiles; the highest comes first, as it has the most work under a causal mask
 };
 
-// Heads that share data run together, one group after another, so that the data stays in L2. The last heads instead
-// run side by side, which leaves only short tiles for the end. Returns false if there is no such tile.
+// Heads that share data run together, one group after another, so that the data stays in L2. The last groups instead
+// take turns, each with a band of an eighth of its tiles, which leaves only short tiles for the end.
+// Returns false if there is no such tile.
 MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled, uint32_t index, tile_place *place) {
   uint32_t heads = schedule->batch * schedule->heads; // equal sequences are as good as more heads
   int sequence = 0, rows = tiled->rows;
@@ -75,8 +76,12 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   const uint32_t section = from_end < tail_heads * tiles ? tail_heads : group;
   const uint32_t first_head = from_end / (section * tiles) * section, within = from_end - first_head * tiles;
   const uint32_t together = min(section, heads - first_head);
-  const uint32_t head = heads - 1 - first_head - within % together;
-  *place = {sequence + (int)(head / schedule->heads), (int)(head % schedule->heads), (int)(within / together), (int)tiles};
+  const uint32_t band = max(tiles / 8, 1u), first_tile = within / (together * band) * band;
+  const uint32_t in_band = within - first_tile * together, band_tiles = min(band, tiles - first_tile);
+  const uint32_t first_member = in_band / (group * band_tiles) * group, in_group = in_band - first_member * band_tiles;
+  const uint32_t members = min(group, together - first_member);
+  const uint32_t head = heads - 1 - first_head - first_member - in_group % members;
+  *place = {sequence + (int)(head / schedule->heads), (int)(head % schedule->heads), (int)(first_tile + in_group / members), (int)tiles};
   return true;
 }
 
@@ -105,21 +110,21 @@ struct tile_work {
 };
 
 // Work waits in shared memory, so that only what the main loop needs takes up registers.
-MK_DEVICE void write_work(uint32_t address, const tile_work *work) {
-  static_assert(sizeof *work <= 80, "the work must fit its slot");
-  uint32_t words[sizeof *work / 4];
-  memcpy(words, work, sizeof *work);
+MK_DEVICE void work_store(uint32_t buffer, const tile_work *record) {
+  static_assert(sizeof *record <= 80, "the record must fit its buffer");
+  uint32_t words[sizeof *record / 4];
+  memcpy(words, record, sizeof *record);
 #pragma unroll
-  for (uint32_t i = 0; i < sizeof *work / 4; i++) ptx_store_shared(address + 4 * i, words[i]);
+  for (uint32_t i = 0; i < sizeof *record / 4; i++) ptx_store_shared(buffer + 4 * i, words[i]);
 }
 
-MK_DEVICE tile_work read_work(uint32_t address) {
-  tile_work work;
-  uint32_t words[sizeof work / 4];
+MK_DEVICE tile_work work_read(uint32_t buffer) {
+  tile_work record;
+  uint32_t words[sizeof record / 4];
 #pragma unroll
-  for (uint32_t i = 0; i < sizeof work / 4; i++) words[i] = ptx_load_shared(address + 4 * i);
-  memcpy(&work, words, sizeof work);
-  return work;
+  for (uint32_t i = 0; i < sizeof record / 4; i++) words[i] = ptx_load_shared(buffer + 4 * i);
+  memcpy(&record, words, sizeof record);
+  return record;
 }
 
 MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t index, tile_work *work) {
@@ -223,8 +228,8 @@ MK_DEVICE void finish_rows(const mk_attention_problem *p, const tile_work *work,
     *(float *)address_of(&p->lse, work->batch, work->queries.start + own_row, work->head) = lane() % 2 ? lse[1] : lse[0];
 }
 
-// Turns scores into weights in place. An offset trails its row's maximum by up to 8, so it seldom moves. When one
-// does, this returns true in the whole warp, and earlier output must be multiplied by `rescale`.
+// Turns scores into weights in place. An offset moves once it trails its row's maximum by more than 8. This then
+// returns true in the whole warp, and earlier output must be multiplied by `rescale`.
 MK_DEVICE bool softmax_step(softmax_state *state, float s[32], float scale, float rescale[2]) {
   float peaks[4] = {s[0], s[1], s[2], s[3]};
 #pragma unroll
@@ -314,7 +319,7 @@ MK_DEVICE void copy_k(uint32_t tile, const char *first_row, int64_t row_stride, 
 }
 
 MK_DEVICE void load_k(const mk_attention_problem *p, uint32_t smem, int key) {
-  const tile_work work = read_work(smem + WORK);
+  const tile_work work = work_read(smem + WORK);
   const char *from = address_of(&p->k, work.kv_batch, work.keys.start + key, work.kv_head);
   copy_k(smem + K_TILE, from, p->k.row_stride, work.keys.length - key, p->head_dim);
   ptx_copy_commit();
@@ -335,7 +340,7 @@ MK_DEVICE void copy_v(uint32_t tile, const char *first_row, int64_t row_stride, 
 }
 
 MK_DEVICE void load_v(const mk_attention_problem *p, uint32_t smem, int key) {
-  const tile_work work = read_work(smem + WORK);
+  const tile_work work = work_read(smem + WORK);
   const char *from = address_of(&p->v, work.kv_batch, work.keys.start + key, work.kv_head);
   copy_v(smem + V_TILE, from, p->v.row_stride, work.keys.length - key, p->v_head_dim);
   ptx_copy_commit();
@@ -395,7 +400,7 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
 
   copy_q(smem + Q_TILE, address_of(&p->q, work.batch, work.queries.start + work.row, work.head), p->q.row_stride,
          work.queries.length - work.row, p->head_dim);
-  if (threadIdx.x == 0) write_work(smem + WORK, &work);
+  if (threadIdx.x == 0) work_store(smem + WORK, &work);
   ptx_sync_block();
   load_k(p, smem, work.first_key);
 
@@ -411,7 +416,7 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
     float scores[1][32] = {};
     multiply_qk(scores, smem + Q_TILE + warp_row * 128, smem + K_TILE);
 
-    work = read_work(smem + WORK);
+    work = work_read(smem + WORK);
     next_key = key + TILE_N;
     ptx_copy_wait_0();
     ptx_sync_block(); // V is in, and every warp has finished with K
@@ -427,7 +432,7 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
     multiply_pv(out, weights, smem + V_TILE);
   }
 
-  work = read_work(smem + WORK);
+  work = work_read(smem + WORK);
 #pragma unroll
   for (int f = 0; f < 1; f++) {
     float factor[2];

@@ -67,8 +67,9 @@ struct tile_place {
   int tile, tiles; // which of its sequence's tiles; the highest comes first, as it has the most work under a causal mask
 };
 
-// Heads that share data run together, one group after another, so that the data stays in L2. The last heads instead
-// run side by side, which leaves only short tiles for the end. Returns false if there is no such tile.
+// Heads that share data run together, one group after another, so that the data stays in L2. The last groups instead
+// take turns, each with a band of an eighth of its tiles, which leaves only short tiles for the end.
+// Returns false if there is no such tile.
 MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled, uint32_t index, tile_place *place) {
   uint32_t heads = schedule->batch * schedule->heads; // equal sequences are as good as more heads
   int sequence = 0, rows = tiled->rows;
@@ -88,8 +89,12 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   const uint32_t section = from_end < tail_heads * tiles ? tail_heads : group;
   const uint32_t first_head = from_end / (section * tiles) * section, within = from_end - first_head * tiles;
   const uint32_t together = min(section, heads - first_head);
-  const uint32_t head = heads - 1 - first_head - within % together;
-  *place = {sequence + (int)(head / schedule->heads), (int)(head % schedule->heads), (int)(within / together), (int)tiles};
+  const uint32_t band = max(tiles / 8, 1u), first_tile = within / (together * band) * band;
+  const uint32_t in_band = within - first_tile * together, band_tiles = min(band, tiles - first_tile);
+  const uint32_t first_member = in_band / (group * band_tiles) * group, in_group = in_band - first_member * band_tiles;
+  const uint32_t members = min(group, together - first_member);
+  const uint32_t head = heads - 1 - first_head - first_member - in_group % members;
+  *place = {sequence + (int)(head / schedule->heads), (int)(head % schedule->heads), (int)(first_tile + in_group / members), (int)tiles};
   return true;
 }
 
@@ -118,21 +123,21 @@ struct tile_work {
 };
 
 // Work waits in shared memory, so that only what the main loop needs takes up registers.
-MK_DEVICE void write_work(uint32_t address, const tile_work *work) {
-  static_assert(sizeof *work <= 80, "the work must fit its slot");
-  uint32_t words[sizeof *work / 4];
-  memcpy(words, work, sizeof *work);
+MK_DEVICE void work_store(uint32_t buffer, const tile_work *record) {
+  static_assert(sizeof *record <= 80, "the record must fit its buffer");
+  uint32_t words[sizeof *record / 4];
+  memcpy(words, record, sizeof *record);
 #pragma unroll
-  for (uint32_t i = 0; i < sizeof *work / 4; i++) ptx_store_shared(address + 4 * i, words[i]);
+  for (uint32_t i = 0; i < sizeof *record / 4; i++) ptx_store_shared(buffer + 4 * i, words[i]);
 }
 
-MK_DEVICE tile_work read_work(uint32_t address) {
-  tile_work work;
-  uint32_t words[sizeof work / 4];
+MK_DEVICE tile_work work_read(uint32_t buffer) {
+  tile_work record;
+  uint32_t words[sizeof record / 4];
 #pragma unroll
-  for (uint32_t i = 0; i < sizeof work / 4; i++) words[i] = ptx_load_shared(address + 4 * i);
-  memcpy(&work, words, sizeof work);
-  return work;
+  for (uint32_t i = 0; i < sizeof record / 4; i++) words[i] = ptx_load_shared(buffer + 4 * i);
+  memcpy(&record, words, sizeof record);
+  return record;
 }
 
 MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t index, tile_work *work) {
@@ -236,56 +241,75 @@ MK_DEVICE void finish_rows(const mk_attention_problem *p, const tile_work *work,
     *(float *)address_of(&p->lse, work->batch, work->queries.start + own_row, work->head) = lane() % 2 ? lse[1] : lse[0];
 }
 
-MK_DEVICE void pack_16_weights(uint32_t packed[4], const float x[8]) {
+// Turns scores into weights in place. An offset moves once it trails its row's maximum by more than 0. This then
+// returns true in the whole warp, and earlier output must be multiplied by `rescale`.
+MK_DEVICE bool softmax_step(softmax_state *state, float s[64], float scale, float rescale[2]) {
+  float peaks[4] = {s[0], s[1], s[2], s[3]};
 #pragma unroll
-  for (int i = 0; i < 4; i++) packed[i] = ptx_pack_bf16(x[2 * i], x[2 * i + 1]);
-}
-
-// Unless `moves` is set, this does not look for the rows' maxima: it tries the offsets that they have, and starts again
-// only if a weight comes out too large. If the offsets moved, it returns true in the whole warp, and earlier output must
-// be multiplied by `rescale`.
-MK_DEVICE bool softmax_weights(softmax_state *state, float s[64], float scale, bool moves, uint32_t weights[32],
-                               float rescale[2]) {
-#pragma unroll 1
-  for (;; moves = true) {
-    if (moves) {
-      float peaks[4] = {s[0], s[1], s[2], s[3]};
-#pragma unroll
-      for (int i = 4; i < 64; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
-      float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
-      #pragma unroll
-      for (int row = 0; row < 2; row++) {
-        peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 1));
-        peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 2));
-        const float offset = fmaxf(state->offset[row], peak[row] * scale);
-        rescale[row] = ptx_ex2(state->offset[row] - offset);
-        state->offset[row] = offset;
-        state->sum[row] *= rescale[row];
-      }
-      if (ptx_any(fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24)) { // round the logits as the offsets were
-#pragma unroll
-        for (int i = 0; i < 64; i++) s[i] *= scale;
-        scale = 1;
-      }
+  for (int i = 4; i < 64; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
+  float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
+  const float excess = fmaxf(fmaf(peak[0], scale, -state->offset[0]), fmaf(peak[1], scale, -state->offset[1]));
+  const bool moves = ptx_any(excess > 0 || fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24);
+  if (moves) {
+    #pragma unroll
+    for (int row = 0; row < 2; row++) {
+      peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 1));
+      peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 2));
+      const float offset = fmaxf(state->offset[row], peak[row] * scale);
+      rescale[row] = ptx_ex2(state->offset[row] - offset);
+      state->offset[row] = offset;
+      state->sum[row] *= rescale[row];
     }
-    float sum[2] = {-0.0f, -0.0f}; // adding to -0 costs nothing
+    if (ptx_any(fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24)) { // round the logits as the offsets were
 #pragma unroll
-    for (int group = 0; group < 8; group++) {
-      float exact[8];
-#pragma unroll
-      for (int i = 0; i < 8; i++) {
-        exact[i] = ptx_ex2(fmaf(s[8 * group + i], scale, -state->offset[row_of(i)]));
-        sum[row_of(i)] += exact[i];
-      }
-      pack_16_weights(weights + 4 * group, exact);
-    }
-    const bool too_large = fmaxf(sum[0], sum[1]) > 1 << 15;
-    if (!ptx_any(!moves && (too_large || fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24))) {
-      state->sum[0] += sum[0];
-      state->sum[1] += sum[1];
-      return moves;
+      for (int i = 0; i < 64; i++) s[i] *= scale;
+      scale = 1;
     }
   }
+#pragma unroll
+  for (int i = 0; i < 64; i++) {
+    s[i] = ptx_ex2(fmaf(s[i], scale, -state->offset[row_of(i)]));
+    state->sum[row_of(i)] += s[i];
+  }
+  return moves;
+}
+
+// Only the first step searches for the rows' maxima. Later ones guess that the offsets still do, and check the weights.
+MK_DEVICE softmax_state softmax_start_at(const float s[64], float scale) {
+  softmax_state state = softmax_start();
+  float peaks[4] = {s[0], s[1], s[2], s[3]};
+#pragma unroll
+  for (int i = 4; i < 64; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
+  float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 1));
+    peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 2));
+    state.offset[row] = fmaxf(state.offset[row], peak[row] * scale);
+  }
+  return state;
+}
+
+MK_DEVICE void softmax_guess(const softmax_state *state, const float s[64], float scale, int first, int end, float exact[64]) {
+#pragma unroll
+  for (int i = first; i < end; i++) exact[i] = ptx_ex2(fmaf(s[i], scale, -state->offset[row_of(i)]));
+}
+
+// If a weight came out too large, this returns false in the whole warp and leaves the state for softmax_step.
+MK_DEVICE bool softmax_accept(softmax_state *state, const float exact[64]) {
+  float sum[2] = {-0.0f, -0.0f}; // adding to -0 costs nothing
+#pragma unroll
+  for (int i = 0; i < 64; i++) sum[row_of(i)] += exact[i];
+  const bool too_large = fmaxf(sum[0], sum[1]) > 1 << 15;
+  if (ptx_any(too_large | (fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24))) return false;
+  state->sum[0] += sum[0];
+  state->sum[1] += sum[1];
+  return true;
+}
+
+MK_DEVICE void pack_weights(uint32_t packed[32], const float x[64]) {
+#pragma unroll
+  for (int i = 0; i < 32; i++) packed[i] = ptx_pack_bf16(x[2 * i], x[2 * i + 1]);
 }
 
 // The block's tile n is announced in slot n % 8, and an end_key of 0 says that there are no more. No reader is
@@ -294,7 +318,7 @@ MK_DEVICE uint32_t work_slot(uint32_t smem, uint32_t n) { return smem + WORK + n
 
 MK_DEVICE tile_work await_work(uint32_t smem, uint32_t n) {
   ptx_mbarrier_wait(smem + WORK_ANNOUNCED + n % 8 * 8, n / 8 & 1);
-  return read_work(work_slot(smem, n));
+  return work_read(work_slot(smem, n));
 }
 
 // A row of one head of one sequence, in the coordinates of a map whose copies stop at the sequence's end.
@@ -411,7 +435,7 @@ MK_DEVICE void schedule_tiles(const mk_attention_forward_params *params, uint32_
   for (uint32_t tile = 0, index = blockIdx.x;; tile++, index = claim_tile(&params->schedule, index)) {
     tile_work work = {};
     const bool found = find_work(params, index, &work);
-    write_work(work_slot(smem, tile), &work);
+    work_store(work_slot(smem, tile), &work);
     ptx_mbarrier_arrive(smem + WORK_ANNOUNCED + tile % 8 * 8);
     if (!found) return;
     map_place at = place_in_map(&params->problem.q, work.queries, work.row, work.head, work.batch);
@@ -429,7 +453,7 @@ MK_DEVICE void load_keys(const mk_attention_forward_params *params, uint32_t sme
     bool asked = false;
 #pragma unroll 1
     for (int key = work.first_key, next_key; key < work.end_key; key = next_key, step++) {
-      work = read_work(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
+      work = work_read(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
       next_key = key + TILE_N;
       if (!asked && next_key + TILE_N >= work.end_key) {
         ptx_mbarrier_arrive(smem + WORK_WANTED);
@@ -446,9 +470,9 @@ MK_DEVICE void load_values(const mk_attention_forward_params *params, uint32_t s
     if (work.end_key == 0) return;
 #pragma unroll 1
     for (int key = work.first_key, next_key; key < work.end_key; key = next_key, step++) {
-      work = read_work(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
+      work = work_read(work_slot(smem, tile)); // this warpgroup has few registers to keep it in
       next_key = key + TILE_N;
-      load_v_tile(params, smem, step, &work, key);
+      load_v_tile(params, smem, step + 1, &work, key);
     }
   }
 }
@@ -479,6 +503,12 @@ MK_DEVICE void issue_pv(float d[32], const uint32_t a[32], uint32_t b, bool accu
         descriptor(b, step * 2048, 16384), accumulate || step > 0);
 }
 
+MK_DEVICE void start_pv(float out[32], const uint32_t weights[32], uint32_t values, bool accumulate) {
+  ptx_wgmma_fence();
+  issue_pv(out, weights, values, accumulate);
+  ptx_wgmma_commit();
+}
+
 MK_DEVICE void store_fragment(uint32_t tile, const mk_tensor_map *map, map_place at, const float x[32]) {
   if (ptx_elect()) ptx_bulk_wait_read_0(); // for the last store from this tile
   ptx_sync_warp();
@@ -499,9 +529,16 @@ MK_DEVICE void store_fragment(uint32_t tile, const mk_tensor_map *map, map_place
   }
 }
 
+// The keys at which a step may start that needs no mask and is not the tile's last, for the fragment at `row`.
+MK_DEVICE key_range plain_steps(const mk_attention_problem *p, const tile_work *work, int row) {
+  const int first = keys_seen_from(p, work->position + row + 15, work->keys.length).first;
+  const int last = min(keys_seen_from(p, work->position + row, work->keys.length).last, work->end_key - 2);
+  return {(int)ptx_shuffle(first, 0), (int)ptx_shuffle(last - (TILE_N - 1), 0)};
+}
+
 MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile, int warp,
                           const float factor[2], float out[32]) {
-  const tile_work work = read_work(work_slot(smem, tile));
+  const tile_work work = work_read(work_slot(smem, tile));
   scale_output(out, factor);
   map_place at = place_in_map(&params->problem.out, work.queries, work.row + warp * 16, work.head, work.batch);
   store_fragment(smem + OUT_TILE + warp * 2048, &params->out_map, at, out);
@@ -512,23 +549,26 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
   const mk_attention_problem *p = &params->problem;
   const int consumer = warp / 4;
   const int own_turn = 1 + consumer, next_turn = 1 + (consumer + 1) % CONSUMERS; // named barriers
-  float scores[64], out[32], rescale[2], factor[2];
+  float out[32], factor[2];
   uint32_t weights[32], q = 0, tile = ~0u, step = 0;
   softmax_state softmax = softmax_start();
-
   tile_work work = {};
+  key_range plain = {};
   bool has_output = false; // whether `out` belongs to the tile that `weights` does
   if (consumer == CONSUMERS - 1) ptx_barrier_arrive(next_turn, 256);
 
   for (int key = 0, next_key;; key = next_key, step++) {
-    const bool new_tile = key >= work.end_key;
+    const bool new_tile = key >= work.end_key, ends_tile = new_tile && step > 0;
     if (new_tile) {
       work = await_work(smem, ++tile);
+      key = ptx_shuffle(work.first_key, 0); // the shuffles move these to uniform registers
+      work.end_key = ptx_shuffle(work.end_key, 0);
       if (work.end_key == 0) break;
-      key = work.first_key;
+      plain = plain_steps(p, &work, warp * 16);
       q = q_await(smem, tile * CONSUMERS + consumer);
     }
 
+    float scores[64], rescale[2], scale = work.scale;
     const uint32_t keys = k_await(smem, step);
     ptx_barrier_sync(own_turn, 256);
     ptx_pin(out, 32);
@@ -536,50 +576,45 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     ptx_wgmma_fence();
     issue_qk(scores, q, keys, false);
     ptx_wgmma_commit();
-    if (step > 0) {
-      const uint32_t values = v_await(smem, step - 1);
-      ptx_wgmma_fence();
-      issue_pv(out, weights, values, has_output);
-      ptx_wgmma_commit();
-    } else {
-      ptx_wgmma_wait_0(); // there is no V yet for the wait below to leave pending
-    }
+    start_pv(out, weights, v_await(smem, step), has_output); // the very first is wasted, which spares the rest a branch
     ptx_barrier_arrive(next_turn, 256);
 
     next_key = key + TILE_N;
-    const bool ends_tile = new_tile && step > 0;
     if (ends_tile) {
-      const tile_work finished = read_work(work_slot(smem, tile - 1));
+      const tile_work finished = work_read(work_slot(smem, tile - 1));
       finish_rows(p, &finished, warp * 16, &softmax, factor);
-      softmax = softmax_start();
     }
     ptx_wgmma_wait_1();
     ptx_pin(scores, 64);
     k_release(smem, step);
-    if (next_key >= work.end_key) q_release(smem, tile * CONSUMERS + consumer);
-    const float scale = mask_scores(params, &work, warp * 16, key, scores);
+    if (key < plain.first || key > plain.last) {
+      if (next_key >= work.end_key) q_release(smem, tile * CONSUMERS + consumer);
+      const tile_work whole = work_read(work_slot(smem, tile));
+      scale = mask_scores(params, &whole, warp * 16, key, scores);
+    }
 
+    float exact[64];
+    if (new_tile) softmax = softmax_start_at(scores, scale);
     ptx_wgmma_wait_0();
     ptx_pin(out, 32);
-    if (step > 0) v_release(smem, step - 1);
-    const bool offset_moved = softmax_weights(&softmax, scores, scale, new_tile, weights, rescale);
-    if (ends_tile)
-      store_tile(params, smem, tile - 1, warp, factor, out);
-    else if (offset_moved)
-      scale_output(out, rescale);
+    v_release(smem, step);
+    softmax_guess(&softmax, scores, scale, 0, 64, exact);
+    pack_weights(weights, exact);
+    if (!softmax_accept(&softmax, exact)) {
+      if (softmax_step(&softmax, scores, scale, rescale) && !new_tile) scale_output(out, rescale);
+      pack_weights(weights, scores);
+    }
+    if (ends_tile) store_tile(params, smem, tile - 1, warp, factor, out);
     has_output = !new_tile;
   }
 
   // The last step has no K to multiply.
   if (consumer == 0) ptx_barrier_sync(own_turn, 256); // takes the turn that was passed on last
   if (step == 0) return;
-  const uint32_t last_values = v_await(smem, step - 1);
   ptx_pin(out, 32);
   ptx_pin_packed(weights, 32);
-  ptx_wgmma_fence();
-  issue_pv(out, weights, last_values, has_output);
-  ptx_wgmma_commit();
-  const tile_work finished = read_work(work_slot(smem, tile - 1));
+  start_pv(out, weights, v_await(smem, step), has_output);
+  const tile_work finished = work_read(work_slot(smem, tile - 1));
   finish_rows(p, &finished, warp * 16, &softmax, factor);
   ptx_wgmma_wait_0();
   ptx_pin(out, 32);
@@ -588,8 +623,9 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
 }
 
 MK_DEVICE void kernel(const mk_attention_forward_params *params) {
-  const uint32_t smem = ptx_shared_base();
-  const int warp = ptx_shuffle(threadIdx.x / 32, 0); // the shuffle shows the compiler that a warp agrees on this
+  // The shuffles keep these in uniform registers.
+  const uint32_t smem = ptx_shuffle(ptx_shared_base(), 0);
+  const int warp = ptx_shuffle(threadIdx.x / 32, 0);
   if (threadIdx.x == 0) {
     for (int i = 0; i < 6; i++) ptx_mbarrier_init(smem + Q_FULL + i * 8, 1);
     for (int i = 0; i < 6; i++) ptx_mbarrier_init(smem + Q_EMPTY + i * 8, 4);
@@ -600,6 +636,7 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
     for (int i = 0; i < 8; i++) ptx_mbarrier_init(smem + WORK_ANNOUNCED + i * 8, 1);
     ptx_mbarrier_init(smem + WORK_WANTED, 1);
     ptx_mbarrier_init_fence();
+    for (int i = 0; i < 1; i++) ptx_mbarrier_arrive(v_full(smem, 0)); // there is no V before the first
   }
   if (threadIdx.x == 32) {
     ptx_tma_prefetch_map(&params->q_map);

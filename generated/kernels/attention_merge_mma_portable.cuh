@@ -44,10 +44,22 @@ struct partial {
 
 MK_DEVICE partial no_keys(void) { return {-FLT_MAX, 0, {0, 0, 0, 0}}; }
 
+MK_DEVICE partial merged_all(const partial *parts, int count) {
+  partial all = {parts[0].offset, -0.0f, {-0.0f, -0.0f, -0.0f, -0.0f}}; // adding to -0 costs nothing
+#pragma unroll
+  for (int i = 1; i < count; i++) all.offset = fmaxf(all.offset, parts[i].offset);
+#pragma unroll
+  for (int i = 0; i < count; i++) {
+    const float x = ptx_ex2(parts[i].offset - all.offset);
+    all.sum += x * parts[i].sum;
+    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y, all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
+  }
+  return all;
+}
+
 MK_DEVICE partial merged(partial a, partial b) {
-  const float offset = fmaxf(a.offset, b.offset), x = ptx_ex2(a.offset - offset), y = ptx_ex2(b.offset - offset);
-  return {offset, x * a.sum + y * b.sum,
-          {x * a.out.x + y * b.out.x, x * a.out.y + y * b.out.y, x * a.out.z + y * b.out.z, x * a.out.w + y * b.out.w}};
+  const partial both[2] = {a, b};
+  return merged_all(both, 2);
 }
 
 MK_DEVICE float4 scaled(float4 x, float factor) { return {x.x * factor, x.y * factor, x.z * factor, x.w * factor}; }
@@ -100,7 +112,7 @@ MK_DEVICE void kernel(const mk_attention_merge_params *p) {
 } // namespace attention_merge_mma_portable
 } // namespace moonkiln
 
-MK_KERNEL(mk_attention_merge_mma_portable, mk_attention_merge_params, 128, 4,
+MK_KERNEL(mk_attention_merge_mma_portable, mk_attention_merge_params, 128, 7,
           moonkiln::attention_merge_mma_portable::kernel)
 #else
 MK_STAND_IN(mk_attention_merge_mma_portable, mk_attention_merge_params)

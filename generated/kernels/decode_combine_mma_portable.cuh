@@ -24,7 +24,7 @@ namespace decode_combine_mma_portable {
 // Merges the splits that the decode kernel left in the workspace. A few neighbouring lanes share four columns of a row,
 // and take turns at its splits.
 
-enum { IN_FLIGHT = 8 }; // splits that a lane loads before it uses any
+enum { IN_FLIGHT = 4 }; // splits that a lane loads before it uses any
 
 struct span {
   int start, length;
@@ -47,10 +47,22 @@ struct partial {
 
 MK_DEVICE partial no_keys(void) { return {-FLT_MAX, 0, {0, 0, 0, 0}}; }
 
+MK_DEVICE partial merged_all(const partial *parts, int count) {
+  partial all = {parts[0].offset, -0.0f, {-0.0f, -0.0f, -0.0f, -0.0f}}; // adding to -0 costs nothing
+#pragma unroll
+  for (int i = 1; i < count; i++) all.offset = fmaxf(all.offset, parts[i].offset);
+#pragma unroll
+  for (int i = 0; i < count; i++) {
+    const float x = ptx_ex2(parts[i].offset - all.offset);
+    all.sum += x * parts[i].sum;
+    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y, all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
+  }
+  return all;
+}
+
 MK_DEVICE partial merged(partial a, partial b) {
-  const float offset = fmaxf(a.offset, b.offset), x = ptx_ex2(a.offset - offset), y = ptx_ex2(b.offset - offset);
-  return {offset, x * a.sum + y * b.sum,
-          {x * a.out.x + y * b.out.x, x * a.out.y + y * b.out.y, x * a.out.z + y * b.out.z, x * a.out.w + y * b.out.w}};
+  const partial both[2] = {a, b};
+  return merged_all(both, 2);
 }
 
 MK_DEVICE float4 scaled(float4 x, float factor) { return {x.x * factor, x.y * factor, x.z * factor, x.w * factor}; }
@@ -81,16 +93,18 @@ MK_DEVICE int64_t workspace_row(const mk_attention_decode_params *params, int sl
   return ((int64_t)slot * params->max_queries + token) * params->problem.heads + head;
 }
 
-MK_DEVICE partial load_split(const mk_attention_decode_params *params, int slot, int token, int head, int column) {
-  const int64_t at = workspace_row(params, slot, token, head);
-  const float2 weights = *(const float2 *)(params->partial_weights + 2 * at);
-  return {weights.x, weights.y, *(const float4 *)(params->partial_out + at * params->problem.v_head_dim + column)};
-}
-
-MK_DEVICE partial from_lane_xor(partial x, int mask) {
-  return {ptx_shuffle_xor_f32(x.offset, mask), ptx_shuffle_xor_f32(x.sum, mask),
-          {ptx_shuffle_xor_f32(x.out.x, mask), ptx_shuffle_xor_f32(x.out.y, mask), ptx_shuffle_xor_f32(x.out.z, mask),
-           ptx_shuffle_xor_f32(x.out.w, mask)}};
+// Merges the states of `lanes` neighbouring lanes.
+MK_DEVICE partial merged_lanes(partial own, int lanes) {
+  float offset = own.offset;
+  for (int mask = 1; mask < lanes; mask *= 2) offset = fmaxf(offset, ptx_shuffle_xor_f32(offset, mask));
+  const float factor = ptx_ex2(own.offset - offset);
+  partial all = {offset, factor * own.sum, scaled(own.out, factor)};
+  for (int mask = 1; mask < lanes; mask *= 2) {
+    all.sum += ptx_shuffle_xor_f32(all.sum, mask);
+    all.out.x += ptx_shuffle_xor_f32(all.out.x, mask), all.out.y += ptx_shuffle_xor_f32(all.out.y, mask);
+    all.out.z += ptx_shuffle_xor_f32(all.out.z, mask), all.out.w += ptx_shuffle_xor_f32(all.out.w, mask);
+  }
+  return all;
 }
 
 MK_DEVICE void kernel(const mk_attention_decode_params *params) {
@@ -99,32 +113,36 @@ MK_DEVICE void kernel(const mk_attention_decode_params *params) {
   const uint32_t thread = blockIdx.x % params->blocks_per_job * 128 + threadIdx.x, item = thread / sharers;
   const uint32_t chunks = p->v_head_dim / 4, row = item / chunks;
   const int turn = thread % sharers, column = item % chunks * 4, token = row / p->heads, head = row % p->heads;
+  const int64_t slot_rows = workspace_row(params, 1, 0, 0), own_row = workspace_row(params, turn, token, head);
+  const mk_split_job *own_job = params->jobs + blockIdx.x / params->blocks_per_job;
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
-  const mk_split_job job = params->jobs[blockIdx.x / params->blocks_per_job];
+  const mk_split_job job = *own_job;
   if (job.splits < 2) return;
   const span queries = span_of(&p->queries, job.sequence);
   const int splits = token < queries.length ? job.splits : 0;
 
-  partial state = no_keys();
-  for (int first = turn; first < splits; first += IN_FLIGHT * sharers) {
-    partial loaded[IN_FLIGHT];
+  const float2 *weights = (const float2 *)params->partial_weights + own_row + job.first_slot * slot_rows;
+  const float *out = params->partial_out + (own_row + job.first_slot * slot_rows) * p->v_head_dim + column;
+  partial parts[1 + IN_FLIGHT] = {no_keys()};
+#pragma unroll 1
+  for (int split = turn; split < splits;) {
 #pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) {
-      const int split = first + i * sharers;
-      loaded[i] = split < splits ? load_split(params, job.first_slot + split, token, head, column) : no_keys();
+    for (int i = 1; i <= IN_FLIGHT; i++) {
+      parts[i] = no_keys();
+      if (split < splits) parts[i] = {weights->x, weights->y, *(const float4 *)out};
+      split += sharers, weights += sharers * slot_rows, out += sharers * slot_rows * p->v_head_dim;
     }
-#pragma unroll
-    for (int i = 0; i < IN_FLIGHT; i++) state = merged(state, loaded[i]);
+    parts[0] = merged_all(parts, 1 + IN_FLIGHT);
   }
-  for (int mask = 1; mask < sharers; mask *= 2) state = merged(state, from_lane_xor(state, mask));
+  const partial state = merged_lanes(parts[0], sharers);
   if (splits && turn == 0) store_result(params, 0, job.sequence, queries.start + token, head, column, state);
 }
 
 } // namespace decode_combine_mma_portable
 } // namespace moonkiln
 
-MK_KERNEL(mk_decode_combine_mma_portable, mk_attention_decode_params, 128, 4,
+MK_KERNEL(mk_decode_combine_mma_portable, mk_attention_decode_params, 128, 7,
           moonkiln::decode_combine_mma_portable::kernel)
 #else
 MK_STAND_IN(mk_decode_combine_mma_portable, mk_attention_decode_params)

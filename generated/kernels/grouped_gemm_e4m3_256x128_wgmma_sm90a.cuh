@@ -12,7 +12,7 @@ namespace grouped_gemm_e4m3_256x128_wgmma_sm90a {
 // width: a tile then costs what its rows do, to the next 16, and small or odd groups waste little.
 // Blocks may work in pairs, on neighbouring columns of the same rows.
 
-enum { BOTH_BLOCKS = 3, CONSUMER_WARPS = 8, GATHER_THREADS = 96 };
+enum { CONSUMER_WARPS = 8 };
 
 enum { TILE_M = 256, TILE_N = 128, TILE_K = 128 }; // rows, columns and depth
 enum { STAGES = 3 };
@@ -150,6 +150,39 @@ MK_DEVICE void write_chunk(const mk_gemm_problem *p, char *to, uint4 chunk) {
     *(uint4 *)to = chunk;
 }
 
+struct span {
+  int start, length;
+};
+
+MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
+  const int start = all->starts ? all->starts[sequence] : 0;
+  return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
+}
+
+MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
+  return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
+}
+
+// A row of one head of one sequence, in the coordinates of a map whose copies stop at the sequence's end.
+struct map_place {
+  int column, row, fine, coarse;
+};
+
+MK_DEVICE map_place place_in_map(const mk_view *view, span sequence, int row, int head, int batch) {
+  const int skipped = MK_MAX_ROWS - sequence.length;
+  const uint64_t offset = batch * view->batch_stride + head * view->head_stride +
+                          (uint64_t)(sequence.start - skipped) * view->row_stride;
+  return {0, skipped + row, (int)(offset / 16 % (1 << 30)), (int)(offset / 16 >> 30)};
+}
+
+// A row of a run of rows, in the coordinates of a map whose copies stop at the run's end.
+MK_DEVICE map_place place_in_run(const mk_matrices *matrices, int group, span run, int row) {
+  const mk_view view = {matrices->data, matrices->group_stride, matrices->row_stride, 0};
+  return place_in_map(&view, run, row, 0, group);
+}
+
+enum { BOTH_BLOCKS = 3, GATHER_WARPS = 3 };
+
 // Item n of the ring is one step of one tile. A tile's first item also announces it.
 MK_DEVICE uint32_t left_tile(uint32_t smem, uint32_t n) { return smem + LEFT_TILE + n % STAGES * 32768; }
 MK_DEVICE uint32_t right_tile(uint32_t smem, uint32_t n) { return smem + RIGHT_TILE + n % STAGES * 16384; }
@@ -160,6 +193,25 @@ MK_DEVICE uint32_t full(uint32_t smem, uint32_t n) { return smem + FULL + n % ST
 MK_DEVICE uint32_t empty(uint32_t smem, uint32_t n) { return smem + EMPTY + n % STAGES * 8; }
 
 MK_DEVICE void acquire(uint32_t smem, uint32_t n) { ptx_mbarrier_wait(empty(smem, n), ~(n / STAGES) & 1); }
+
+MK_DEVICE void await(const mk_grouped_gemm_params *params, uint32_t smem, uint32_t n) {
+  ptx_mbarrier_wait(full(smem, n), n / STAGES & 1);
+  if (params->problem.left_rows) ptx_fence_async_proxy();
+}
+
+// By the whole block, before its team synchronises. Each block of the team releases a stage `releases` times.
+MK_DEVICE void prepare_ring(const mk_grouped_gemm_params *params, uint32_t smem, int releases) {
+  if (threadIdx.x < STAGES) {
+    ptx_mbarrier_init(full(smem, threadIdx.x), params->problem.left_rows ? 1 + 32 * GATHER_WARPS : 1);
+    ptx_mbarrier_init(empty(smem, threadIdx.x), releases * params->schedule.team);
+    ptx_mbarrier_init_fence();
+  }
+  if (threadIdx.x == 32) {
+    for (int map = 0; map < MK_LEFT_MAPS; map++) ptx_tma_prefetch_map(&params->left_maps[map]);
+    ptx_tma_prefetch_map(&params->right_map);
+    ptx_tma_prefetch_map(&params->out_map);
+  }
+}
 
 MK_DEVICE void announce(uint32_t smem, uint32_t n, const tile_work *work) {
   ptx_store_shared_x4(announcement(smem, n), make_uint4(work->row, work->rows, work->column, work->group));
@@ -218,7 +270,7 @@ MK_DEVICE const char *shuffle_address(uint64_t address, int from_lane) {
   return (const char *)(high << 32 | ptx_shuffle((uint32_t)address, from_lane));
 }
 
-// TMA cannot follow an index array, so three warps copy left instead: in a pass, each takes four rows.
+// TMA cannot follow an index array, so spare warps copy left instead: in a pass, each takes four rows.
 MK_DEVICE void gather_tiles(const mk_grouped_gemm_params *params, uint32_t smem, int warp) {
   const mk_gemm_problem *p = &params->problem;
   const int first_row = 4 * warp + lane() / 8, chunk = lane() % 8;
@@ -256,6 +308,8 @@ MK_DEVICE void gather_tiles(const mk_grouped_gemm_params *params, uint32_t smem,
   }
 }
 
+MK_DEVICE uint32_t consumer_thread(void) { return threadIdx.x % 128; }
+
 // What finishing a tile needs from global memory, loaded before its products so that nothing waits for it. A thread
 // has the values of its own two columns, and of its share of the rows.
 struct extras {
@@ -273,7 +327,7 @@ MK_DEVICE extras load_extras(const mk_gemm_problem *p, const tile_work *work, in
   }
 #pragma unroll
   for (int i = 0; i < 2; i++) {
-    const int in_tile = threadIdx.x % 128 + 128 * i, row = work->row + in_tile;
+    const int in_tile = consumer_thread() + 128 * i, row = work->row + in_tile;
     if (in_tile >= work->rows) break;
     if (p->left_scale) e.left_scale[i] = ptx_float_bits(left_scale_of(p, row));
     if (p->row_weights) e.row_weights[i] = ptx_float_bits(p->row_weights[row]);
@@ -291,7 +345,7 @@ MK_DEVICE uint32_t share_rows(uint32_t smem, int consumer, const uint32_t words[
   const uint32_t shared = row_words(smem, consumer);
   sync_consumer(consumer); // the last ones have been read
 #pragma unroll
-  for (int i = 0; i < 2; i++) ptx_store_shared(shared + 4 * (threadIdx.x % 128 + 128 * i), words[i]);
+  for (int i = 0; i < 2; i++) ptx_store_shared(shared + 4 * (consumer_thread() + 128 * i), words[i]);
   sync_consumer(consumer);
   return shared;
 }
@@ -339,7 +393,7 @@ MK_DEVICE void scatter_rows(const mk_gemm_problem *p, uint32_t tile, uint32_t ta
   const int chunk = threadIdx.x % 8, column = first_column + 8 * chunk;
   if (column >= all_columns(p)) return;
 #pragma unroll 4
-  for (int row = threadIdx.x % 128 / 8; row < rows; row += 16)
+  for (int row = consumer_thread() / 8; row < rows; row += 16)
     write_chunk(p, out_address(p, group, ptx_load_shared(targets + 4 * row), column),
                 ptx_load_shared_x4(tile + swizzled(64, row, chunk)));
 }
@@ -360,18 +414,13 @@ MK_DEVICE void store_rows(const mk_grouped_gemm_params *params, uint32_t smem, i
   if (scatters(p)) {
     scatter_rows(p, tile, row_words(smem, consumer) + 4 * first, work->group, rows, column);
   } else if (is_leader) { // the map stops these stores at the tile's last row
+    const map_place at = place_in_run(&p->out, 0, {work->row, work->rows}, first);
 #pragma unroll 1
     for (int row = 0; row < rows; row += 64)
-      ptx_tma_store_5d(tile + row * 128, &params->out_map, column, MK_CLIP_ROWS - work->rows + first + row,
-                       work->row + work->rows, MK_CLIP_ROWS, 0);
+      ptx_tma_store_4d(tile + row * 128, &params->out_map, column, at.row + row, at.fine, at.coarse);
     ptx_bulk_commit();
   }
   ptx_sync_warp(); // or the compiler keeps the main loops' addresses out of uniform registers
-}
-
-MK_DEVICE void await(const mk_grouped_gemm_params *params, uint32_t smem, uint32_t n) {
-  ptx_mbarrier_wait(full(smem, n), n / STAGES & 1);
-  if (params->problem.left_rows) ptx_fence_async_proxy();
 }
 
 // Both blocks of a pair write to a stage, so both hear when it is free.
@@ -745,17 +794,7 @@ MK_DEVICE void compute(const mk_grouped_gemm_params *params, uint32_t smem, int 
 MK_DEVICE void kernel(const mk_grouped_gemm_params *params) {
   const uint32_t smem = ptx_shared_base();
   const int warp = ptx_shuffle(threadIdx.x / 32, 0); // the shuffle shows the compiler that a warp agrees on this
-  const bool gathers = params->problem.left_rows;
-  if (threadIdx.x < STAGES) {
-    ptx_mbarrier_init(full(smem, threadIdx.x), 1 + gathers * GATHER_THREADS);
-    ptx_mbarrier_init(empty(smem, threadIdx.x), CONSUMER_WARPS * params->schedule.team);
-    ptx_mbarrier_init_fence();
-  }
-  if (threadIdx.x == 32) {
-    for (int map = 0; map < MK_LEFT_MAPS; map++) ptx_tma_prefetch_map(&params->left_maps[map]);
-    ptx_tma_prefetch_map(&params->right_map);
-    ptx_tma_prefetch_map(&params->out_map);
-  }
+  prepare_ring(params, smem, CONSUMER_WARPS);
   ptx_sync_cluster();
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
@@ -763,7 +802,7 @@ MK_DEVICE void kernel(const mk_grouped_gemm_params *params) {
   if (warp < 4) {
     ptx_registers_lower_40();
     if (warp == 0) load_tiles(params, smem);
-    if (warp > 0 && gathers) gather_tiles(params, smem, warp - 1);
+    if (warp > 0 && params->problem.left_rows) gather_tiles(params, smem, warp - 1);
   } else {
     ptx_registers_raise_232();
     compute(params, smem, warp - 4);

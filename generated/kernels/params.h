@@ -14,6 +14,11 @@
 
 #define MK_MAX_ROWS (1 << 28) /* in a tensor of sequences */
 
+/* For n below 2^31, n / d is the high word of 2n * reciprocal, shifted right. */
+typedef struct mk_divisor {
+  uint32_t reciprocal, shift;
+} mk_divisor;
+
 /* A CUtensorMap. */
 typedef struct MK_ALIGNED(64) mk_tensor_map {
   uint64_t opaque[16];
@@ -47,7 +52,7 @@ typedef struct mk_pages {
   const int32_t *table; /* NULL if keys are not paged; otherwise the batch stride of k and v steps from page to page */
   int64_t table_stride;
   int32_t page_size;
-  uint32_t size_reciprocal, size_shift; /* n / page_size = high word of 2n * size_reciprocal, shifted right */
+  mk_divisor by_page_size;
 } mk_pages;
 
 typedef struct mk_mask_tensor {
@@ -60,6 +65,7 @@ typedef struct mk_attention_problem {
   mk_view q, k, v, out, lse;
   mk_sequences queries, keys;
   int32_t batch, heads, kv_heads, group;
+  mk_divisor by_group;
   int32_t head_dim, v_head_dim;
   int32_t window_left, window_right, top_left;
   float scale, softcap;
@@ -119,6 +125,7 @@ typedef struct mk_attention_backward_params {
   float to_cap;   /* from a score to the argument of tanh */
   float to_logit; /* from a score, or its tanh, to a base-2 logit */
   int32_t is_bf16, deterministic;
+  int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */
 } mk_attention_backward_params;
 
 #define MK_MAX_MERGE_INPUTS 32
@@ -135,7 +142,8 @@ typedef struct mk_attention_decode_params {
   mk_attention_problem problem;
   int32_t q_element, out_element;
   int32_t max_queries, row_tiles;
-  int32_t teams;
+  int32_t teams, unit_keys; /* a unit is a tile, or a fixed split */
+  mk_divisor by_teams, by_unit_keys;
   int32_t gap;                    /* the units that beginning and ending a sequence count for */
   int32_t split_size, max_splits; /* 0 if splits end where the teams' runs do */
   int32_t unmerged;
@@ -147,6 +155,13 @@ typedef struct mk_attention_decode_params {
   float *partial_weights; /* [slot, token, head], each an offset and a sum */
   int32_t sharers, blocks_per_job;
 } mk_attention_decode_params;
+
+/* For the kernels that use TMA. */
+typedef struct mk_attention_decode_tma_params {
+  mk_tensor_map k_map, v_map;
+  mk_attention_decode_params common;
+  int32_t page_run; /* rows in one copy: divides both the page and the tile */
+} mk_attention_decode_tma_params;
 
 /* `count` states, these many bytes apart. */
 typedef struct mk_state_stack {
@@ -187,7 +202,6 @@ typedef struct mk_attention_forward_params {
 /* A grouped GEMM as kernels see it: out[row][column] is the sum of left[row][i] * right[column][i] over the depth. */
 
 #define MK_LEFT_MAPS 4
-#define MK_CLIP_ROWS (1 << 30) /* see mki_clipping_map */
 
 /* A matrix for each group, or with a group stride of 0 one for all. Strides count bytes. */
 typedef struct mk_matrices {

@@ -30,6 +30,12 @@
 #define MK_COMPILING_WGMMA 0
 #endif
 
+#ifdef __CUDA_ARCH_FEAT_SM100_ALL
+#define MK_COMPILING_TCGEN05 1
+#else
+#define MK_COMPILING_TCGEN05 0
+#endif
+
 #define MK_DEVICE __device__ __forceinline__
 
 // Hands the host a kernel for the driver to launch. A failure must not linger as the runtime's last error.
@@ -61,6 +67,9 @@ MK_DEVICE uint32_t ptx_load_acquire(const uint32_t *address) {
 MK_DEVICE void ptx_atomic_add_release(uint32_t *address, uint32_t value) {
   asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
 }
+
+// Brings a line into L2. No address can make it fault.
+MK_DEVICE void ptx_prefetch_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address) : "memory"); }
 
 MK_DEVICE void ptx_global_add_f32(float *address, float x) {
   asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(address), "f"(x) : "memory");
@@ -148,6 +157,12 @@ MK_DEVICE void ptx_let_next_grid_start(void) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+MK_DEVICE uint32_t ptx_cluster_rank(void) {
+  uint32_t rank;
+  asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+  return rank;
 }
 
 MK_DEVICE void ptx_sync_cluster(void) {
@@ -424,14 +439,6 @@ MK_DEVICE void ptx_tma_load_4d(uint32_t address, uint32_t barrier, uint64_t l2_p
                : "memory");
 }
 
-MK_DEVICE void ptx_tma_load_5d(uint32_t address, uint32_t barrier, uint64_t l2_policy, const mk_tensor_map *map,
-                               int c0, int c1, int c2, int c3, int c4) {
-  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
-               " [%0], [%3, {%4, %5, %6, %7, %8}], [%1], %2;" ::"r"(address), "r"(barrier), "l"(l2_policy), "l"(map),
-               "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
-               : "memory");
-}
-
 // Writes to the same address, and signals the same barrier, in each block of the cluster whose bit is set.
 MK_DEVICE void ptx_tma_multicast_3d(uint32_t address, uint32_t barrier, uint16_t blocks, uint64_t l2_policy,
                                     const mk_tensor_map *map, int c0, int c1, int c2) {
@@ -442,11 +449,11 @@ MK_DEVICE void ptx_tma_multicast_3d(uint32_t address, uint32_t barrier, uint16_t
 }
 
 // Writes to the same address, and signals the same barrier, in each block of the cluster whose bit is set.
-MK_DEVICE void ptx_tma_multicast_5d(uint32_t address, uint32_t barrier, uint16_t blocks, uint64_t l2_policy,
-                                    const mk_tensor_map *map, int c0, int c1, int c2, int c3, int c4) {
-  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-               ".L2::cache_hint [%0], [%4, {%5, %6, %7, %8, %9}], [%1], %2, %3;" ::"r"(address), "r"(barrier),
-               "h"(blocks), "l"(l2_policy), "l"(map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
+MK_DEVICE void ptx_tma_multicast_4d(uint32_t address, uint32_t barrier, uint16_t blocks, uint64_t l2_policy,
+                                    const mk_tensor_map *map, int c0, int c1, int c2, int c3) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+               ".L2::cache_hint [%0], [%4, {%5, %6, %7, %8}], [%1], %2, %3;" ::"r"(address), "r"(barrier),
+               "h"(blocks), "l"(l2_policy), "l"(map), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
                : "memory");
 }
 
@@ -462,16 +469,17 @@ MK_DEVICE void ptx_tma_store_4d(uint32_t address, const mk_tensor_map *map, int 
                : "memory");
 }
 
-MK_DEVICE void ptx_tma_store_5d(uint32_t address, const mk_tensor_map *map, int c0, int c1, int c2, int c3, int c4) {
-  asm volatile("cp.async.bulk.tensor.5d.global.shared::cta.bulk_group [%1, {%2, %3, %4, %5, %6}], [%0];"
-               ::"r"(address), "l"(map), "r"(c0), "r"(c1), "r"(c2), "r"(c3), "r"(c4)
-               : "memory");
-}
-
 // Plain bytes: both addresses and the size are multiples of 16.
 MK_DEVICE void ptx_bulk_load(uint32_t address, uint32_t barrier, const void *source, uint32_t bytes) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%2], %3, [%1];" ::"r"(address),
                "r"(barrier), "l"(source), "r"(bytes)
+               : "memory");
+}
+
+// From this block's shared memory to another's; `remote` and `barrier` come from ptx_cluster_address.
+MK_DEVICE void ptx_bulk_send(uint32_t remote, uint32_t barrier, uint32_t address, uint32_t bytes) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%2], %3, [%1];" ::"r"(remote),
+               "r"(barrier), "r"(address), "r"(bytes)
                : "memory");
 }
 

@@ -46,10 +46,11 @@ struct run {
   int sequence, start, length; // in rows
 };
 
-MK_DEVICE run run_at(const mk_thd_map *map, int index) {
-  if (!map->starts) return {true};
-  const int later_ranks = map->rank_rows ? index / map->rank_rows : 0, local = index - later_ranks * map->rank_rows;
-  const int sequence = sequence_at(map, local * map->pieces), piece = map->piece + later_ranks;
+MK_DEVICE int later_ranks_of(const mk_thd_map *map, int index) { return map->rank_rows ? index / map->rank_rows : 0; }
+
+// `sequence` is that of the index's row.
+MK_DEVICE run run_in(const mk_thd_map *map, int index, int sequence) {
+  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows, piece = map->piece + later_ranks;
   if (sequence < 0 || sequence == map->batch) return {false};
   const int start = map->starts[sequence], length = rows_in_use(map, sequence);
   const int first = index - local + start / map->pieces, rows = length / map->pieces; // of the piece
@@ -57,6 +58,11 @@ MK_DEVICE run run_at(const mk_thd_map *map, int index) {
   const int chunk = rows / 2;
   if (index < first + chunk) return {true, start + piece * chunk - first, first + chunk, sequence, start, length};
   return {true, start + length - piece * chunk - (first + rows), first + rows, sequence, start, length};
+}
+
+MK_DEVICE run run_at(const mk_thd_map *map, int index) {
+  if (!map->starts) return {true};
+  return run_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
 }
 
 MK_DEVICE int64_t offset_of(const mk_view *view, int slice, int row, int head) {

@@ -37,10 +37,11 @@ struct run {
   int sequence, start, length; // in rows
 };
 
-MK_DEVICE run run_at(const mk_thd_map *map, int index) {
-  if (!map->starts) return {true};
-  const int later_ranks = map->rank_rows ? index / map->rank_rows : 0, local = index - later_ranks * map->rank_rows;
-  const int sequence = sequence_at(map, local * map->pieces), piece = map->piece + later_ranks;
+MK_DEVICE int later_ranks_of(const mk_thd_map *map, int index) { return map->rank_rows ? index / map->rank_rows : 0; }
+
+// `sequence` is that of the index's row.
+MK_DEVICE run run_in(const mk_thd_map *map, int index, int sequence) {
+  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows, piece = map->piece + later_ranks;
   if (sequence < 0 || sequence == map->batch) return {false};
   const int start = map->starts[sequence], length = rows_in_use(map, sequence);
   const int first = index - local + start / map->pieces, rows = length / map->pieces; // of the piece
@@ -48,6 +49,11 @@ MK_DEVICE run run_at(const mk_thd_map *map, int index) {
   const int chunk = rows / 2;
   if (index < first + chunk) return {true, start + piece * chunk - first, first + chunk, sequence, start, length};
   return {true, start + length - piece * chunk - (first + rows), first + rows, sequence, start, length};
+}
+
+MK_DEVICE run run_at(const mk_thd_map *map, int index) {
+  if (!map->starts) return {true};
+  return run_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
 }
 
 MK_DEVICE int64_t offset_of(const mk_view *view, int slice, int row, int head) {
@@ -65,6 +71,19 @@ MK_DEVICE float smaller_ratio(float a, float b) { return a == b ? 1 : exponentia
 
 MK_DEVICE float log_add_exp(float a, float b) { return fmaxf(a, b) + 0.693147181f * ptx_lg2(1 + smaller_ratio(a, b)); }
 
+// sequence_at for a whole warp, whose rows rise with the lane. With a probe in each lane it takes fewer rounds.
+MK_DEVICE int sequence_in_warp(const mk_thd_map *map, int row) {
+  const int first_row = ptx_shuffle(row, 0);
+  int sequence = -1; // that of the first row
+  for (int bits = (31 - ptx_leading_zeros(map->batch + 1)) / 5 * 5; bits >= 0; bits -= 5) {
+    const int64_t probe = sequence + ((int64_t)(threadIdx.x % 32 + 1) << bits);
+    sequence += (32 - ptx_leading_zeros(ptx_ballot(probe <= map->batch && map->starts[probe] <= first_row))) << bits;
+  }
+  const auto starts_by = [&](int later) { return sequence + later <= map->batch && map->starts[sequence + later] <= row; };
+  const bool in_next = starts_by(1), is_further = starts_by(2);
+  return is_further ? sequence_at(map, row) : sequence + in_next;
+}
+
 struct columns {
   bool in_use;
   int slice, whole, half;
@@ -72,7 +91,7 @@ struct columns {
 
 MK_DEVICE columns columns_at(const mk_thd_lse_params *p, int position) {
   if (!p->is_padded) {
-    const run r = run_at(&p->map, position);
+    const run r = run_in(&p->map, position, sequence_in_warp(&p->map, 2 * position));
     return {r.in_use, 0, position + r.shift, position};
   }
   const int sequence = position / p->columns, column = position % p->columns;
@@ -110,13 +129,14 @@ MK_DEVICE void kernel(const mk_thd_lse_params *p) {
   const uint32_t position = blockIdx.x % blocks_across * THREADS + threadIdx.x;
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
-  if (position < p->positions) move_heads(p, columns_at(p, position), blockIdx.x / blocks_across * ITEMS);
+  const columns at = columns_at(p, min(position, p->positions - 1));
+  if (position < p->positions) move_heads(p, at, blockIdx.x / blocks_across * ITEMS);
 }
 
 } // namespace thd_lse_mma_portable
 } // namespace moonkiln
 
-MK_KERNEL(mk_thd_lse_mma_portable, mk_thd_lse_params, 256, 6,
+MK_KERNEL(mk_thd_lse_mma_portable, mk_thd_lse_params, 256, 8,
           moonkiln::thd_lse_mma_portable::kernel)
 #else
 MK_STAND_IN(mk_thd_lse_mma_portable, mk_thd_lse_params)
