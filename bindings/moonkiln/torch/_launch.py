@@ -143,9 +143,8 @@ _bundles.on_load.append(prepared.clear)
 
 
 def prepare(operation: Operation, tensors: Tensors, options: Mapping[str, Any]) -> Prepared:
-    key = (operation, get_ident(), *options, *options.values())
-    for name, tensor in tensors.items():
-        key += (name, tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
+    layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in tensors.values()]
+    key = (operation, get_ident(), *options, *options.values(), *tensors, *layouts)
     call = prepared.get(key)
     if call is None:
         if len(prepared) >= MOST_PREPARED:
