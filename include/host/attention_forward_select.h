@@ -58,7 +58,11 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const mk_attention_problem *p = &a->problem;
   if (!mki_forward_fits(t, a)) return MKI_NO_FIT;
   const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
-  const int64_t keys = mki_keys_walked(t, p, queries, mki_typical_length(&a->desc.k, &p->keys, p->batch));
+  /* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits.
+   */
+  const bool keys_known =
+      a->desc.k.rank == 4 && !mki_present(&a->desc.seqlens_k) && !mki_present(&a->desc.cu_seqlens_k);
+  const int64_t keys = mki_keys_walked(t, p, queries, keys_known ? mki_max(p->keys.rows, 1) : queries);
   const double tiles = (double)mki_ceil_div(queries, t->tile_m) * p->heads * (double)mki_max(p->batch, 1);
   const double rounds = mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
   double speed = t->speed * (1 - 0.05 * (t->softcap + t->alibi + t->mask));
