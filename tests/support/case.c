@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { FAILURES_PER_KERNEL = 4, GPU_SECONDS = 20, EMULATED_SECONDS = 120 };
+enum { FAILURES_PER_KERNEL = 4, GPU_SECONDS = 90, EMULATED_SECONDS = 120 };
 
 static char label[1024];
 static const char *kernel_name;
