@@ -2327,8 +2327,8 @@ static inline mk_status mki_load_kernel(const mk_context *context, const mki_row
   MKI_TRY(MKI_CUDA(driver, KernelGetAttribute, &ptx_version, MKI_CU_KERNEL_PTX_VERSION, loaded->kernel,
                    context->cuda_device));
   loaded->can_overlap = ptx_version >= 90;
-  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, mki_shared_bytes_alone(&context->device, row), loaded->kernel,
-                  context->cuda_device);
+  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, mki_shared_bytes_alone(&context->device, row),
+                  loaded->kernel, context->cuda_device);
 }
 
 static inline void mki_unload(const mk_context *context, mki_loaded *loaded) {
@@ -2424,12 +2424,8 @@ static inline mk_status mki_launch_sized(mk_context *context, const mki_row *row
                                          int32_t cluster, int32_t shared_bytes, mk_stream stream) {
   const mki_loaded *loaded = NULL;
   mki_cu_launch_attribute attributes[2];
-  mki_cu_launch launch = {{(uint32_t)blocks, 1, 1},
-                          {(uint32_t)row->info.threads, 1, 1},
-                          (uint32_t)shared_bytes,
-                          stream,
-                          attributes,
-                          0};
+  mki_cu_launch launch = {
+      {(uint32_t)blocks, 1, 1}, {(uint32_t)row->info.threads, 1, 1}, (uint32_t)shared_bytes, stream, attributes, 0};
   MKI_TRY(mki_loaded_kernel(context, row, &loaded));
   memset(attributes, 0, sizeof attributes);
   if (loaded->can_overlap) {
@@ -2453,7 +2449,8 @@ static inline mk_status mki_launch(mk_context *context, const mki_row *row, void
   return mki_launch_sized(context, row, params, blocks, cluster, row->info.shared_bytes, stream);
 }
 
-/* The same, with so much shared memory that no two blocks share an SM. They would, if placed as an earlier grid ends. */
+/* The same, with so much shared memory that no two blocks share an SM. They would, if placed as an earlier grid ends.
+ */
 static inline mk_status mki_launch_alone(mk_context *context, const mki_row *row, void *params, int64_t blocks,
                                          mk_stream stream) {
   return mki_launch_sized(context, row, params, blocks, 1, mki_shared_bytes_alone(&context->device, row), stream);
@@ -3079,7 +3076,7 @@ typedef struct mki_decode {
   int64_t max_keys; /* that one sequence can see */
   const mki_row *row, *combine_row;
   int64_t blocks, combine_blocks;
-  bool alone; /* each block gets an SM to itself */
+  bool alone;                                     /* each block gets an SM to itself */
   size_t jobs_offset, out_offset, weights_offset; /* in the workspace */
   mk_plan plan;
 } mki_decode;
@@ -3222,7 +3219,8 @@ static inline bool mki_decode_goes_alone(const mk_device *device, const mki_deco
   const bool is_light = mki_is_half(c->attention.desc.k.dtype) && c->params.max_queries * p->group <= 16 &&
                         (!p->pages.table || p->pages.page_size >= 16);
   const bool fills_the_gpu = 10 * teams * team_size >= 9 * (int64_t)device->sm_count;
-  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size && c->row->info.family == MK_FAMILY_MMA;
+  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size &&
+         c->row->info.family == MK_FAMILY_MMA;
 }
 
 /* As many teams as run at once, unless even full caches could not occupy them. */
@@ -3385,7 +3383,11 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const mk_attention_problem *p = &a->problem;
   if (!mki_forward_fits(t, a)) return MKI_NO_FIT;
   const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
-  const int64_t keys = mki_keys_walked(t, p, queries, mki_typical_length(&a->desc.k, &p->keys, p->batch));
+  /* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits.
+   */
+  const bool keys_known =
+      a->desc.k.rank == 4 && !mki_present(&a->desc.seqlens_k) && !mki_present(&a->desc.cu_seqlens_k);
+  const int64_t keys = mki_keys_walked(t, p, queries, keys_known ? mki_max(p->keys.rows, 1) : queries);
   const double tiles = (double)mki_ceil_div(queries, t->tile_m) * p->heads * (double)mki_max(p->batch, 1);
   const double rounds = mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
   double speed = t->speed * (1 - 0.05 * (t->softcap + t->alibi + t->mask));
@@ -4776,22 +4778,22 @@ static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf
 static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_32x64_mma_portable = {256, 256, MK_F16, 0, 32, 64, 1, 256, 230};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 128, 128, 1, 64, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 128, 128, 1, 64, 620};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 128, 128, 1, 64, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 128, 128, 1, 64, 620};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 64, 128, 1, 128, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 64, 128, 1, 128, 620};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 64, 128, 1, 128, 570};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 64, 128, 1, 128, 620};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 64, 64, 2, 256, 380};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 64, 64, 2, 256, 560};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 64, 64, 2, 256, 380};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 64, 64, 2, 256, 560};
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_mma_portable
 static const mki_attention_decode_traits mki_traits_attention_decode_d64_bf16_mma_portable = {64, 64, MK_BF16, MK_BF16, 64, 128};
@@ -5028,7 +5030,7 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
     {{"attention_backward_d64_bf16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=570", MK_FAMILY_WGMMA, 384, 215344},
+      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=620", MK_FAMILY_WGMMA, 384, 215344},
      "mk_attention_backward_d64_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a,
      mk_attention_backward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
@@ -5052,31 +5054,31 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
     {{"attention_backward_d64_f16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=570", MK_FAMILY_WGMMA, 384, 215344},
+      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=620", MK_FAMILY_WGMMA, 384, 215344},
      "mk_attention_backward_d64_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a,
      mk_attention_backward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
     {{"attention_backward_d128_bf16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=570", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=620", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d128_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a,
      mk_attention_backward_d128_bf16_64x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
     {{"attention_backward_d128_f16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=570", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=620", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d128_f16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a,
      mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
     {{"attention_backward_d256_bf16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=380", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=560", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d256_bf16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a,
      mk_attention_backward_d256_bf16_64x64_wgmma_sm90a_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
     {{"attention_backward_d256_f16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=380", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=560", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d256_f16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a,
      mk_attention_backward_d256_f16_64x64_wgmma_sm90a_find, NULL, 0, false},
 #endif

@@ -623,9 +623,8 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
 }
 
 MK_DEVICE void kernel(const mk_attention_forward_params *params) {
-  // The shuffles keep these in uniform registers.
-  const uint32_t smem = ptx_shuffle(ptx_shared_base(), 0);
-  const int warp = ptx_shuffle(threadIdx.x / 32, 0);
+  const uint32_t smem = ptx_shared_base();
+  const int warp = ptx_shuffle(threadIdx.x / 32, 0); // shuffles keep this and the address in uniform registers
   if (threadIdx.x == 0) {
     for (int i = 0; i < 6; i++) ptx_mbarrier_init(smem + Q_FULL + i * 8, 1);
     for (int i = 0; i < 6; i++) ptx_mbarrier_init(smem + Q_EMPTY + i * 8, 4);
@@ -650,10 +649,10 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
 
   if (warp < 4) {
     ptx_registers_lower_32();
-    produce(params, smem, warp);
+    produce(params, ptx_shuffle(smem, 0), warp);
   } else {
     ptx_registers_raise_160();
-    consume(params, smem, warp - 4);
+    consume(params, ptx_shuffle(smem, 0), warp - 4);
   }
 }
 

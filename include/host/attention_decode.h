@@ -23,7 +23,7 @@ typedef struct mki_decode {
   int64_t max_keys; /* that one sequence can see */
   const mki_row *row, *combine_row;
   int64_t blocks, combine_blocks;
-  bool alone; /* each block gets an SM to itself */
+  bool alone;                                     /* each block gets an SM to itself */
   size_t jobs_offset, out_offset, weights_offset; /* in the workspace */
   mk_plan plan;
 } mki_decode;
@@ -166,7 +166,8 @@ static inline bool mki_decode_goes_alone(const mk_device *device, const mki_deco
   const bool is_light = mki_is_half(c->attention.desc.k.dtype) && c->params.max_queries * p->group <= 16 &&
                         (!p->pages.table || p->pages.page_size >= 16);
   const bool fills_the_gpu = 10 * teams * team_size >= 9 * (int64_t)device->sm_count;
-  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size && c->row->info.family == MK_FAMILY_MMA;
+  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size &&
+         c->row->info.family == MK_FAMILY_MMA;
 }
 
 /* As many teams as run at once, unless even full caches could not occupy them. */

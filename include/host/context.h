@@ -70,8 +70,8 @@ static inline mk_status mki_load_kernel(const mk_context *context, const mki_row
   MKI_TRY(MKI_CUDA(driver, KernelGetAttribute, &ptx_version, MKI_CU_KERNEL_PTX_VERSION, loaded->kernel,
                    context->cuda_device));
   loaded->can_overlap = ptx_version >= 90;
-  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, mki_shared_bytes_alone(&context->device, row), loaded->kernel,
-                  context->cuda_device);
+  return MKI_CUDA(driver, KernelSetAttribute, MKI_CU_KERNEL_MAX_SHARED, mki_shared_bytes_alone(&context->device, row),
+                  loaded->kernel, context->cuda_device);
 }
 
 static inline void mki_unload(const mk_context *context, mki_loaded *loaded) {

@@ -7,12 +7,8 @@ static inline mk_status mki_launch_sized(mk_context *context, const mki_row *row
                                          int32_t cluster, int32_t shared_bytes, mk_stream stream) {
   const mki_loaded *loaded = NULL;
   mki_cu_launch_attribute attributes[2];
-  mki_cu_launch launch = {{(uint32_t)blocks, 1, 1},
-                          {(uint32_t)row->info.threads, 1, 1},
-                          (uint32_t)shared_bytes,
-                          stream,
-                          attributes,
-                          0};
+  mki_cu_launch launch = {
+      {(uint32_t)blocks, 1, 1}, {(uint32_t)row->info.threads, 1, 1}, (uint32_t)shared_bytes, stream, attributes, 0};
   MKI_TRY(mki_loaded_kernel(context, row, &loaded));
   memset(attributes, 0, sizeof attributes);
   if (loaded->can_overlap) {
@@ -36,7 +32,8 @@ static inline mk_status mki_launch(mk_context *context, const mki_row *row, void
   return mki_launch_sized(context, row, params, blocks, cluster, row->info.shared_bytes, stream);
 }
 
-/* The same, with so much shared memory that no two blocks share an SM. They would, if placed as an earlier grid ends. */
+/* The same, with so much shared memory that no two blocks share an SM. They would, if placed as an earlier grid ends.
+ */
 static inline mk_status mki_launch_alone(mk_context *context, const mki_row *row, void *params, int64_t blocks,
                                          mk_stream stream) {
   return mki_launch_sized(context, row, params, blocks, 1, mki_shared_bytes_alone(&context->device, row), stream);

@@ -7,7 +7,8 @@ local wgmma = {}
 local CONSUMER_WARPS, COURIERS = 8, 2
 local STAGES = 2 -- of Q and dO
 
---- Fills in the tile. Each warpgroup takes 64 keys if it can hold their dK and dV; if not, one takes each gradient.
+--- Fills in the tile, which has 128 keys. Each warpgroup takes 64 if it can hold their dK and dV. If not, each block of
+--- a pair does, which the manifest calls tile_n = 64, and one of its warpgroups takes each gradient.
 ---@param k table
 local function choose_tile(k)
   local widest = math.max(k.qk_dim, k.v_dim)
@@ -22,7 +23,7 @@ local function choose_tile(k)
     fault.raise(format, k.tile_m, most_queries == 128 and "64, 128" or "64")
   end
   k.split = k.tile_n == 128 and "by_keys" or "by_gradient"
-  k.speed = k.tile_n == 64 and 380 or 570
+  k.speed = k.tile_n == 64 and 560 or 620
   k.cluster = 128 // k.tile_n
   k.tile_n = 128
 end

@@ -5,6 +5,7 @@ return {
     { op = "attention_backward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
     { op = "attention_backward", head_dim = 128, dtype = "f16", softcap = true },
     { op = "attention_backward", head_dim = 256, dtype = "f16", softcap = true, arch = "sm_90a" },
+    { op = "attention_backward", head_dim = 64, dtype = "f16", tile_n = 64, arch = "sm_90a" },
     { op = "attention_backward", head_dim = 80, dtype = "bf16" },
     { op = "attention_backward", head_dim = 192, v_head_dim = 128, dtype = "bf16" },
     { op = "attention_backward", head_dim = 128, dtype = "bf16", arch = "sm_80" },

@@ -67,7 +67,8 @@ PROBE(bulk_load, 128) {
 PROBE(bulk_send, 128) {
   const uint32_t smem = fill_shared(p, 2048), barrier = make_mbarrier(0, 1), rank = ptx_cluster_rank();
   if (threadIdx.x == 0) {
-    ptx_bulk_send(ptx_cluster_address(smem + 1040, rank ^ 1), ptx_cluster_address(barrier, rank ^ 1), smem + 48 * rank, 528);
+    ptx_bulk_send(ptx_cluster_address(smem + 1040, rank ^ 1), ptx_cluster_address(barrier, rank ^ 1), smem + 48 * rank,
+                  528);
     ptx_mbarrier_arrive_expecting(barrier, 528);
   }
   ptx_mbarrier_wait(barrier, 0);
