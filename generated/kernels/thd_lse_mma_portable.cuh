@@ -71,17 +71,16 @@ MK_DEVICE float smaller_ratio(float a, float b) { return a == b ? 1 : exponentia
 
 MK_DEVICE float log_add_exp(float a, float b) { return fmaxf(a, b) + 0.693147181f * ptx_lg2(1 + smaller_ratio(a, b)); }
 
+MK_DEVICE bool starts_by(const mk_thd_map *map, int sequence, int row) { return sequence <= map->batch && map->starts[sequence] <= row; }
+
 // sequence_at for a whole warp, whose rows rise with the lane. With a probe in each lane it takes fewer rounds.
 MK_DEVICE int sequence_in_warp(const mk_thd_map *map, int row) {
-  const int first_row = ptx_shuffle(row, 0);
+  const int first_row = ptx_shuffle(row, 0), lane = threadIdx.x % 32;
   int sequence = -1; // that of the first row
-  for (int bits = (31 - ptx_leading_zeros(map->batch + 1)) / 5 * 5; bits >= 0; bits -= 5) {
-    const int64_t probe = sequence + ((int64_t)(threadIdx.x % 32 + 1) << bits);
-    sequence += (32 - ptx_leading_zeros(ptx_ballot(probe <= map->batch && map->starts[probe] <= first_row))) << bits;
-  }
-  const auto starts_by = [&](int later) { return sequence + later <= map->batch && map->starts[sequence + later] <= row; };
-  const bool in_next = starts_by(1), is_further = starts_by(2);
-  return is_further ? sequence_at(map, row) : sequence + in_next;
+  for (int bits = (31 - ptx_leading_zeros(map->batch + 1)) / 5 * 5; bits >= 0; bits -= 5)
+    sequence += (32 - ptx_leading_zeros(ptx_ballot(starts_by(map, sequence + ((lane + 1) << bits), first_row)))) << bits;
+  const bool is_in_next = starts_by(map, sequence + 1, row), is_further = starts_by(map, sequence + 2, row);
+  return is_further ? sequence_at(map, row) : sequence + is_in_next;
 }
 
 struct columns {
@@ -105,22 +104,25 @@ MK_DEVICE float *later_head(const mk_view *lse, float *entry, int heads) {
 
 MK_DEVICE void move_heads(const mk_thd_lse_params *p, columns at, int first_head) {
   const int heads = p->heads - first_head;
-  float *whole = lse_at(&p->whole, at.slice, at.whole, first_head), wholes[ITEMS] = {};
-  float *half = lse_at(&p->half, at.slice, at.half, first_head), halves[ITEMS] = {};
-#pragma unroll
-  for (int i = 0; i < ITEMS; i++)
-    if (i < heads && at.in_use) wholes[i] = *later_head(&p->whole, whole, i);
+  float *whole = lse_at(&p->whole, at.slice, at.whole, first_head), *half = lse_at(&p->half, at.slice, at.half, first_head);
   if (!p->merges) {
+    float wholes[ITEMS] = {};
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++)
+      if (i < heads && at.in_use) wholes[i] = *later_head(&p->whole, whole, i);
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
       if (i < heads) *later_head(&p->half, half, i) = wholes[i];
   } else if (at.in_use) {
+    float merged[ITEMS];
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++) {
+      const int head = min(i, heads - 1);
+      merged[i] = log_add_exp(*later_head(&p->whole, whole, head), *later_head(&p->half, half, head));
+    }
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
-      if (i < heads) halves[i] = *later_head(&p->half, half, i);
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++)
-      if (i < heads) *later_head(&p->whole, whole, i) = log_add_exp(wholes[i], halves[i]);
+      if (i < heads) *later_head(&p->whole, whole, i) = merged[i];
   }
 }
 
