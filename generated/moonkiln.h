@@ -5445,7 +5445,7 @@ static const mki_row mki_table[] = {
 #ifdef MKI_KEEP_thd_lse_mma_portable
     {{"thd_lse_mma_portable", "thd", "thd", "portable",
       "work=lse items=8", MK_FAMILY_MMA, 256, 0},
-     "mk_thd_lse_mma_portable", 0, 8, &mki_traits_thd_lse_mma_portable,
+     "mk_thd_lse_mma_portable", 0, 6, &mki_traits_thd_lse_mma_portable,
      mk_thd_lse_mma_portable_find, NULL, 0, false},
 #endif
 #ifdef MKI_KEEP_thd_index_mma_portable

@@ -104,25 +104,22 @@ MK_DEVICE float *later_head(const mk_view *lse, float *entry, int heads) {
 
 MK_DEVICE void move_heads(const mk_thd_lse_params *p, columns at, int first_head) {
   const int heads = p->heads - first_head;
-  float *whole = lse_at(&p->whole, at.slice, at.whole, first_head), *half = lse_at(&p->half, at.slice, at.half, first_head);
-  if (!p->merges) {
-    float wholes[ITEMS] = {};
+  float *whole = lse_at(&p->whole, at.slice, at.whole, first_head), wholes[ITEMS] = {};
+  float *half = lse_at(&p->half, at.slice, at.half, first_head), halves[ITEMS] = {};
 #pragma unroll
-    for (int i = 0; i < ITEMS; i++)
-      if (i < heads && at.in_use) wholes[i] = *later_head(&p->whole, whole, i);
+  for (int i = 0; i < ITEMS; i++)
+    if (i < heads && at.in_use) wholes[i] = *later_head(&p->whole, whole, i);
+  if (!p->merges) {
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
       if (i < heads) *later_head(&p->half, half, i) = wholes[i];
   } else if (at.in_use) {
-    float merged[ITEMS];
-#pragma unroll
-    for (int i = 0; i < ITEMS; i++) {
-      const int head = min(i, heads - 1);
-      merged[i] = log_add_exp(*later_head(&p->whole, whole, head), *later_head(&p->half, half, head));
-    }
 #pragma unroll
     for (int i = 0; i < ITEMS; i++)
-      if (i < heads) *later_head(&p->whole, whole, i) = merged[i];
+      if (i < heads) halves[i] = *later_head(&p->half, half, i);
+#pragma unroll
+    for (int i = 0; i < ITEMS; i++)
+      if (i < heads) *later_head(&p->whole, whole, i) = log_add_exp(wholes[i], halves[i]);
   }
 }
 
@@ -138,7 +135,7 @@ MK_DEVICE void kernel(const mk_thd_lse_params *p) {
 } // namespace thd_lse_mma_portable
 } // namespace moonkiln
 
-MK_KERNEL(mk_thd_lse_mma_portable, mk_thd_lse_params, 256, 8,
+MK_KERNEL(mk_thd_lse_mma_portable, mk_thd_lse_params, 256, 6,
           moonkiln::thd_lse_mma_portable::kernel)
 #else
 MK_STAND_IN(mk_thd_lse_mma_portable, mk_thd_lse_params)

@@ -14,7 +14,7 @@ local THREADS = 256
 local KERNELS = {
   { work = "copy", items = 8, blocks_per_sm = 6, route_bytes = 16 },
   { work = "blend", items = 8, blocks_per_sm = 4, route_bytes = 32 },
-  { work = "lse", items = 8, blocks_per_sm = 8 },
+  { work = "lse", items = 8, blocks_per_sm = 6 },
   { work = "index", items = 64, blocks_per_sm = 8 },
 }
 
