@@ -45,7 +45,7 @@ local function lay_out(k)
   else
     k.dout = memory:tile("dout", k.tile_m, k.v_dim, k.dtype, STAGES)
     k.out = k.qk_dim == k.v_dim and memory:tile("out", 16, k.qk_dim, k.dtype, CONSUMER_WARPS)
-    k.dq = memory:region("dq_stage", 64 * k.dq_columns * 4, 2, 128)
+    memory:region("dq_stage", 64 * k.dq_columns * 4, 2, 128)
   end
   k.statistics = memory:region("statistics", 2 * k.tile_m * 4, STAGES)
   k.work = memory:pipeline("work", memory:region("work", 48, 2), CONSUMER_WARPS + COURIERS)
