@@ -406,16 +406,6 @@ MK_DEVICE void take_sums(float dq[32], const float *sums) {
   }
 }
 
-MK_DEVICE void give_share(float *sums, bool has_sums, const float dq[32]) {
-  if (has_sums) {
-#pragma unroll
-    for (int i = 0; i < 32; i += 4) ptx_global_add_f32x4(sums + i * 128, make_float4(dq[i], dq[i + 1], dq[i + 2], dq[i + 3]));
-  } else {
-#pragma unroll
-    for (int i = 0; i < 32; i += 4) *(float4 *)(sums + i * 128) = make_float4(dq[i], dq[i + 1], dq[i + 2], dq[i + 3]);
-  }
-}
-
 // K and V can load only when the last tile is done with them. Until then, they wait in L2.
 MK_DEVICE void load_keys(const mk_attention_backward_params *params, uint32_t smem, uint32_t tile, const tile_work *work) {
   const uint64_t evict_first = 0x12F0000000000000;

@@ -386,8 +386,9 @@ MK_DEVICE void copy_row(uint32_t to, const char *from, bool present, int columns
   }
 }
 
-MK_DEVICE const char *from_lane(const char *address, int lane) {
-  return (const char *)((uint64_t)ptx_shuffle((uint64_t)address >> 32, lane) << 32 | ptx_shuffle((uint64_t)address, lane));
+MK_DEVICE const char *shuffle_address(uint64_t address, int from_lane) {
+  const uint64_t high = ptx_shuffle(address >> 32, from_lane);
+  return (const char *)(high << 32 | ptx_shuffle((uint32_t)address, from_lane));
 }
 
 MK_DEVICE void load_tile(const mk_attention_problem *p, const split_work *work, int first_key, page_place place, uint32_t stage) {
@@ -399,8 +400,8 @@ MK_DEVICE void load_tile(const mk_attention_problem *p, const split_work *work, 
     const char *v = address_of(&p->v, place.page, place.row, work->kv_head);
     #pragma unroll
     for (int pass = 0; pass < 8; pass++) {
-      copy_row(to + pass * 2048, from_lane(k, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->head_dim);
-      copy_row(to + V_IN_STAGE + pass * 2048, from_lane(v, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->v_head_dim);
+      copy_row(to + pass * 2048, shuffle_address((uint64_t)k, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->head_dim);
+      copy_row(to + V_IN_STAGE + pass * 2048, shuffle_address((uint64_t)v, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->v_head_dim);
     }
   } else {
     const char *k = address_of(&p->k, work->cache_row, work->keys.start + first_key + row, work->kv_head) + chunk * 16;

@@ -113,7 +113,7 @@ typedef struct mk_attention_backward_params {
 
   /* Queries are cut into slots of slot_rows rows. These arrays have an entry for each slot and head. */
   float *statistics;      /* each row's base-2 LSE, then each row's delta */
-  uint32_t *shares_given; /* for each half of dQ: how many tiles of keys have added to it */
+  uint32_t *shares_given; /* how many tiles of keys have added to dQ; two, for halves that travel apart */
   float *sums;            /* dQ so far, in the order that the kernel's threads hold it */
   int32_t slots, slot_rows;
 

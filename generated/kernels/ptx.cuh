@@ -75,13 +75,6 @@ MK_DEVICE void ptx_global_add_f32(float *address, float x) {
   asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(address), "f"(x) : "memory");
 }
 
-// Needs sm_90.
-MK_DEVICE void ptx_global_add_f32x4(float *address, float4 x) {
-  asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(x.x), "f"(x.y), "f"(x.z),
-               "f"(x.w)
-               : "memory");
-}
-
 MK_DEVICE void ptx_global_add_bf16(uint16_t *address, uint16_t value) {
 #if __CUDA_ARCH__ >= 900
   asm volatile("red.global.add.noftz.bf16 [%0], %1;" ::"l"(address), "h"(value) : "memory");
