@@ -1,6 +1,6 @@
-/* With all of include/host/ before it, this is a bundle of no kernels. It validates any call, and names the manifest
+/* With all of include/ before it, this is a bundle of no kernels. It validates any call, and names the manifest
  * entry that would serve it. */
-#include "../include/host/dispatch.h"
+#include "../include/core/dispatch.h"
 
 static const mki_row *mki_rows(void) { return NULL; }
 

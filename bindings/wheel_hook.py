@@ -26,7 +26,7 @@ class NativeParts(BuildHookInterface):
         self.build_generator(native / "moonkiln")
         self.build_planner(native / "planner.so")
         self.build_kernels(native / "kernels.so")
-        (native / "api.h").write_text("".join(path.read_text() for path in sorted(root.glob("include/api/*.h"))))
+        (native / "api.h").write_text("".join(path.read_text() for path in sorted(root.glob("include/*/api.h"))))
         shutil.copytree(root / "tests/emulator", native / "emulator")
         files = (path for path in sorted(native.rglob("*")) if path.is_file())
         build_data["force_include"] |= {str(path): f"moonkiln/{path.relative_to(native.parent)}" for path in files}
@@ -52,7 +52,7 @@ class NativeParts(BuildHookInterface):
         shutil.copy(Path(self.root, "build/moonkiln"), program)
 
     def build_planner(self, library: Path) -> None:
-        headers = [f"-include{path}" for path in sorted(Path(self.root).glob("include/host/*.h"))]
+        headers = [f"-include{path}" for path in sorted(Path(self.root).glob("include/*/*.h"))]
         self.compile(library, *headers, "bindings/planner.c")
 
     def build_kernels(self, library: Path) -> None:

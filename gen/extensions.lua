@@ -9,7 +9,7 @@ local tables = require("gen.tables")
 local extensions = {}
 
 ---These become parts of moonkiln.h; an operation's other files stay together under templates/.
-local HEADERS = { ["api.h"] = "api", ["params.h"] = "params", ["host.h"] = "host" }
+local HEADERS = { ["api.h"] = true, ["params.h"] = true, ["host.h"] = true }
 
 ---@type table<string, string> Where each file was read, by its path in a bundle.
 extensions.sources = {}
@@ -31,7 +31,7 @@ end
 local function add_operation(folder, name)
   if not name:match("^%l[%l%d_]*$") then
     fault.raise_at(folder, "an operation's name is a lower-case letter, then more of them, digits or underscores")
-  elseif #assets.list("templates/" .. name .. "/") > 0 or assets.read("include/host/" .. name .. ".h") then
+  elseif #assets.list("templates/" .. name .. "/") > 0 or #assets.list("include/" .. name .. "/") > 0 then
     fault.raise_at(folder, "the name %s is taken; rename the folder", name)
   end
   for _, file in ipairs(disk.list(folder)) do
@@ -39,7 +39,7 @@ local function add_operation(folder, name)
       local path = ("templates/%s/%s"):format(name, file)
       extensions.sources[path] = folder .. "/" .. file
       local text = disk.read_text(extensions.sources[path], 1)
-      assets.add(HEADERS[file] and ("include/%s/%s.h"):format(HEADERS[file], name) or path, text)
+      assets.add(HEADERS[file] and ("include/%s/%s"):format(name, file) or path, text)
     end
   end
   local described = require("templates." .. name .. ".operation")

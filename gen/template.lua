@@ -158,7 +158,7 @@ local function chunk_at(path)
   return chunks[path]
 end
 
----@param name string such as "shared/softmax"
+---@param name string such as "attention/softmax"
 ---@return table blocks
 function builtins.use(name)
   libraries[name] = libraries[name] or select(2, run(chunk_at("templates/" .. name .. ".cu.in"), {}))

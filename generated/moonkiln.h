@@ -1554,346 +1554,6 @@ static inline mk_status mki_check_data(const char *name, const mk_tensor *tensor
   return MK_OK;
 }
 
-/* Validating an attention descriptor, and reducing it to the problem that kernels see. */
-
-MK_API mk_attention_desc mk_attention_desc_init(void) {
-  mk_attention_desc desc;
-  memset(&desc, 0, sizeof desc);
-  desc.size = sizeof desc;
-  return desc;
-}
-
-/* A valid descriptor and what follows from it. */
-typedef struct mki_attention {
-  mk_attention_desc desc;
-  mk_attention_problem problem;
-  mk_tensor out, lse; /* the shapes that the outputs must have */
-} mki_attention;
-
-static inline int32_t mki_size_from_end(const mk_tensor *tensor, int32_t axes) {
-  return (int32_t)tensor->shape[tensor->rank - axes];
-}
-
-static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_attention_problem *p) {
-  const uint32_t stored = MKI_HALVES | MKI_DTYPE(MK_E4M3);
-  MKI_TRY(mki_check_tensor("q", &d->q, stored | MKI_DTYPE(MK_F32), 3, 4));
-  MKI_TRY(mki_check_tensor("k", &d->k, stored, 3, 4));
-  MKI_TRY(mki_check_tensor("v", &d->v, MKI_DTYPE(d->k.dtype), d->k.rank, d->k.rank));
-  p->heads = mki_size_from_end(&d->q, 2);
-  p->kv_heads = mki_size_from_end(&d->k, 2);
-  p->head_dim = mki_size_from_end(&d->q, 1);
-  p->v_head_dim = mki_size_from_end(&d->v, 1);
-  MKI_TRY(mki_check_size("k", &d->k, d->k.rank - 1, p->head_dim, "the head dim of q"));
-  for (int32_t axis = 0; axis < d->k.rank - 1; axis++)
-    MKI_TRY(mki_check_size("v", &d->v, axis, d->k.shape[axis], "as in k"));
-  MKI_REQUIRE(p->heads > 0 && p->kv_heads > 0 && p->heads % p->kv_heads == 0,
-              "q has %d heads and k has %d; those of q must be a positive multiple of those of k", p->heads,
-              p->kv_heads);
-  p->group = p->heads / p->kv_heads;
-  const int32_t step = d->q.dtype == MK_E4M3 || d->k.dtype == MK_E4M3 ? 16 : 8;
-  MKI_SUPPORT(p->head_dim > 0 && p->head_dim % step == 0,
-              "the head dim of q is %d; it must be a positive multiple of %d", p->head_dim, step);
-  MKI_SUPPORT(p->v_head_dim > 0 && p->v_head_dim % step == 0,
-              "the head dim of v is %d; it must be a positive multiple of %d", p->v_head_dim, step);
-  MKI_TRY(mki_check_rows("q", &d->q));
-  MKI_TRY(mki_check_rows("k", &d->k));
-  return mki_check_rows("v", &d->v);
-}
-
-/* An optional i32 tensor with a row for each of `count` things; a negative count allows any. */
-static inline mk_status mki_check_indices(const char *name, const mk_tensor *tensor, int32_t rank, int64_t count,
-                                          const char *meaning) {
-  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(MK_I32), rank, rank));
-  MKI_TRY(mki_check_unit_stride(name, tensor));
-  return mki_present(tensor) && count >= 0 ? mki_check_size(name, tensor, 0, count, meaning) : MK_OK;
-}
-
-static inline const int32_t *mki_indices(const mk_tensor *tensor) { return (const int32_t *)tensor->data; }
-
-static inline mk_status mki_attention_queries(const mk_attention_desc *d, mk_attention_problem *p) {
-  const bool packed = d->q.rank == 3;
-  MKI_TRY(mki_check_indices("cu_seqlens_q", &d->cu_seqlens_q, 1, -1, ""));
-  MKI_REQUIRE(packed == mki_present(&d->cu_seqlens_q), "q.rank is %d; it must be 3 with cu_seqlens_q, and 4 without",
-              d->q.rank);
-  p->batch = (int32_t)(packed ? d->cu_seqlens_q.shape[0] - 1 : d->q.shape[0]);
-  MKI_REQUIRE(p->batch >= 0, "cu_seqlens_q.shape[0] is 0; it must be one more than the number of sequences");
-  MKI_TRY(mki_check_indices("seqlens_q", &d->seqlens_q, 1, p->batch, "the number of sequences"));
-  p->queries.starts = mki_indices(&d->cu_seqlens_q);
-  p->queries.lengths = mki_indices(&d->seqlens_q);
-  p->queries.rows = mki_size_from_end(&d->q, 3);
-  MKI_SUPPORT(p->queries.rows <= MK_MAX_ROWS, "q has %d rows; it may have at most 2^28", p->queries.rows);
-  return MK_OK;
-}
-
-static inline mk_status mki_attention_keys(const mk_attention_desc *d, mk_attention_problem *p) {
-  const bool paged = mki_present(&d->page_table), remapped = mki_present(&d->batch_idx);
-  int64_t rows = mki_size_from_end(&d->k, 3);
-  MKI_TRY(mki_check_indices("cu_seqlens_k", &d->cu_seqlens_k, 1, (int64_t)p->batch + 1, "one more than the sequences"));
-  MKI_TRY(mki_check_indices("seqlens_k", &d->seqlens_k, 1, p->batch, "the number of sequences"));
-  MKI_TRY(mki_check_indices("batch_idx", &d->batch_idx, 1, p->batch, "the number of sequences"));
-  MKI_TRY(mki_check_indices("page_table", &d->page_table, 2, remapped ? -1 : p->batch, "the number of sequences"));
-  if (paged) {
-    MKI_REQUIRE(d->k.rank == 4, "k.rank is %d; with page_table it must be 4", d->k.rank);
-    MKI_REQUIRE(rows > 0, "k.shape[1], the page size, is 0; it must be positive");
-    MKI_REQUIRE(mki_present(&d->seqlens_k) || mki_present(&d->cu_seqlens_k),
-                "page_table needs the lengths: give seqlens_k or cu_seqlens_k");
-    p->pages.table = mki_indices(&d->page_table);
-    p->pages.table_stride = mki_stride(&d->page_table, 0) / (int64_t)sizeof(int32_t);
-    p->pages.page_size = (int32_t)rows;
-    p->pages.by_page_size = mki_divisor(rows);
-    rows *= d->page_table.shape[1];
-  } else {
-    MKI_REQUIRE((d->k.rank == 3) == mki_present(&d->cu_seqlens_k),
-                "k.rank is %d; it must be 3 with cu_seqlens_k, and 4 without", d->k.rank);
-    MKI_REQUIRE(d->k.rank == 4 || !remapped, "batch_idx needs a dense or paged k, but k is packed");
-    if (d->k.rank == 4 && !remapped) MKI_TRY(mki_check_size("k", &d->k, 0, p->batch, "the number of sequences"));
-  }
-  MKI_SUPPORT(rows <= MK_MAX_ROWS, "k has %lld rows; it may have at most 2^28", (long long)rows);
-  p->batch_idx = mki_indices(&d->batch_idx);
-  p->keys.starts = mki_indices(&d->cu_seqlens_k);
-  p->keys.lengths = mki_indices(&d->seqlens_k);
-  p->keys.rows = (int32_t)rows;
-  return MK_OK;
-}
-
-/* f32 [heads] or [batch, heads], where any size may be 1. */
-static inline mk_status mki_head_values(const char *name, const mk_tensor *tensor, int32_t max_rank, int32_t batch,
-                                        int32_t heads, mk_head_values *values) {
-  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(MK_F32), 1, max_rank));
-  if (!mki_present(tensor)) return MK_OK;
-  const int32_t last = tensor->rank - 1;
-  if (tensor->shape[last] != 1) MKI_TRY(mki_check_size(name, tensor, last, heads, "the number of heads, or 1"));
-  if (last && tensor->shape[0] != 1) MKI_TRY(mki_check_size(name, tensor, 0, batch, "the number of sequences, or 1"));
-  values->data = (const float *)tensor->data;
-  values->batch_stride = last ? mki_stride(tensor, 0) / (int64_t)sizeof(float) : 0;
-  values->head_stride = mki_stride(tensor, last) / (int64_t)sizeof(float);
-  return MK_OK;
-}
-
-static inline mk_status mki_attention_descales(const mk_attention_desc *d, mk_attention_problem *p) {
-  MKI_REQUIRE(!mki_present(&d->q_scale) || d->q.dtype == MK_E4M3, "q_scale is for an e4m3 q, but q is %s",
-              mk_dtype_name(d->q.dtype));
-  MKI_REQUIRE(!(mki_present(&d->k_scale) || mki_present(&d->v_scale)) || d->k.dtype == MK_E4M3,
-              "k_scale and v_scale are for e4m3 k and v, but those are %s", mk_dtype_name(d->k.dtype));
-  MKI_TRY(mki_head_values("q_scale", &d->q_scale, 2, p->batch, p->kv_heads, &p->q_scale));
-  MKI_TRY(mki_head_values("k_scale", &d->k_scale, 2, p->batch, p->kv_heads, &p->k_scale));
-  return mki_head_values("v_scale", &d->v_scale, 2, p->batch, p->kv_heads, &p->v_scale);
-}
-
-static inline mk_status mki_attention_mask_tensor(const mk_attention_desc *d, mk_attention_problem *p) {
-  const mk_tensor *mask = &d->mask;
-  MKI_TRY(mki_check_optional("mask", mask, MKI_FLOATS, 4, 4));
-  if (!mki_present(mask)) return MK_OK;
-  /* Where the lengths are on the device, that the mask covers them is the caller's promise. */
-  const bool rows_known = d->q.rank == 4 && !mki_present(&d->seqlens_q);
-  const bool keys_known = !mki_present(&d->cu_seqlens_k) && !mki_present(&d->seqlens_k);
-  if (mask->shape[0] != 1) MKI_TRY(mki_check_size("mask", mask, 0, p->batch, "the number of sequences, or 1"));
-  if (mask->shape[1] != 1) MKI_TRY(mki_check_size("mask", mask, 1, p->heads, "the number of heads, or 1"));
-  if (rows_known && mask->shape[2] != 1 && mask->shape[2] < p->queries.rows)
-    return mki_check_size("mask", mask, 2, p->queries.rows, "the number of queries, or more, or 1");
-  if (keys_known && mask->shape[3] != 1 && mask->shape[3] < p->keys.rows)
-    return mki_check_size("mask", mask, 3, p->keys.rows, "the number of keys, or more, or 1");
-  p->mask.rows.data = (char *)mask->data;
-  p->mask.rows.batch_stride = mki_stride(mask, 0);
-  p->mask.rows.head_stride = mki_stride(mask, 1);
-  p->mask.rows.row_stride = mki_stride(mask, 2);
-  p->mask.key_stride = mki_stride(mask, 3);
-  p->mask.is_f32 = mask->dtype == MK_F32;
-  p->mask.is_bf16 = mask->dtype == MK_BF16;
-  return MK_OK;
-}
-
-static inline int32_t mki_window_bound(int32_t bound, bool is_set) {
-  return bound < 0 || (bound == 0 && !is_set) ? MK_UNBOUNDED : (int32_t)mki_min(bound, MK_UNBOUNDED);
-}
-
-static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_attention_problem *p) {
-  MKI_REQUIRE(d->scale >= -FLT_MAX && d->scale <= FLT_MAX, "scale is %g; it must be finite", (double)d->scale);
-  MKI_SUPPORT(d->scale >= 0, "scale is %g; it must not be negative", (double)d->scale);
-  MKI_REQUIRE(d->softcap >= 0 && d->softcap <= FLT_MAX, "softcap is %g; it must be finite and not negative",
-              (double)d->softcap);
-  p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf((float)p->head_dim);
-  if (p->scale < 1e-30f) p->scale = 1e-30f; /* as good as 0, but a hidden key's -inf stays -inf */
-  p->softcap = d->softcap;
-  p->window_left = mki_window_bound(d->window_left, d->has_window_left);
-  p->window_right = d->causal ? 0 : mki_window_bound(d->window_right, d->has_window_right);
-  p->top_left = d->top_left;
-  MKI_TRY(mki_head_values("alibi_slopes", &d->alibi_slopes, 2, p->batch, p->heads, &p->alibi_slopes));
-  MKI_TRY(mki_head_values("sinks", &d->sinks, 1, p->batch, p->heads, &p->sinks));
-  return mki_attention_mask_tensor(d, p);
-}
-
-/* [B, H, S] or [H, T]. */
-static inline mk_view mki_lse_view(const mk_tensor *lse) {
-  mk_view view = {NULL, 0, 0, 0};
-  if (!mki_present(lse)) return view;
-  view.data = (char *)lse->data;
-  view.batch_stride = lse->rank == 3 ? mki_stride(lse, 0) : 0;
-  view.head_stride = mki_stride(lse, lse->rank - 2);
-  view.row_stride = mki_stride(lse, lse->rank - 1);
-  return view;
-}
-
-/* Checks all but out and lse, and works out their shapes. */
-static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
-  const mk_attention_desc *d = &a->desc;
-  mk_attention_problem *p = &a->problem;
-  MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1], "desc sets a flag that this bundle does not know");
-  memset(p, 0, sizeof *p);
-  MKI_TRY(mki_attention_heads(d, p));
-  MKI_TRY(mki_attention_queries(d, p));
-  MKI_TRY(mki_attention_keys(d, p));
-  MKI_TRY(mki_attention_descales(d, p));
-  MKI_TRY(mki_attention_logits(d, p));
-  p->q = mki_view_of(&d->q);
-  p->k = mki_view_of(&d->k);
-  p->v = mki_view_of(&d->v);
-  const mk_dtype dtype = mki_present(&d->out) ? d->out.dtype : d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
-  const int64_t out_shape[] = {p->batch, p->queries.rows, p->heads, p->v_head_dim};
-  const int64_t lse_shape[] = {p->batch, p->heads, p->queries.rows};
-  const int32_t packed = d->q.rank == 3;
-  a->out = mk_tensor_of(NULL, dtype, 4 - packed, out_shape + packed, NULL);
-  a->lse = mk_tensor_of(NULL, MK_F32, 3 - packed, lse_shape + packed, NULL);
-  return MK_OK;
-}
-
-/* Checks out and lse, where present. */
-static inline mk_status mki_attention_outputs(mki_attention *a) {
-  const mk_attention_desc *d = &a->desc;
-  MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, a->out.rank, a->out.rank));
-  MKI_TRY(mki_check_like("out", &d->out, &a->out));
-  MKI_TRY(mki_check_like("lse", &d->lse, &a->lse));
-  MKI_TRY(mki_check_rows("out", &d->out));
-  MKI_TRY(mki_check_writable("out", &d->out));
-  MKI_TRY(mki_check_writable("lse", &d->lse));
-  a->problem.out = mki_view_of(&d->out);
-  a->problem.lse = mki_lse_view(&d->lse);
-  return MK_OK;
-}
-
-/* The rows in a typical sequence, as far as the host can tell. */
-static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_sequences *sequences, int32_t batch) {
-  return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);
-}
-
-/* Whether tiles may differ in how many keys they see. */
-static inline bool mki_attention_is_uneven(const mki_attention *a) {
-  return a->problem.window_left < MK_UNBOUNDED || a->problem.window_right < MK_UNBOUNDED ||
-         mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_present(&a->desc.mask);
-}
-
-/* What only a launch needs: the pointers. */
-static inline mk_status mki_attention_data(const mk_attention_desc *d) {
-#define MKI_CHECK_DATA(field, alignment) MKI_TRY(mki_check_data(#field, &d->field, alignment))
-  MKI_CHECK_DATA(q, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(k, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(v, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(out, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(lse, 0);
-  MKI_CHECK_DATA(cu_seqlens_q, 0);
-  MKI_CHECK_DATA(cu_seqlens_k, 0);
-  MKI_CHECK_DATA(seqlens_q, 0);
-  MKI_CHECK_DATA(seqlens_k, 0);
-  MKI_CHECK_DATA(page_table, 0);
-  MKI_CHECK_DATA(batch_idx, 0);
-  MKI_CHECK_DATA(q_scale, 0);
-  MKI_CHECK_DATA(k_scale, 0);
-  MKI_CHECK_DATA(v_scale, 0);
-  MKI_CHECK_DATA(alibi_slopes, 0);
-  MKI_CHECK_DATA(mask, 0);
-  MKI_CHECK_DATA(sinks, 0);
-#undef MKI_CHECK_DATA
-  return MK_OK;
-}
-
-/* Validating an attention_backward descriptor. */
-
-MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void) {
-  mk_attention_backward_desc desc;
-  memset(&desc, 0, sizeof desc);
-  desc.size = sizeof desc;
-  return desc;
-}
-
-/* A valid descriptor and what follows from it. */
-typedef struct mki_gradients {
-  mk_attention_backward_desc desc;
-  mki_attention forward;
-  mk_tensor dq, dk, dv, dsinks; /* the shapes that the outputs must have */
-} mki_gradients;
-
-static inline mk_status mki_backward_supported(const mki_attention *a) {
-  const mk_attention_desc *d = &a->desc;
-  MKI_SUPPORT(a->problem.head_dim <= 256 && a->problem.v_head_dim <= 256,
-              "the head dims are %d and %d; for attention_backward they may be at most 256", a->problem.head_dim,
-              a->problem.v_head_dim);
-  MKI_SUPPORT(MKI_DTYPE(d->q.dtype) & MKI_HALVES && d->k.dtype == d->q.dtype && a->out.dtype == d->q.dtype,
-              "q, k and out are %s, %s and %s; for attention_backward they must be all bf16 or all f16",
-              mk_dtype_name(d->q.dtype), mk_dtype_name(d->k.dtype), mk_dtype_name(a->out.dtype));
-  MKI_SUPPORT(!mki_present(&d->page_table), "attention_backward takes no page_table");
-  MKI_SUPPORT(!mki_present(&d->batch_idx), "attention_backward takes no batch_idx");
-  MKI_SUPPORT(!mki_present(&d->alibi_slopes), "attention_backward takes no alibi_slopes");
-  MKI_SUPPORT(!mki_present(&d->mask), "attention_backward takes no mask");
-  return MK_OK;
-}
-
-static inline mk_status mki_check_rows_like(const char *name, const mk_tensor *tensor, const mk_tensor *like) {
-  MKI_TRY(mki_check_like(name, tensor, like));
-  return mki_check_rows(name, tensor);
-}
-
-/* Checks the gradient of `input`, if present, and gives the shape that it must have. */
-static inline mk_status mki_check_gradient(const char *name, const mk_tensor *gradient, const mk_tensor *input,
-                                           mk_tensor *shape) {
-  *shape = mk_tensor_of(NULL, input->dtype, input->rank, input->shape, NULL);
-  MKI_TRY(mki_check_rows_like(name, gradient, shape));
-  return mki_check_writable(name, gradient);
-}
-
-static inline mk_status mki_backward_inputs(const mk_attention_backward_desc *desc, mki_gradients *g) {
-  const mk_attention_backward_desc *d = &g->desc;
-  mki_attention *a = &g->forward;
-  MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
-  for (size_t i = 0; i < sizeof d->reserved; i++)
-    MKI_SUPPORT(!d->reserved[i], "desc sets a flag that this bundle does not know");
-  MKI_REQUIRE(d->forward, "forward is NULL; it must point to the forward call's descriptor");
-  MKI_TRY(mki_attention_inputs(d->forward, a));
-  MKI_TRY(mki_backward_supported(a));
-
-  MKI_TRY(mki_check_rows_like("out", &a->desc.out, &a->out));
-  MKI_TRY(mki_check_like("lse", &a->desc.lse, &a->lse));
-  a->problem.out = mki_view_of(&a->desc.out);
-  a->problem.lse = mki_lse_view(&a->desc.lse);
-  MKI_TRY(mki_check_rows_like("dout", &d->dout, &a->out));
-  MKI_TRY(mki_check_like("dlse", &d->dlse, &a->lse));
-  MKI_TRY(mki_check_gradient("dq", &d->dq, &a->desc.q, &g->dq));
-  MKI_TRY(mki_check_gradient("dk", &d->dk, &a->desc.k, &g->dk));
-  MKI_TRY(mki_check_gradient("dv", &d->dv, &a->desc.v, &g->dv));
-  g->dsinks = mk_tensor1(NULL, MK_F32, a->problem.heads);
-  MKI_REQUIRE(mki_present(&a->desc.sinks) || !mki_present(&d->dsinks), "dsinks is given, but forward has no sinks");
-  MKI_TRY(mki_check_like("dsinks", &d->dsinks, &g->dsinks));
-  return mki_check_writable("dsinks", &d->dsinks);
-}
-
-static inline mk_status mki_check_needed(const char *name, const mk_tensor *tensor, size_t alignment) {
-  MKI_REQUIRE(mki_present(tensor), "%s is absent; only a plan can do without it", name);
-  return mki_check_data(name, tensor, alignment);
-}
-
-/* What only a launch needs: the pointers. */
-static inline mk_status mki_backward_data(const mki_gradients *g) {
-  MKI_TRY(mki_attention_data(&g->forward.desc));
-  MKI_TRY(mki_check_needed("out", &g->forward.desc.out, MKI_DATA_ALIGNMENT));
-  MKI_TRY(mki_check_needed("lse", &g->forward.desc.lse, 0));
-  MKI_TRY(mki_check_needed("dout", &g->desc.dout, MKI_DATA_ALIGNMENT));
-  MKI_TRY(mki_check_needed("dq", &g->desc.dq, MKI_DATA_ALIGNMENT));
-  MKI_TRY(mki_check_needed("dk", &g->desc.dk, MKI_DATA_ALIGNMENT));
-  MKI_TRY(mki_check_needed("dv", &g->desc.dv, MKI_DATA_ALIGNMENT));
-  MKI_TRY(mki_check_data("dlse", &g->desc.dlse, 0));
-  return mki_check_data("dsinks", &g->desc.dsinks, 0);
-}
-
 /* The dispatch table, and choosing a kernel from it. Nothing here needs a GPU. */
 
 #define MKI_WORKSPACE_ALIGNMENT 256
@@ -2470,7 +2130,417 @@ static inline mk_status mki_read_back(const mk_context *context, const mk_tensor
   return MKI_CUDA(&context->driver, StreamSynchronize, stream);
 }
 
-/* The host's half of dealing tiles to blocks; templates/shared/schedule.cu.in is the other. */
+/* Validating an attention descriptor, and reducing it to the problem that kernels see. */
+
+MK_API mk_attention_desc mk_attention_desc_init(void) {
+  mk_attention_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+/* A valid descriptor and what follows from it. */
+typedef struct mki_attention {
+  mk_attention_desc desc;
+  mk_attention_problem problem;
+  mk_tensor out, lse; /* the shapes that the outputs must have */
+} mki_attention;
+
+static inline int32_t mki_size_from_end(const mk_tensor *tensor, int32_t axes) {
+  return (int32_t)tensor->shape[tensor->rank - axes];
+}
+
+static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_attention_problem *p) {
+  const uint32_t stored = MKI_HALVES | MKI_DTYPE(MK_E4M3);
+  MKI_TRY(mki_check_tensor("q", &d->q, stored | MKI_DTYPE(MK_F32), 3, 4));
+  MKI_TRY(mki_check_tensor("k", &d->k, stored, 3, 4));
+  MKI_TRY(mki_check_tensor("v", &d->v, MKI_DTYPE(d->k.dtype), d->k.rank, d->k.rank));
+  p->heads = mki_size_from_end(&d->q, 2);
+  p->kv_heads = mki_size_from_end(&d->k, 2);
+  p->head_dim = mki_size_from_end(&d->q, 1);
+  p->v_head_dim = mki_size_from_end(&d->v, 1);
+  MKI_TRY(mki_check_size("k", &d->k, d->k.rank - 1, p->head_dim, "the head dim of q"));
+  for (int32_t axis = 0; axis < d->k.rank - 1; axis++)
+    MKI_TRY(mki_check_size("v", &d->v, axis, d->k.shape[axis], "as in k"));
+  MKI_REQUIRE(p->heads > 0 && p->kv_heads > 0 && p->heads % p->kv_heads == 0,
+              "q has %d heads and k has %d; those of q must be a positive multiple of those of k", p->heads,
+              p->kv_heads);
+  p->group = p->heads / p->kv_heads;
+  const int32_t step = d->q.dtype == MK_E4M3 || d->k.dtype == MK_E4M3 ? 16 : 8;
+  MKI_SUPPORT(p->head_dim > 0 && p->head_dim % step == 0,
+              "the head dim of q is %d; it must be a positive multiple of %d", p->head_dim, step);
+  MKI_SUPPORT(p->v_head_dim > 0 && p->v_head_dim % step == 0,
+              "the head dim of v is %d; it must be a positive multiple of %d", p->v_head_dim, step);
+  MKI_TRY(mki_check_rows("q", &d->q));
+  MKI_TRY(mki_check_rows("k", &d->k));
+  return mki_check_rows("v", &d->v);
+}
+
+/* An optional i32 tensor with a row for each of `count` things; a negative count allows any. */
+static inline mk_status mki_check_indices(const char *name, const mk_tensor *tensor, int32_t rank, int64_t count,
+                                          const char *meaning) {
+  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(MK_I32), rank, rank));
+  MKI_TRY(mki_check_unit_stride(name, tensor));
+  return mki_present(tensor) && count >= 0 ? mki_check_size(name, tensor, 0, count, meaning) : MK_OK;
+}
+
+static inline const int32_t *mki_indices(const mk_tensor *tensor) { return (const int32_t *)tensor->data; }
+
+static inline mk_status mki_attention_queries(const mk_attention_desc *d, mk_attention_problem *p) {
+  const bool packed = d->q.rank == 3;
+  MKI_TRY(mki_check_indices("cu_seqlens_q", &d->cu_seqlens_q, 1, -1, ""));
+  MKI_REQUIRE(packed == mki_present(&d->cu_seqlens_q), "q.rank is %d; it must be 3 with cu_seqlens_q, and 4 without",
+              d->q.rank);
+  p->batch = (int32_t)(packed ? d->cu_seqlens_q.shape[0] - 1 : d->q.shape[0]);
+  MKI_REQUIRE(p->batch >= 0, "cu_seqlens_q.shape[0] is 0; it must be one more than the number of sequences");
+  MKI_TRY(mki_check_indices("seqlens_q", &d->seqlens_q, 1, p->batch, "the number of sequences"));
+  p->queries.starts = mki_indices(&d->cu_seqlens_q);
+  p->queries.lengths = mki_indices(&d->seqlens_q);
+  p->queries.rows = mki_size_from_end(&d->q, 3);
+  MKI_SUPPORT(p->queries.rows <= MK_MAX_ROWS, "q has %d rows; it may have at most 2^28", p->queries.rows);
+  return MK_OK;
+}
+
+static inline mk_status mki_attention_keys(const mk_attention_desc *d, mk_attention_problem *p) {
+  const bool paged = mki_present(&d->page_table), remapped = mki_present(&d->batch_idx);
+  int64_t rows = mki_size_from_end(&d->k, 3);
+  MKI_TRY(mki_check_indices("cu_seqlens_k", &d->cu_seqlens_k, 1, (int64_t)p->batch + 1, "one more than the sequences"));
+  MKI_TRY(mki_check_indices("seqlens_k", &d->seqlens_k, 1, p->batch, "the number of sequences"));
+  MKI_TRY(mki_check_indices("batch_idx", &d->batch_idx, 1, p->batch, "the number of sequences"));
+  MKI_TRY(mki_check_indices("page_table", &d->page_table, 2, remapped ? -1 : p->batch, "the number of sequences"));
+  if (paged) {
+    MKI_REQUIRE(d->k.rank == 4, "k.rank is %d; with page_table it must be 4", d->k.rank);
+    MKI_REQUIRE(rows > 0, "k.shape[1], the page size, is 0; it must be positive");
+    MKI_REQUIRE(mki_present(&d->seqlens_k) || mki_present(&d->cu_seqlens_k),
+                "page_table needs the lengths: give seqlens_k or cu_seqlens_k");
+    p->pages.table = mki_indices(&d->page_table);
+    p->pages.table_stride = mki_stride(&d->page_table, 0) / (int64_t)sizeof(int32_t);
+    p->pages.page_size = (int32_t)rows;
+    p->pages.by_page_size = mki_divisor(rows);
+    rows *= d->page_table.shape[1];
+  } else {
+    MKI_REQUIRE((d->k.rank == 3) == mki_present(&d->cu_seqlens_k),
+                "k.rank is %d; it must be 3 with cu_seqlens_k, and 4 without", d->k.rank);
+    MKI_REQUIRE(d->k.rank == 4 || !remapped, "batch_idx needs a dense or paged k, but k is packed");
+    if (d->k.rank == 4 && !remapped) MKI_TRY(mki_check_size("k", &d->k, 0, p->batch, "the number of sequences"));
+  }
+  MKI_SUPPORT(rows <= MK_MAX_ROWS, "k has %lld rows; it may have at most 2^28", (long long)rows);
+  p->batch_idx = mki_indices(&d->batch_idx);
+  p->keys.starts = mki_indices(&d->cu_seqlens_k);
+  p->keys.lengths = mki_indices(&d->seqlens_k);
+  p->keys.rows = (int32_t)rows;
+  return MK_OK;
+}
+
+/* f32 [heads] or [batch, heads], where any size may be 1. */
+static inline mk_status mki_head_values(const char *name, const mk_tensor *tensor, int32_t max_rank, int32_t batch,
+                                        int32_t heads, mk_head_values *values) {
+  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(MK_F32), 1, max_rank));
+  if (!mki_present(tensor)) return MK_OK;
+  const int32_t last = tensor->rank - 1;
+  if (tensor->shape[last] != 1) MKI_TRY(mki_check_size(name, tensor, last, heads, "the number of heads, or 1"));
+  if (last && tensor->shape[0] != 1) MKI_TRY(mki_check_size(name, tensor, 0, batch, "the number of sequences, or 1"));
+  values->data = (const float *)tensor->data;
+  values->batch_stride = last ? mki_stride(tensor, 0) / (int64_t)sizeof(float) : 0;
+  values->head_stride = mki_stride(tensor, last) / (int64_t)sizeof(float);
+  return MK_OK;
+}
+
+static inline mk_status mki_attention_descales(const mk_attention_desc *d, mk_attention_problem *p) {
+  MKI_REQUIRE(!mki_present(&d->q_scale) || d->q.dtype == MK_E4M3, "q_scale is for an e4m3 q, but q is %s",
+              mk_dtype_name(d->q.dtype));
+  MKI_REQUIRE(!(mki_present(&d->k_scale) || mki_present(&d->v_scale)) || d->k.dtype == MK_E4M3,
+              "k_scale and v_scale are for e4m3 k and v, but those are %s", mk_dtype_name(d->k.dtype));
+  MKI_TRY(mki_head_values("q_scale", &d->q_scale, 2, p->batch, p->kv_heads, &p->q_scale));
+  MKI_TRY(mki_head_values("k_scale", &d->k_scale, 2, p->batch, p->kv_heads, &p->k_scale));
+  return mki_head_values("v_scale", &d->v_scale, 2, p->batch, p->kv_heads, &p->v_scale);
+}
+
+static inline mk_status mki_attention_mask_tensor(const mk_attention_desc *d, mk_attention_problem *p) {
+  const mk_tensor *mask = &d->mask;
+  MKI_TRY(mki_check_optional("mask", mask, MKI_FLOATS, 4, 4));
+  if (!mki_present(mask)) return MK_OK;
+  /* Where the lengths are on the device, that the mask covers them is the caller's promise. */
+  const bool rows_known = d->q.rank == 4 && !mki_present(&d->seqlens_q);
+  const bool keys_known = !mki_present(&d->cu_seqlens_k) && !mki_present(&d->seqlens_k);
+  if (mask->shape[0] != 1) MKI_TRY(mki_check_size("mask", mask, 0, p->batch, "the number of sequences, or 1"));
+  if (mask->shape[1] != 1) MKI_TRY(mki_check_size("mask", mask, 1, p->heads, "the number of heads, or 1"));
+  if (rows_known && mask->shape[2] != 1 && mask->shape[2] < p->queries.rows)
+    return mki_check_size("mask", mask, 2, p->queries.rows, "the number of queries, or more, or 1");
+  if (keys_known && mask->shape[3] != 1 && mask->shape[3] < p->keys.rows)
+    return mki_check_size("mask", mask, 3, p->keys.rows, "the number of keys, or more, or 1");
+  p->mask.rows.data = (char *)mask->data;
+  p->mask.rows.batch_stride = mki_stride(mask, 0);
+  p->mask.rows.head_stride = mki_stride(mask, 1);
+  p->mask.rows.row_stride = mki_stride(mask, 2);
+  p->mask.key_stride = mki_stride(mask, 3);
+  p->mask.is_f32 = mask->dtype == MK_F32;
+  p->mask.is_bf16 = mask->dtype == MK_BF16;
+  return MK_OK;
+}
+
+static inline int32_t mki_window_bound(int32_t bound, bool is_set) {
+  return bound < 0 || (bound == 0 && !is_set) ? MK_UNBOUNDED : (int32_t)mki_min(bound, MK_UNBOUNDED);
+}
+
+static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_attention_problem *p) {
+  MKI_REQUIRE(d->scale >= -FLT_MAX && d->scale <= FLT_MAX, "scale is %g; it must be finite", (double)d->scale);
+  MKI_SUPPORT(d->scale >= 0, "scale is %g; it must not be negative", (double)d->scale);
+  MKI_REQUIRE(d->softcap >= 0 && d->softcap <= FLT_MAX, "softcap is %g; it must be finite and not negative",
+              (double)d->softcap);
+  p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf((float)p->head_dim);
+  if (p->scale < 1e-30f) p->scale = 1e-30f; /* as good as 0, but a hidden key's -inf stays -inf */
+  p->softcap = d->softcap;
+  p->window_left = mki_window_bound(d->window_left, d->has_window_left);
+  p->window_right = d->causal ? 0 : mki_window_bound(d->window_right, d->has_window_right);
+  p->top_left = d->top_left;
+  MKI_TRY(mki_head_values("alibi_slopes", &d->alibi_slopes, 2, p->batch, p->heads, &p->alibi_slopes));
+  MKI_TRY(mki_head_values("sinks", &d->sinks, 1, p->batch, p->heads, &p->sinks));
+  return mki_attention_mask_tensor(d, p);
+}
+
+/* [B, H, S] or [H, T]. */
+static inline mk_view mki_lse_view(const mk_tensor *lse) {
+  mk_view view = {NULL, 0, 0, 0};
+  if (!mki_present(lse)) return view;
+  view.data = (char *)lse->data;
+  view.batch_stride = lse->rank == 3 ? mki_stride(lse, 0) : 0;
+  view.head_stride = mki_stride(lse, lse->rank - 2);
+  view.row_stride = mki_stride(lse, lse->rank - 1);
+  return view;
+}
+
+/* Checks all but out and lse, and works out their shapes. */
+static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
+  const mk_attention_desc *d = &a->desc;
+  mk_attention_problem *p = &a->problem;
+  MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
+  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1], "desc sets a flag that this bundle does not know");
+  memset(p, 0, sizeof *p);
+  MKI_TRY(mki_attention_heads(d, p));
+  MKI_TRY(mki_attention_queries(d, p));
+  MKI_TRY(mki_attention_keys(d, p));
+  MKI_TRY(mki_attention_descales(d, p));
+  MKI_TRY(mki_attention_logits(d, p));
+  p->q = mki_view_of(&d->q);
+  p->k = mki_view_of(&d->k);
+  p->v = mki_view_of(&d->v);
+  const mk_dtype dtype = mki_present(&d->out) ? d->out.dtype : d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
+  const int64_t out_shape[] = {p->batch, p->queries.rows, p->heads, p->v_head_dim};
+  const int64_t lse_shape[] = {p->batch, p->heads, p->queries.rows};
+  const int32_t packed = d->q.rank == 3;
+  a->out = mk_tensor_of(NULL, dtype, 4 - packed, out_shape + packed, NULL);
+  a->lse = mk_tensor_of(NULL, MK_F32, 3 - packed, lse_shape + packed, NULL);
+  return MK_OK;
+}
+
+/* Checks out and lse, where present. */
+static inline mk_status mki_attention_outputs(mki_attention *a) {
+  const mk_attention_desc *d = &a->desc;
+  MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, a->out.rank, a->out.rank));
+  MKI_TRY(mki_check_like("out", &d->out, &a->out));
+  MKI_TRY(mki_check_like("lse", &d->lse, &a->lse));
+  MKI_TRY(mki_check_rows("out", &d->out));
+  MKI_TRY(mki_check_writable("out", &d->out));
+  MKI_TRY(mki_check_writable("lse", &d->lse));
+  a->problem.out = mki_view_of(&d->out);
+  a->problem.lse = mki_lse_view(&d->lse);
+  return MK_OK;
+}
+
+/* The rows in a typical sequence, as far as the host can tell. */
+static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_sequences *sequences, int32_t batch) {
+  return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);
+}
+
+/* Whether tiles may differ in how many keys they see. */
+static inline bool mki_attention_is_uneven(const mki_attention *a) {
+  return a->problem.window_left < MK_UNBOUNDED || a->problem.window_right < MK_UNBOUNDED ||
+         mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_present(&a->desc.mask);
+}
+
+/* What only a launch needs: the pointers. */
+static inline mk_status mki_attention_data(const mk_attention_desc *d) {
+#define MKI_CHECK_DATA(field, alignment) MKI_TRY(mki_check_data(#field, &d->field, alignment))
+  MKI_CHECK_DATA(q, MKI_DATA_ALIGNMENT);
+  MKI_CHECK_DATA(k, MKI_DATA_ALIGNMENT);
+  MKI_CHECK_DATA(v, MKI_DATA_ALIGNMENT);
+  MKI_CHECK_DATA(out, MKI_DATA_ALIGNMENT);
+  MKI_CHECK_DATA(lse, 0);
+  MKI_CHECK_DATA(cu_seqlens_q, 0);
+  MKI_CHECK_DATA(cu_seqlens_k, 0);
+  MKI_CHECK_DATA(seqlens_q, 0);
+  MKI_CHECK_DATA(seqlens_k, 0);
+  MKI_CHECK_DATA(page_table, 0);
+  MKI_CHECK_DATA(batch_idx, 0);
+  MKI_CHECK_DATA(q_scale, 0);
+  MKI_CHECK_DATA(k_scale, 0);
+  MKI_CHECK_DATA(v_scale, 0);
+  MKI_CHECK_DATA(alibi_slopes, 0);
+  MKI_CHECK_DATA(mask, 0);
+  MKI_CHECK_DATA(sinks, 0);
+#undef MKI_CHECK_DATA
+  return MK_OK;
+}
+
+/* The opt-in check of the promises that an attention descriptor's index tensors make. */
+
+/* Host copies; NULL where absent. */
+typedef struct mki_attention_indices {
+  int32_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *page_table, *batch_idx;
+  int32_t max_queries;
+} mki_attention_indices;
+
+/* Checks one sequence of one side ('q' or 'k') and gives its length. Paged keys have lengths but no place. */
+static inline mk_status mki_check_sequence(char side, const int32_t *starts, const int32_t *lengths, int32_t sequence,
+                                           int32_t rows, bool paged, int32_t *length) {
+  *length = rows;
+  if (starts) {
+    const int32_t start = starts[sequence], end = starts[sequence + 1];
+    MKI_REQUIRE(start >= 0, "cu_seqlens_%c[%d] is %d; it must not be negative", side, sequence, start);
+    MKI_REQUIRE(end >= start, "cu_seqlens_%c[%d] is %d; it must not be below the entry before it, %d", side,
+                sequence + 1, end, start);
+    MKI_REQUIRE((paged ? end - start : end) <= rows, "cu_seqlens_%c[%d] is %d, which is past the %d rows of %c", side,
+                sequence + 1, end, rows, side);
+    *length = end - start;
+  }
+  if (lengths) {
+    MKI_REQUIRE(lengths[sequence] >= 0 && lengths[sequence] <= *length, "seqlens_%c[%d] is %d; it must be from 0 to %d",
+                side, sequence, lengths[sequence], *length);
+    *length = lengths[sequence];
+  }
+  return MK_OK;
+}
+
+static inline mk_status mki_check_pages(const mki_attention *a, const int32_t *table, int32_t row, int32_t keys) {
+  const mk_pages *pages = &a->problem.pages;
+  for (int32_t column = 0; column < mki_ceil_div(keys, pages->page_size); column++) {
+    const int32_t page = table[row * pages->table_stride + column];
+    MKI_REQUIRE(page >= 0 && page < a->desc.k.shape[0], "page_table[%d][%d] is %d; k has %lld pages", row, column, page,
+                (long long)a->desc.k.shape[0]);
+  }
+  return MK_OK;
+}
+
+static inline mk_status mki_check_attention_indices(const mki_attention *a, const mki_attention_indices *host) {
+  const mk_attention_desc *d = &a->desc;
+  const bool paged = mki_present(&d->page_table);
+  const long long cache_rows = paged ? d->page_table.shape[0] : d->k.shape[0];
+  for (int32_t sequence = 0; sequence < a->problem.batch; sequence++) {
+    int32_t queries = 0, keys = 0;
+    const int32_t row = host->batch_idx ? host->batch_idx[sequence] : sequence;
+    MKI_TRY(mki_check_sequence('q', host->cu_seqlens_q, host->seqlens_q, sequence, a->problem.queries.rows, false,
+                               &queries));
+    MKI_REQUIRE(queries <= host->max_queries, "sequence %d has %d queries; max_seqlen_q is %d", sequence, queries,
+                host->max_queries);
+    MKI_TRY(mki_check_sequence('k', host->cu_seqlens_k, host->seqlens_k, sequence, a->problem.keys.rows, paged, &keys));
+    MKI_REQUIRE(!host->batch_idx || (row >= 0 && row < cache_rows), "batch_idx[%d] is %d; %s has %lld rows", sequence,
+                row, paged ? "page_table" : "k", cache_rows);
+    if (host->page_table) MKI_TRY(mki_check_pages(a, host->page_table, row, keys));
+    MKI_REQUIRE(!mki_present(&d->mask) || ((d->mask.shape[2] == 1 || d->mask.shape[2] >= queries) &&
+                                           (d->mask.shape[3] == 1 || d->mask.shape[3] >= keys)),
+                "mask is too small for sequence %d, which has %d queries and %d keys", sequence, queries, keys);
+  }
+  return MK_OK;
+}
+
+static inline mk_status mki_read_and_check(const mk_context *context, const mki_attention *a, mk_stream stream,
+                                           mki_attention_indices *host) {
+  MKI_TRY(mki_read_back(context, &a->desc.cu_seqlens_q, stream, &host->cu_seqlens_q));
+  MKI_TRY(mki_read_back(context, &a->desc.cu_seqlens_k, stream, &host->cu_seqlens_k));
+  MKI_TRY(mki_read_back(context, &a->desc.seqlens_q, stream, &host->seqlens_q));
+  MKI_TRY(mki_read_back(context, &a->desc.seqlens_k, stream, &host->seqlens_k));
+  MKI_TRY(mki_read_back(context, &a->desc.page_table, stream, &host->page_table));
+  MKI_TRY(mki_read_back(context, &a->desc.batch_idx, stream, &host->batch_idx));
+  return mki_check_attention_indices(a, host);
+}
+
+static inline mk_status mki_attention_check(mk_context *context, const mk_attention_desc *desc, int32_t max_queries,
+                                            mk_stream stream) {
+  mki_attention attention;
+  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_attention_inputs(desc, &attention));
+  MKI_TRY(mki_attention_data(&attention.desc));
+  MKI_TRY(mki_enter(context, &pushed));
+  const mk_status status = mki_read_and_check(context, &attention, stream, &host);
+  free(host.cu_seqlens_q);
+  free(host.cu_seqlens_k);
+  free(host.seqlens_q);
+  free(host.seqlens_k);
+  free(host.page_table);
+  free(host.batch_idx);
+  return mki_leave(context, pushed, status);
+}
+
+MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream) {
+  return mki_attention_check(context, desc, MK_MAX_ROWS, stream);
+}
+
+/* Describing tensors to TMA. */
+
+#define MKI_PANEL_BYTES 128 /* the width of a swizzled tile's panels */
+
+/* Dimensions go from the innermost outwards. */
+typedef struct mki_map_layout {
+  uintptr_t address;
+  size_t element_bytes;
+  uint32_t rank;
+  uint64_t shape[5];
+  uint64_t stride[4]; /* in bytes, of dimensions 1 and up */
+  uint32_t box[5];    /* what one copy moves; box[0] spans a panel */
+} mki_map_layout;
+
+static inline mk_status mki_encode_map(const mk_context *context, const mki_map_layout *layout, mk_tensor_map *map) {
+  enum { NO_INTERLEAVE = 0, SWIZZLE_128B = 3, PROMOTE_128B = 2, FILL_WITH_ZERO = 0 };
+  static const uint32_t element_steps[5] = {1, 1, 1, 1, 1};
+  const int unsigned_type = (int)(layout->element_bytes / 2); /* uint8, uint16, uint32 */
+  void *address = NULL;
+  memcpy((void *)&address, &layout->address, sizeof address);
+  return MKI_CUDA(&context->driver, TensorMapEncodeTiled, map, unsigned_type, layout->rank, address, layout->shape,
+                  layout->stride, layout->box, element_steps, NO_INTERLEAVE, SWIZZLE_128B, PROMOTE_128B,
+                  FILL_WITH_ZERO);
+}
+
+/* A map over [batch, rows, heads, dim] or [rows, heads, dim] whose copies stop at the end of any sequence: loads give
+ * zeros past it, and stores skip it. Its dimensions are (column, row, fine, coarse). A sequence is placed so that it
+ * ends at row MK_MAX_ROWS, the map's edge; the last two dimensions add the 64-bit offset that undoes this, wrapping
+ * around if it is negative. The map's own address must stay valid, or boxes wholly out of bounds fault. */
+static inline mk_status mki_sequence_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
+                                         mk_tensor_map *map) {
+  const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
+  const mki_map_layout layout = {(uintptr_t)tensor->data,
+                                 element_bytes,
+                                 4,
+                                 {(uint64_t)tensor->shape[tensor->rank - 1], MK_MAX_ROWS, 1 << 30, 1 << 30},
+                                 {(uint64_t)mki_view_of(tensor).row_stride, 16, (uint64_t)16 << 30},
+                                 {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1}};
+  return mki_encode_map(context, &layout, map);
+}
+
+/* Describing keys and values to TMA. */
+
+/* The most rows that one TMA copy can take from a paged cache. */
+static inline int32_t mki_page_run(int32_t page_size, int32_t tile_n) {
+  while (page_size) {
+    const int32_t rest = tile_n % page_size;
+    tile_n = page_size;
+    page_size = rest;
+  }
+  return tile_n;
+}
+
+/* Maps whose copies take `run` rows. */
+static inline mk_status mki_cache_maps(const mk_context *context, const mk_attention_desc *d, int32_t run,
+                                       mk_tensor_map *k_map, mk_tensor_map *v_map) {
+  /* No map can describe an empty tensor. With no keys every load is out of bounds, so one row of anything will do. */
+  const mk_tensor no_keys = mk_tensor4(d->q.data, d->k.dtype, 1, 1, 1, 16);
+  MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->k, run, k_map));
+  return mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->v, run, v_map);
+}
+
+/* The host's half of dealing tiles to blocks; templates/attention/schedule.cu.in is the other. */
 
 typedef struct mki_schedule_plan {
   mk_tile_table_params params;
@@ -2509,6 +2579,93 @@ static inline mk_status mki_launch_schedule(mk_context *context, const mki_row *
   if (!schedule->ragged && !schedule->dynamic) return MK_OK;
   schedule->table = (mk_tile_table *)(void *)((char *)workspace + s->table_offset);
   return mki_launch(context, mki_helper(main_row, "tile_table", NULL), &s->params, 1, 1, stream);
+}
+
+/* Validating an attention_backward descriptor. */
+
+MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void) {
+  mk_attention_backward_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+/* A valid descriptor and what follows from it. */
+typedef struct mki_gradients {
+  mk_attention_backward_desc desc;
+  mki_attention forward;
+  mk_tensor dq, dk, dv, dsinks; /* the shapes that the outputs must have */
+} mki_gradients;
+
+static inline mk_status mki_backward_supported(const mki_attention *a) {
+  const mk_attention_desc *d = &a->desc;
+  MKI_SUPPORT(a->problem.head_dim <= 256 && a->problem.v_head_dim <= 256,
+              "the head dims are %d and %d; for attention_backward they may be at most 256", a->problem.head_dim,
+              a->problem.v_head_dim);
+  MKI_SUPPORT(MKI_DTYPE(d->q.dtype) & MKI_HALVES && d->k.dtype == d->q.dtype && a->out.dtype == d->q.dtype,
+              "q, k and out are %s, %s and %s; for attention_backward they must be all bf16 or all f16",
+              mk_dtype_name(d->q.dtype), mk_dtype_name(d->k.dtype), mk_dtype_name(a->out.dtype));
+  MKI_SUPPORT(!mki_present(&d->page_table), "attention_backward takes no page_table");
+  MKI_SUPPORT(!mki_present(&d->batch_idx), "attention_backward takes no batch_idx");
+  MKI_SUPPORT(!mki_present(&d->alibi_slopes), "attention_backward takes no alibi_slopes");
+  MKI_SUPPORT(!mki_present(&d->mask), "attention_backward takes no mask");
+  return MK_OK;
+}
+
+static inline mk_status mki_check_rows_like(const char *name, const mk_tensor *tensor, const mk_tensor *like) {
+  MKI_TRY(mki_check_like(name, tensor, like));
+  return mki_check_rows(name, tensor);
+}
+
+/* Checks the gradient of `input`, if present, and gives the shape that it must have. */
+static inline mk_status mki_check_gradient(const char *name, const mk_tensor *gradient, const mk_tensor *input,
+                                           mk_tensor *shape) {
+  *shape = mk_tensor_of(NULL, input->dtype, input->rank, input->shape, NULL);
+  MKI_TRY(mki_check_rows_like(name, gradient, shape));
+  return mki_check_writable(name, gradient);
+}
+
+static inline mk_status mki_backward_inputs(const mk_attention_backward_desc *desc, mki_gradients *g) {
+  const mk_attention_backward_desc *d = &g->desc;
+  mki_attention *a = &g->forward;
+  MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
+  for (size_t i = 0; i < sizeof d->reserved; i++)
+    MKI_SUPPORT(!d->reserved[i], "desc sets a flag that this bundle does not know");
+  MKI_REQUIRE(d->forward, "forward is NULL; it must point to the forward call's descriptor");
+  MKI_TRY(mki_attention_inputs(d->forward, a));
+  MKI_TRY(mki_backward_supported(a));
+
+  MKI_TRY(mki_check_rows_like("out", &a->desc.out, &a->out));
+  MKI_TRY(mki_check_like("lse", &a->desc.lse, &a->lse));
+  a->problem.out = mki_view_of(&a->desc.out);
+  a->problem.lse = mki_lse_view(&a->desc.lse);
+  MKI_TRY(mki_check_rows_like("dout", &d->dout, &a->out));
+  MKI_TRY(mki_check_like("dlse", &d->dlse, &a->lse));
+  MKI_TRY(mki_check_gradient("dq", &d->dq, &a->desc.q, &g->dq));
+  MKI_TRY(mki_check_gradient("dk", &d->dk, &a->desc.k, &g->dk));
+  MKI_TRY(mki_check_gradient("dv", &d->dv, &a->desc.v, &g->dv));
+  g->dsinks = mk_tensor1(NULL, MK_F32, a->problem.heads);
+  MKI_REQUIRE(mki_present(&a->desc.sinks) || !mki_present(&d->dsinks), "dsinks is given, but forward has no sinks");
+  MKI_TRY(mki_check_like("dsinks", &d->dsinks, &g->dsinks));
+  return mki_check_writable("dsinks", &d->dsinks);
+}
+
+static inline mk_status mki_check_needed(const char *name, const mk_tensor *tensor, size_t alignment) {
+  MKI_REQUIRE(mki_present(tensor), "%s is absent; only a plan can do without it", name);
+  return mki_check_data(name, tensor, alignment);
+}
+
+/* What only a launch needs: the pointers. */
+static inline mk_status mki_backward_data(const mki_gradients *g) {
+  MKI_TRY(mki_attention_data(&g->forward.desc));
+  MKI_TRY(mki_check_needed("out", &g->forward.desc.out, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_needed("lse", &g->forward.desc.lse, 0));
+  MKI_TRY(mki_check_needed("dout", &g->desc.dout, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_needed("dq", &g->desc.dq, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_needed("dk", &g->desc.dk, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_needed("dv", &g->desc.dv, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("dlse", &g->desc.dlse, 0));
+  return mki_check_data("dsinks", &g->desc.dsinks, 0);
 }
 
 /* Planning attention_backward: its kernel, its schedule and its workspace. */
@@ -2667,47 +2824,6 @@ static inline mk_status mki_backward_prepare(const mk_device *their_device, cons
   return mki_backward_workspace(b);
 }
 
-/* Describing tensors to TMA. */
-
-#define MKI_PANEL_BYTES 128 /* the width of a swizzled tile's panels */
-
-/* Dimensions go from the innermost outwards. */
-typedef struct mki_map_layout {
-  uintptr_t address;
-  size_t element_bytes;
-  uint32_t rank;
-  uint64_t shape[5];
-  uint64_t stride[4]; /* in bytes, of dimensions 1 and up */
-  uint32_t box[5];    /* what one copy moves; box[0] spans a panel */
-} mki_map_layout;
-
-static inline mk_status mki_encode_map(const mk_context *context, const mki_map_layout *layout, mk_tensor_map *map) {
-  enum { NO_INTERLEAVE = 0, SWIZZLE_128B = 3, PROMOTE_128B = 2, FILL_WITH_ZERO = 0 };
-  static const uint32_t element_steps[5] = {1, 1, 1, 1, 1};
-  const int unsigned_type = (int)(layout->element_bytes / 2); /* uint8, uint16, uint32 */
-  void *address = NULL;
-  memcpy((void *)&address, &layout->address, sizeof address);
-  return MKI_CUDA(&context->driver, TensorMapEncodeTiled, map, unsigned_type, layout->rank, address, layout->shape,
-                  layout->stride, layout->box, element_steps, NO_INTERLEAVE, SWIZZLE_128B, PROMOTE_128B,
-                  FILL_WITH_ZERO);
-}
-
-/* A map over [batch, rows, heads, dim] or [rows, heads, dim] whose copies stop at the end of any sequence: loads give
- * zeros past it, and stores skip it. Its dimensions are (column, row, fine, coarse). A sequence is placed so that it
- * ends at row MK_MAX_ROWS, the map's edge; the last two dimensions add the 64-bit offset that undoes this, wrapping
- * around if it is negative. The map's own address must stay valid, or boxes wholly out of bounds fault. */
-static inline mk_status mki_sequence_map(const mk_context *context, const mk_tensor *tensor, int32_t box_rows,
-                                         mk_tensor_map *map) {
-  const size_t element_bytes = (size_t)mki_max((int64_t)mk_dtype_bytes(tensor->dtype), 1);
-  const mki_map_layout layout = {(uintptr_t)tensor->data,
-                                 element_bytes,
-                                 4,
-                                 {(uint64_t)tensor->shape[tensor->rank - 1], MK_MAX_ROWS, 1 << 30, 1 << 30},
-                                 {(uint64_t)mki_view_of(tensor).row_stride, 16, (uint64_t)16 << 30},
-                                 {(uint32_t)(MKI_PANEL_BYTES / element_bytes), (uint32_t)box_rows, 1, 1}};
-  return mki_encode_map(context, &layout, map);
-}
-
 /* Launching attention_backward. */
 
 static inline mk_status mki_backward_maps(const mk_context *context, const mki_backward *b,
@@ -2787,122 +2903,6 @@ MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_b
   MKI_TRY(mki_check_workspace(&backward.plan, workspace, workspace_bytes));
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_backward_launch(context, &backward, workspace, stream));
-}
-
-/* The opt-in check of the promises that an attention descriptor's index tensors make. */
-
-/* Host copies; NULL where absent. */
-typedef struct mki_attention_indices {
-  int32_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *page_table, *batch_idx;
-  int32_t max_queries;
-} mki_attention_indices;
-
-/* Checks one sequence of one side ('q' or 'k') and gives its length. Paged keys have lengths but no place. */
-static inline mk_status mki_check_sequence(char side, const int32_t *starts, const int32_t *lengths, int32_t sequence,
-                                           int32_t rows, bool paged, int32_t *length) {
-  *length = rows;
-  if (starts) {
-    const int32_t start = starts[sequence], end = starts[sequence + 1];
-    MKI_REQUIRE(start >= 0, "cu_seqlens_%c[%d] is %d; it must not be negative", side, sequence, start);
-    MKI_REQUIRE(end >= start, "cu_seqlens_%c[%d] is %d; it must not be below the entry before it, %d", side,
-                sequence + 1, end, start);
-    MKI_REQUIRE((paged ? end - start : end) <= rows, "cu_seqlens_%c[%d] is %d, which is past the %d rows of %c", side,
-                sequence + 1, end, rows, side);
-    *length = end - start;
-  }
-  if (lengths) {
-    MKI_REQUIRE(lengths[sequence] >= 0 && lengths[sequence] <= *length, "seqlens_%c[%d] is %d; it must be from 0 to %d",
-                side, sequence, lengths[sequence], *length);
-    *length = lengths[sequence];
-  }
-  return MK_OK;
-}
-
-static inline mk_status mki_check_pages(const mki_attention *a, const int32_t *table, int32_t row, int32_t keys) {
-  const mk_pages *pages = &a->problem.pages;
-  for (int32_t column = 0; column < mki_ceil_div(keys, pages->page_size); column++) {
-    const int32_t page = table[row * pages->table_stride + column];
-    MKI_REQUIRE(page >= 0 && page < a->desc.k.shape[0], "page_table[%d][%d] is %d; k has %lld pages", row, column, page,
-                (long long)a->desc.k.shape[0]);
-  }
-  return MK_OK;
-}
-
-static inline mk_status mki_check_attention_indices(const mki_attention *a, const mki_attention_indices *host) {
-  const mk_attention_desc *d = &a->desc;
-  const bool paged = mki_present(&d->page_table);
-  const long long cache_rows = paged ? d->page_table.shape[0] : d->k.shape[0];
-  for (int32_t sequence = 0; sequence < a->problem.batch; sequence++) {
-    int32_t queries = 0, keys = 0;
-    const int32_t row = host->batch_idx ? host->batch_idx[sequence] : sequence;
-    MKI_TRY(mki_check_sequence('q', host->cu_seqlens_q, host->seqlens_q, sequence, a->problem.queries.rows, false,
-                               &queries));
-    MKI_REQUIRE(queries <= host->max_queries, "sequence %d has %d queries; max_seqlen_q is %d", sequence, queries,
-                host->max_queries);
-    MKI_TRY(mki_check_sequence('k', host->cu_seqlens_k, host->seqlens_k, sequence, a->problem.keys.rows, paged, &keys));
-    MKI_REQUIRE(!host->batch_idx || (row >= 0 && row < cache_rows), "batch_idx[%d] is %d; %s has %lld rows", sequence,
-                row, paged ? "page_table" : "k", cache_rows);
-    if (host->page_table) MKI_TRY(mki_check_pages(a, host->page_table, row, keys));
-    MKI_REQUIRE(!mki_present(&d->mask) || ((d->mask.shape[2] == 1 || d->mask.shape[2] >= queries) &&
-                                           (d->mask.shape[3] == 1 || d->mask.shape[3] >= keys)),
-                "mask is too small for sequence %d, which has %d queries and %d keys", sequence, queries, keys);
-  }
-  return MK_OK;
-}
-
-static inline mk_status mki_read_and_check(const mk_context *context, const mki_attention *a, mk_stream stream,
-                                           mki_attention_indices *host) {
-  MKI_TRY(mki_read_back(context, &a->desc.cu_seqlens_q, stream, &host->cu_seqlens_q));
-  MKI_TRY(mki_read_back(context, &a->desc.cu_seqlens_k, stream, &host->cu_seqlens_k));
-  MKI_TRY(mki_read_back(context, &a->desc.seqlens_q, stream, &host->seqlens_q));
-  MKI_TRY(mki_read_back(context, &a->desc.seqlens_k, stream, &host->seqlens_k));
-  MKI_TRY(mki_read_back(context, &a->desc.page_table, stream, &host->page_table));
-  MKI_TRY(mki_read_back(context, &a->desc.batch_idx, stream, &host->batch_idx));
-  return mki_check_attention_indices(a, host);
-}
-
-static inline mk_status mki_attention_check(mk_context *context, const mk_attention_desc *desc, int32_t max_queries,
-                                            mk_stream stream) {
-  mki_attention attention;
-  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
-  bool pushed = false;
-  MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_attention_inputs(desc, &attention));
-  MKI_TRY(mki_attention_data(&attention.desc));
-  MKI_TRY(mki_enter(context, &pushed));
-  const mk_status status = mki_read_and_check(context, &attention, stream, &host);
-  free(host.cu_seqlens_q);
-  free(host.cu_seqlens_k);
-  free(host.seqlens_q);
-  free(host.seqlens_k);
-  free(host.page_table);
-  free(host.batch_idx);
-  return mki_leave(context, pushed, status);
-}
-
-MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream) {
-  return mki_attention_check(context, desc, MK_MAX_ROWS, stream);
-}
-
-/* Describing keys and values to TMA. */
-
-/* The most rows that one TMA copy can take from a paged cache. */
-static inline int32_t mki_page_run(int32_t page_size, int32_t tile_n) {
-  while (page_size) {
-    const int32_t rest = tile_n % page_size;
-    tile_n = page_size;
-    page_size = rest;
-  }
-  return tile_n;
-}
-
-/* Maps whose copies take `run` rows. */
-static inline mk_status mki_cache_maps(const mk_context *context, const mk_attention_desc *d, int32_t run,
-                                       mk_tensor_map *k_map, mk_tensor_map *v_map) {
-  /* No map can describe an empty tensor. With no keys every load is out of bounds, so one row of anything will do. */
-  const mk_tensor no_keys = mk_tensor4(d->q.data, d->k.dtype, 1, 1, 1, 16);
-  MKI_TRY(mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->k, run, k_map));
-  return mki_sequence_map(context, mki_is_empty(&d->k) ? &no_keys : &d->v, run, v_map);
 }
 
 /* Planning and launching attention_merge. */

@@ -1,5 +1,5 @@
 --- What a model needs of attention_backward.
-local attention_need = require("templates.shared.attention_model")
+local attention_need = require("templates.attention.model")
 local fault = require("gen.fault")
 
 ---@param tower Tower

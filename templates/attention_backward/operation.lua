@@ -1,8 +1,8 @@
 --- attention_backward: its parameters, and the kernels for one choice of them.
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
-local parameters = require("templates.shared.attention_parameters")
-local tile_table = require("templates.shared.tile_table")
+local parameters = require("templates.attention.parameters")
+local tile_table = require("templates.attention.tile_table")
 
 local FAMILIES = {
   mma = require("templates.attention_backward.mma"),

@@ -2,7 +2,7 @@
 local arch = require("gen.arch")
 local fault = require("gen.fault")
 local naming = require("templates.shared.naming")
-local parameters = require("templates.shared.attention_parameters")
+local parameters = require("templates.attention.parameters")
 
 local FAMILIES = {
   mma = require("templates.attention_decode.mma"),

@@ -1,5 +1,5 @@
 --- Shapes of attention_decode, for `moonkiln explain`. Its tiles follow from the head dim, so nothing is tunable.
-local attention = require("templates.shared.attention_shape")
+local attention = require("templates.attention.shape")
 
 local KV_DTYPE = {
   name = "kv_dtype",

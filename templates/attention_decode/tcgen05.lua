@@ -1,5 +1,5 @@
 --- Tiles, warps and memory of the tcgen05 decode kernel.
-local attention_tcgen05 = require("templates.shared.attention_tcgen05")
+local attention_tcgen05 = require("templates.attention.tcgen05")
 local layout = require("templates.shared.layout")
 
 local tcgen05 = {}

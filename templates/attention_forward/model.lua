@@ -1,5 +1,5 @@
 --- What a model needs of attention_forward.
-local attention_need = require("templates.shared.attention_model")
+local attention_need = require("templates.attention.model")
 
 ---@param tower Tower
 ---@return Need[]

@@ -2,9 +2,9 @@
 local fault = require("gen.fault")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
-local parameters = require("templates.shared.attention_parameters")
+local parameters = require("templates.attention.parameters")
 local tables = require("gen.tables")
-local tile_table = require("templates.shared.tile_table")
+local tile_table = require("templates.attention.tile_table")
 
 local FAMILIES = {
   mma = require("templates.attention_forward.mma"),

@@ -1,5 +1,5 @@
 --- Shapes of attention_forward, for `moonkiln explain` and `moonkiln tune`.
-local attention = require("templates.shared.attention_shape")
+local attention = require("templates.attention.shape")
 
 return {
   parameters = attention.parameters(nil, { attention.PAGE_SIZE, attention.flag("fast_fp8", "weights may be e4m3") }),

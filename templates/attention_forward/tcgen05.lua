@@ -1,5 +1,5 @@
 --- Tiles, registers and memory of the tcgen05 forward kernel.
-local attention_tcgen05 = require("templates.shared.attention_tcgen05")
+local attention_tcgen05 = require("templates.attention.tcgen05")
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
 local layout = require("templates.shared.layout")

@@ -13,7 +13,7 @@ local FAMILIES = {
 
 local TILE_N = 128
 
---- Which of N and K is which side of the product; include/params/grouped_gemm.h has the table.
+--- Which of N and K is which side of the product; include/grouped_gemm/params.h has the table.
 local FORMS = {
   forward = { name = "forward", enum = "MK_GEMM_FORWARD", columns = "n", depth = "k" },
   dx = { name = "dx", enum = "MK_GEMM_DX", columns = "k", depth = "n", right_transposed = true },

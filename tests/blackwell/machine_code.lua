@@ -2,12 +2,12 @@
 -- Given a manifest, this checks its kernels in place of the suites'.
 
 local graph = require("tools.build.graph")
-local nvcc = require("gen.nvcc")
+local nvcc = require("gen.bundle.nvcc")
 local shell = require("tools.build.shell")
 local suites = require("tools.build.suites")
 local tables = require("gen.tables")
 local units = require("tools.build.units")
-local variants = require("gen.variants")
+local variants = require("gen.manifest.variants")
 
 local argument = ...
 if argument == "--has-nvcc" then

@@ -1,9 +1,9 @@
 --- A mutant of the first forward kernel of each family. It holds every fault, and `planted` picks one at run time.
-local bundle = require("gen.bundle")
+local bundle = require("gen.bundle.sources")
 local fault = require("gen.fault")
-local manifest = require("gen.manifest")
+local manifest = require("gen.manifest.reader")
 local tables = require("gen.tables")
-local variants = require("gen.variants")
+local variants = require("gen.manifest.variants")
 
 --- The faults that need a change of text; mutant.h plants the others around wrappers.
 local EDITS = {

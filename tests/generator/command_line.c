@@ -54,7 +54,8 @@ Test(command_line, refuses_misuse_with_status_2) {
 
 Test(command_line, runs_from_anywhere_and_loads_no_outside_script) {
   run(0, GENERATE "64 -o a");
-  run(0, "mkdir gen && echo 'error()' | tee argparse.lua >gen/cli.lua && cp \"$ROOT/build/moonkiln\" .");
+  run(0, "mkdir -p gen/commands && echo 'error()' | tee argparse.lua >gen/commands/cli.lua && cp "
+         "\"$ROOT/build/moonkiln\" .");
   run(0, "env -i LUA_PATH='./?.lua' ./" GENERATE "64 -o 'b c/$d;' && diff -r a 'b c/$d;'");
   run(1, "grep -rF -e \"$ROOT\" -e \"$WORKSPACE\" a");
 }

@@ -3,9 +3,9 @@
 -- asked for, and until the new bundle is wholly on the disk the old one must stay whole.
 
 local disk = require("gen.disk")
-local output = require("gen.output")
+local output = require("gen.bundle.output")
 local process = require("host.process")
-local record = require("gen.record")
+local record = require("gen.bundle.record")
 local tables = require("gen.tables")
 
 local OLD = { ["moonkiln.h"] = "old", ["kernels/same"] = "same", ["kernels/dropped"] = "dropped" }

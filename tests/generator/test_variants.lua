@@ -1,13 +1,13 @@
 #!/usr/bin/env build/script
 -- Variants and canonical manifests, on an invented operation that has every kind of parameter.
 
-local canonical = require("gen.canonical")
+local canonical = require("gen.manifest.canonical")
 local disk = require("gen.disk")
 local fault = require("gen.fault")
-local manifest = require("gen.manifest")
+local manifest = require("gen.manifest.reader")
 local operations = require("gen.operations")
 local tables = require("gen.tables")
-local variants = require("gen.variants")
+local variants = require("gen.manifest.variants")
 
 local TOY = {
   name = "toy",

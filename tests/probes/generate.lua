@@ -9,6 +9,6 @@ end)
 
 return {
   -- Probes have no stand-ins, so the compiler's pass for the host must see the wrappers too.
-  ["kernels/ptx.cuh"] = require("gen.wrappers").header(sources):gsub("#if MK_COMPILING_MMA", "#if 1"),
-  ["kernels/params.h"] = require("gen.bundle").source_files({ prefix = "", kernels = {} })["kernels/params.h"],
+  ["kernels/ptx.cuh"] = require("gen.bundle.wrappers").header(sources):gsub("#if MK_COMPILING_MMA", "#if 1"),
+  ["kernels/params.h"] = require("gen.bundle.sources").source_files({ prefix = "", kernels = {} })["kernels/params.h"],
 }

@@ -5,7 +5,7 @@
 
 local disk = require("gen.disk")
 local shell = require("tools.build.shell")
-local tokens = require("gen.tokens")
+local tokens = require("gen.manifest.tokens")
 
 local STAND_INS = { ["//"] = "..", ["<<"] = "..", [">>"] = "..", ["&"] = "-", ["|"] = "-", ["~"] = "-" }
 local IS_STAND_IN = { [".."] = true, ["-"] = true }

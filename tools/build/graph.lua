@@ -1,7 +1,7 @@
 -- Collects build statements for the rules in rules.ninja, and has Ninja bring targets up to date.
 
 local disk = require("gen.disk")
-local nvcc = require("gen.nvcc")
+local nvcc = require("gen.bundle.nvcc")
 local shell = require("tools.build.shell")
 local tables = require("gen.tables")
 

@@ -2,7 +2,7 @@
 -- Arguments: nvcc's status, and the object, beside which its log lies.
 
 local disk = require("gen.disk")
-local nvcc = require("gen.nvcc")
+local nvcc = require("gen.bundle.nvcc")
 
 local status, object = ...
 local log = disk.read(object .. ".log")

@@ -3,12 +3,12 @@
 local disk = require("gen.disk")
 local fault = require("gen.fault")
 local graph = require("tools.build.graph")
-local nvcc = require("gen.nvcc")
+local nvcc = require("gen.bundle.nvcc")
 local shell = require("tools.build.shell")
 local suites = require("tools.build.suites")
 local tables = require("gen.tables")
 local units = require("tools.build.units")
-local variants = require("gen.variants")
+local variants = require("gen.manifest.variants")
 
 local USAGE = [[
 Usage: tools/test [SUITE...] [--gpu | --nvcc] [--only PATTERN] [CRITERION FLAGS]

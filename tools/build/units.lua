@@ -2,13 +2,13 @@
 -- so that it compiles once however many bundles hold it, and editing one rebuilds no other.
 
 local arch = require("gen.arch")
-local bundle = require("gen.bundle")
+local bundle = require("gen.bundle.sources")
 local files = require("host.files")
 local graph = require("tools.build.graph")
-local manifest = require("gen.manifest")
-local record = require("gen.record")
+local manifest = require("gen.manifest.reader")
+local record = require("gen.bundle.record")
 local tables = require("gen.tables")
-local variants = require("gen.variants")
+local variants = require("gen.manifest.variants")
 
 ---@class Backend
 ---@field name "emulator"|"gpu"

@@ -1,0 +1,104 @@
+-- Writes the manifest for a model. Each operation's model.lua says what it would add.
+
+local disk = require("gen.disk")
+local fault = require("gen.fault")
+local manifest = require("gen.manifest.reader")
+local model = require("templates.models.config")
+local operations = require("gen.operations")
+local tables = require("gen.tables")
+local variants = require("gen.manifest.variants")
+
+---@class Need A manifest entry, without its op and arch.
+---@field why string Its comment.
+---@field note string? What the user must be told.
+---@field [string] any
+
+---@alias ModelHook fun(tower: Tower, train: boolean): Need[]
+
+---@class ModelOptions
+---@field path string A config.json, or its folder.
+---@field archs string[]
+---@field dtype string?
+---@field train boolean?
+
+local init = {}
+
+---@param value any
+---@return string
+local function literal(value)
+  if type(value) ~= "table" then
+    return ("%q"):format(value)
+  end
+  return #value == 1 and literal(value[1]) or ("{ %s }"):format(table.concat(tables.map(value, literal), ", "))
+end
+
+---@param operation Operation
+---@param need Need
+---@return string
+local function entry_text(operation, need)
+  local fields = tables.map(tables.names(operation.parameters), function(name)
+    return need[name] and ("%s = %s"):format(name, literal(need[name])) or nil
+  end)
+  return ("{ op = %q, %s }"):format(operation.name, table.concat(fields, ", "))
+end
+
+---@param operation Operation
+---@param need Need
+---@param archs string[]
+local function try_entry(operation, need, archs)
+  local entry = tables.copy(need)
+  entry.op, entry.why, entry.note = operation.name, nil, nil
+  variants.kernels(variants.expand(manifest.from_table({ arch = archs, kernels = { entry } }, function() end)))
+end
+
+---@param tower Tower
+---@param options ModelOptions
+---@param notes string[] Gains what cannot be served.
+---@return string[] lines
+local function lines_for(tower, options, notes)
+  local lines, part = {}, tower.name == "" and "" or tower.name .. ": "
+  for _, operation in ipairs(operations.all()) do
+    local refusal, needs =
+      fault.catch(operations.hook(operation, "model") or function() end, tower, options.train or false)
+    for _, need in ipairs(needs or {}) do
+      local problem = fault.catch(try_entry, operation, need, options.archs)
+      if not problem then
+        lines[#lines + 1] = ("    -- %s%s\n    %s,"):format(part, need.why, entry_text(operation, need))
+        notes[#notes + 1] = need.note and part .. need.note
+      end
+      refusal = refusal or problem
+    end
+    notes[#notes + 1] = refusal and ("%s%s cannot serve this model: %s"):format(part, operation.name, refusal.message)
+  end
+  return lines
+end
+
+---@param options ModelOptions
+---@return string text
+---@return string[] notes What could not be told or served; the text has them too.
+function init.manifest(options)
+  local path = disk.kind(options.path) == "directory" and options.path .. "/config.json" or options.path
+  local described, entries = model.read(path, options.dtype), {}
+  for _, tower in ipairs(described.towers) do
+    entries = tables.join(entries, lines_for(tower, options, described.notes))
+  end
+  local notes = tables.distinct(described.notes)
+  if #entries == 0 then
+    fault.raise_at(path, "no kernel serves this model:\n  %s", table.concat(notes, "\n  "))
+  end
+  local lines = tables.join(
+    {
+      "-- The kernels for one model. `moonkiln list` shows what else an entry can say. To make the bundle:",
+      "--   moonkiln generate THIS_FILE -o FOLDER",
+    },
+    tables.map(notes, function(note)
+      return "-- Note: " .. note
+    end),
+    { "return {", ("  arch = %s,"):format(literal(options.archs)), "  kernels = {" },
+    entries,
+    { "  },\n}\n" }
+  )
+  return table.concat(lines, "\n"), notes
+end
+
+return init

@@ -1,0 +1,59 @@
+/* Attention: out = softmax(scale * q k^T) v, over the keys that each query sees. */
+#pragma once
+
+#include "../core/api.h"
+
+/* B sequences, H query heads, Hk key heads (query head h uses key head h / (H / Hk)), head dims D and Dv.
+ * The last stride of q, k, v and out is 1, and the others are multiples of 16 bytes. */
+typedef struct mk_attention_desc {
+  uint32_t size;
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  mk_tensor q;   /* [B, Sq, H, D], or packed [Tq, H, D] */
+  mk_tensor k;   /* [B, Sk, Hk, D], packed [Tk, Hk, D], or paged [pages, page size, Hk, D] */
+  mk_tensor v;   /* like k, with Dv */
+  mk_tensor out; /* like q, with Dv */
+  mk_tensor lse; /* optional; f32 [B, H, Sq], or packed [H, Tq]: natural log of the softmax's denominator */
+
+  mk_tensor cu_seqlens_q; /* i32 [B + 1], for a packed q: the row at which each sequence starts */
+  mk_tensor cu_seqlens_k; /* the same for k and v */
+  mk_tensor seqlens_q;    /* optional; i32 [B]: how many of each sequence's rows are in use */
+  mk_tensor seqlens_k;    /* the same for k and v */
+  mk_tensor page_table;   /* optional; i32 [B, pages per sequence] */
+  mk_tensor batch_idx;    /* optional; i32 [B]: the row of a dense k and v, or of page_table, that a sequence uses */
+
+  mk_tensor q_scale; /* optional; f32 [1], [Hk] or [B, Hk]: what the stored e4m3 values are multiplied by */
+  mk_tensor k_scale;
+  mk_tensor v_scale;
+
+  mk_tensor alibi_slopes; /* optional; f32 [H] or [B, H]: slope * |position - key| is subtracted from each logit */
+  mk_tensor mask;         /* optional; [B, H, Sq, Sk], any of them 1: added to the logits; -inf hides a key */
+  mk_tensor sinks;        /* optional; f32 [H]: one more logit in every row's sum, with no value */
+
+  float scale;   /* default 1 / sqrt(D); 0 counts only with has_scale */
+  float softcap; /* if positive, a logit z becomes softcap * tanh(z / softcap) */
+
+  /* Query i stands at position i + Lk - Lq, or at i with top_left. It sees the keys from position - window_left to
+   * position + window_right. A negative bound is no bound, and 0 counts only with its has_ flag. */
+  int32_t window_left;
+  int32_t window_right;
+  bool causal; /* window_right is 0 */
+  bool top_left;
+  bool has_window_left;
+  bool has_window_right;
+  bool has_scale;
+  bool fast_fp8; /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
+  bool reserved[2];
+} mk_attention_desc;
+
+MK_API mk_attention_desc mk_attention_desc_init(void);
+
+/* Needs no GPU and no data pointers; out and lse may be absent. The plan's outputs are out and lse. */
+MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan);
+
+MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_desc *desc, void *workspace,
+                                      size_t workspace_bytes, mk_stream stream);
+
+/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
+MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream);

@@ -1,0 +1,41 @@
+/* An attention problem as kernels see it. */
+#pragma once
+
+#include "../core/params.h"
+
+/* Past any distance between rows, yet small enough that sums with positions fit 32 bits. */
+#define MK_UNBOUNDED (1 << 29)
+
+/* A float for each sequence and head; a stride of 0 repeats it. Absent if data is NULL. */
+typedef struct mk_head_values {
+  const float *data;
+  int64_t batch_stride, head_stride;
+} mk_head_values;
+
+typedef struct mk_pages {
+  const int32_t *table; /* NULL if keys are not paged; otherwise the batch stride of k and v steps from page to page */
+  int64_t table_stride;
+  int32_t page_size;
+  mk_divisor by_page_size;
+} mk_pages;
+
+typedef struct mk_mask_tensor {
+  mk_view rows; /* absent if rows.data is NULL */
+  int64_t key_stride;
+  int32_t is_f32, is_bf16; /* otherwise f16 */
+} mk_mask_tensor;
+
+typedef struct mk_attention_problem {
+  mk_view q, k, v, out, lse;
+  mk_sequences queries, keys;
+  int32_t batch, heads, kv_heads, group;
+  mk_divisor by_group;
+  int32_t head_dim, v_head_dim;
+  int32_t window_left, window_right, top_left;
+  float scale, softcap;
+  mk_pages pages;
+  const int32_t *batch_idx;
+  mk_head_values q_scale, k_scale, v_scale; /* by key head */
+  mk_head_values alibi_slopes, sinks;       /* by query head */
+  mk_mask_tensor mask;
+} mk_attention_problem;

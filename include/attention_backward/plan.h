@@ -1,0 +1,159 @@
+/* Planning attention_backward: its kernel, its schedule and its workspace. */
+#pragma once
+
+#include "../attention/schedule.h"
+#include "desc.h"
+
+typedef struct mki_attention_backward_traits {
+  int32_t head_dim;
+  int32_t v_head_dim;
+  mk_dtype dtype;
+  int32_t softcap;
+  int32_t tile_m;
+  int32_t tile_n;
+  int32_t cluster;     /* blocks that share a tile, with tile_n keys each */
+  int32_t sum_columns; /* floats for each query in the running sum of dQ */
+  int32_t speed;       /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
+} mki_attention_backward_traits;
+
+typedef struct mki_backward {
+  mki_gradients gradients;
+  const mki_row *row;
+  const mki_attention_backward_traits *traits;
+  mki_schedule_plan schedule;
+  int32_t tile_keys, part_bits;
+  bool head_by_head;
+  int64_t slots, part_counters;
+  size_t statistics_at, shares_given_at, sums_at, parts_given_at, key_sums_at; /* in the workspace */
+  mk_plan plan;
+} mki_backward;
+
+static inline double mki_backward_cost(const mki_row *row, const mk_device *device, const void *call) {
+  const mki_attention_backward_traits *traits = (const mki_attention_backward_traits *)row->traits;
+  const mki_attention *a = (const mki_attention *)call;
+  (void)device;
+  if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
+      traits->dtype != a->desc.q.dtype || traits->softcap != (a->problem.softcap > 0))
+    return MKI_NO_FIT;
+  return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed;
+}
+
+static inline void mki_backward_describe(const void *call, char *text, size_t size) {
+  const mki_attention *a = (const mki_attention *)call;
+  char v_head_dim[32] = "";
+  if (a->problem.v_head_dim != a->problem.head_dim)
+    (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
+  (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s", a->problem.head_dim, v_head_dim,
+                 mk_dtype_name(a->desc.q.dtype), a->problem.softcap > 0 ? ", softcap = true" : "");
+}
+
+/* How many slots templates/attention_backward/slots.cu.in can give to the sequences in `tensor`. */
+static inline int64_t mki_backward_slots(const mk_tensor *tensor, int64_t batch, int64_t slot_rows) {
+  const int64_t rows = mki_size_from_end(tensor, 3);
+  return tensor->rank == 4 ? batch * mki_ceil_div(rows, slot_rows) : batch && rows ? rows / slot_rows + batch : 0;
+}
+
+/* How many slots of queries see a typical tile of keys, as far as the host can tell. */
+static inline int64_t mki_backward_slots_seen(const mki_backward *b) {
+  const mki_attention *a = &b->gradients.forward;
+  const mk_attention_problem *p = &a->problem;
+  const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
+  const int64_t keys = mki_typical_length(&a->desc.k, &p->keys, p->batch);
+  const int64_t seeing = p->window_right < queries ? queries - mki_min(queries, keys) / 2 : queries;
+  const int64_t rows = mki_min(seeing, (int64_t)p->window_left + p->window_right) + b->tile_keys / 2;
+  return mki_ceil_div(mki_min(rows, queries), b->traits->tile_m);
+}
+
+/* The logarithm of the number of parts that finishes soonest. Time is counted in steps. */
+static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven, int64_t resident) {
+  enum { MOST_BITS = 4 };
+  const mki_attention *a = &b->gradients.forward;
+  const mk_attention_problem *p = &a->problem;
+  const int64_t slots = mki_backward_slots_seen(b);
+  const double tiles = (double)mki_backward_slots(&a->desc.k, p->batch, b->tile_keys) * p->kv_heads;
+  int32_t best = 0;
+  double best_time = 0;
+  for (int32_t bits = 0; bits <= MOST_BITS && slots >> bits && tiles < 8.0 * (double)resident; bits++) {
+    const double parts = 1 << bits, waves = tiles * parts / (double)resident;
+    const double steps = (double)slots * p->group / parts + (bits ? 3 : 1);
+    const double time = (uneven ? fmax(waves, 2) + 0.25 : ceil(waves)) * steps + parts;
+    if (bits == 0 || time < 0.97 * best_time) best = bits, best_time = time;
+  }
+  return best;
+}
+
+/* Under a narrow window, a tile of keys comes to any rows two slots after the one before it. If it takes one head at
+ * a time, they are still in L2 then. Tiles of unequal length cannot: the short ones would wait for the long. */
+static inline bool mki_backward_goes_head_by_head(const mki_attention *a) {
+  const mk_attention_problem *p = &a->problem;
+  return p->group > 1 &&
+         3 * ((int64_t)p->window_left + p->window_right) < mki_typical_length(&a->desc.q, &p->queries, p->batch);
+}
+
+/* A tile of keys waits for the one before it at each slot of dQ, unless it starts a little later. Dealing the tiles
+ * of several heads in turn gives it that lag; more heads than that would only crowd L2. */
+static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t resident) {
+  const double lag_in_steps = b->gradients.desc.deterministic ? 1.9 : 1.2;
+  const double steps = (double)mki_backward_slots_seen(b) * b->gradients.forward.problem.group;
+  return (int32_t)ceil(lag_in_steps * (double)resident / steps) << b->part_bits;
+}
+
+static inline mk_status mki_backward_schedule(const mk_device *device, mki_backward *b) {
+  const mk_attention_desc *d = &b->gradients.forward.desc;
+  const mk_attention_problem *p = &b->gradients.forward.problem;
+  const int64_t resident = mki_max((int64_t)device->sm_count * b->row->blocks_per_sm / b->traits->cluster, 1);
+  const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
+  b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
+  b->part_bits = mki_backward_part_bits(b, uneven, resident);
+  mk_tile_table_params *table = &b->schedule.params;
+  memset(&b->schedule, 0, sizeof b->schedule);
+  table->tiled = p->keys;
+  table->streamed = p->queries;
+  table->tile_rows = b->tile_keys;
+  table->schedule.batch = p->batch;
+  table->schedule.heads = p->kv_heads << b->part_bits;
+  table->schedule.group = mki_backward_heads_in_turn(b, resident);
+  table->schedule.ragged = d->k.rank == 3 || mki_present(&d->seqlens_k);
+  table->schedule.dynamic = true;
+  return mki_plan_schedule(&b->schedule, d->k.rank == 3, uneven, b->row->info.family != MK_FAMILY_MMA, resident,
+                           &b->plan);
+}
+
+static inline mk_status mki_backward_workspace(mki_backward *b) {
+  const mki_attention *a = &b->gradients.forward;
+  const int64_t batch = a->problem.batch, slot_rows = b->traits->tile_m, tile_n = b->tile_keys;
+  b->slots = mki_backward_slots(&a->desc.q, batch, slot_rows);
+  const double count = (double)b->slots * a->problem.heads;
+  MKI_SUPPORT(count < 0x1p30, "the batch has %.0f tiles of queries; it must have fewer than 2^30", count);
+  const int64_t entries = (int64_t)count, word = sizeof(float);
+  b->statistics_at = mki_reserve(&b->plan, entries * 2 * slot_rows * word);
+  b->shares_given_at = mki_reserve(&b->plan, entries * 2 * word);
+  const bool has_sums = a->problem.keys.rows > tile_n;
+  b->sums_at = mki_reserve(&b->plan, has_sums ? entries * slot_rows * b->traits->sum_columns * word : 0);
+
+  const int64_t key_tiles = b->part_bits ? mki_backward_slots(&a->desc.k, batch, tile_n) * a->problem.kv_heads : 0;
+  b->part_counters = key_tiles * tile_n / 16 * 4;
+  b->parts_given_at = mki_reserve(&b->plan, b->part_counters * word);
+  b->key_sums_at = mki_reserve(&b->plan, key_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
+  return MK_OK;
+}
+
+static inline mk_status mki_backward_prepare(const mk_device *their_device, const mk_attention_backward_desc *desc,
+                                             mki_backward *b) {
+  mki_gradients *g = &b->gradients;
+  mk_device device;
+  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_backward_inputs(desc, g));
+  const mki_request request = {"attention_backward", "attention_backward", g->desc.family,       g->desc.kernel,
+                               &g->forward,          mki_backward_cost,    mki_backward_describe};
+  b->plan = mk_plan_init();
+  b->plan.outputs[b->plan.output_count++] = g->dq;
+  b->plan.outputs[b->plan.output_count++] = g->dk;
+  b->plan.outputs[b->plan.output_count++] = g->dv;
+  if (mki_present(&g->forward.desc.sinks)) b->plan.outputs[b->plan.output_count++] = g->dsinks;
+  MKI_TRY(mki_select(&device, &request, &b->plan, &b->row));
+  b->traits = (const mki_attention_backward_traits *)b->row->traits;
+  b->tile_keys = b->traits->tile_n * b->traits->cluster;
+  MKI_TRY(mki_backward_schedule(&device, b));
+  return mki_backward_workspace(b);
+}

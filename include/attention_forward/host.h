@@ -1,0 +1,127 @@
+/* Planning and launching attention_forward. */
+#pragma once
+
+#include "../attention/check.h"
+#include "../attention/schedule.h"
+#include "params.h"
+#include "select.h"
+
+typedef struct mki_forward {
+  mki_attention attention;
+  const mki_row *row;
+  mki_schedule_plan schedule;
+  mk_tensor mask_tiles; /* the shape of the flags, as a tensor of bytes */
+  int64_t mask_tile_count;
+  size_t mask_tiles_offset;
+  mk_plan plan;
+} mki_forward;
+
+static inline mk_status mki_forward_schedule(const mk_device *device, mki_forward *f) {
+  const mk_attention_desc *d = &f->attention.desc;
+  const mk_attention_problem *p = &f->attention.problem;
+  const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
+  mk_tile_table_params *table = &f->schedule.params;
+  MKI_SUPPORT(p->heads < 1 << 30, "q has %d heads; it must have fewer than 2^30", p->heads);
+  memset(&f->schedule, 0, sizeof f->schedule);
+  table->tiled = p->queries;
+  table->streamed = p->keys;
+  table->tile_rows = traits->tile_m;
+  table->schedule.batch = p->batch;
+  table->schedule.heads = p->heads * traits->v_parts;
+  table->schedule.group = p->group * traits->v_parts;
+  table->schedule.ragged = d->q.rank == 3 || mki_present(&d->seqlens_q);
+  return mki_plan_schedule(&f->schedule, d->q.rank == 3, mki_attention_is_uneven(&f->attention),
+                           f->row->info.family != MK_FAMILY_MMA, (int64_t)device->sm_count * f->row->blocks_per_sm,
+                           &f->plan);
+}
+
+static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
+  const int64_t *shape = f->attention.desc.mask.shape;
+  const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
+  f->mask_tiles = mk_tensor4(NULL, MK_E4M3, shape[0], shape[1], mki_ceil_div(shape[2], traits->tile_m),
+                             mki_ceil_div(shape[3], traits->tile_n));
+  const double count =
+      (double)shape[0] * (double)shape[1] * (double)f->mask_tiles.shape[2] * (double)f->mask_tiles.shape[3];
+  MKI_SUPPORT(count < 0x1p31, "mask has %.0f tiles; it must have fewer than 2^31", count);
+  f->mask_tile_count = (int64_t)count;
+  f->mask_tiles_offset = mki_reserve(&f->plan, f->mask_tile_count);
+  return MK_OK;
+}
+
+static inline mk_status mki_forward_prepare(const mk_device *their_device, const mk_attention_desc *desc,
+                                            mki_forward *f) {
+  mki_attention *a = &f->attention;
+  mk_device device;
+  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_attention_inputs(desc, a));
+  MKI_TRY(mki_attention_outputs(a));
+  MKI_TRY(mki_forward_supported(a));
+  const mki_request request = {"attention_forward", "attention_forward", a->desc.family, a->desc.kernel, a,
+                               mki_forward_cost,    mki_forward_describe};
+  f->plan = mk_plan_init();
+  f->plan.outputs[f->plan.output_count++] = a->out;
+  f->plan.outputs[f->plan.output_count++] = a->lse;
+  MKI_TRY(mki_select(&device, &request, &f->plan, &f->row));
+  MKI_TRY(mki_plan_mask_tiles(f));
+  return mki_forward_schedule(&device, f);
+}
+
+static inline mk_status mki_forward_maps(const mk_context *context, const mki_forward *f,
+                                         mk_attention_forward_params *params) {
+  const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
+  const mk_attention_desc *d = &f->attention.desc;
+  params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
+  MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
+  MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
+  return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
+}
+
+static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_forward *f, void *workspace,
+                                              mk_stream stream, mk_mask_tiles *tiles) {
+  const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
+  const int64_t *shape = f->attention.desc.mask.shape;
+  mk_mask_tiles_params params = {f->attention.problem.mask,
+                                 (char *)workspace + f->mask_tiles_offset,
+                                 (int32_t)shape[1],
+                                 (int32_t)shape[2],
+                                 (int32_t)shape[3],
+                                 traits->tile_m,
+                                 traits->tile_n};
+  tiles->rows.data = params.flags;
+  tiles->rows.batch_stride = mki_stride(&f->mask_tiles, 0);
+  tiles->rows.head_stride = mki_stride(&f->mask_tiles, 1);
+  tiles->rows.row_stride = mki_stride(&f->mask_tiles, 2);
+  tiles->key_stride = (int32_t)mki_stride(&f->mask_tiles, 3);
+  return mki_launch(context, mki_helper(f->row, "mask_tiles", NULL), &params, f->mask_tile_count, 1, stream);
+}
+
+static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, void *workspace, mk_stream stream) {
+  mk_attention_forward_params params;
+  memset(&params, 0, sizeof params);
+  params.problem = f->attention.problem;
+  if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
+  if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
+  MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
+  params.schedule = f->schedule.params.schedule;
+  return mki_launch(context, f->row, &params, f->schedule.blocks, 1, stream);
+}
+
+MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan) {
+  mki_forward forward;
+  MKI_TRY(mki_forward_prepare(device, desc, &forward));
+  return mki_export("plan", plan, &forward.plan, sizeof forward.plan);
+}
+
+MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_desc *desc, void *workspace,
+                                      size_t workspace_bytes, mk_stream stream) {
+  mki_forward forward;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_forward_prepare(&context->device, desc, &forward));
+  MKI_REQUIRE(mki_present(&forward.attention.desc.out), "out is absent; only a plan can do without it");
+  MKI_TRY(mki_attention_data(&forward.attention.desc));
+  MKI_TRY(mki_check_workspace(&forward.plan, workspace, workspace_bytes));
+  if (forward.schedule.blocks == 0) return MK_OK;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_forward_launch(context, &forward, workspace, stream));
+}
