@@ -7,7 +7,7 @@ local tables = require("gen.tables")
 ---@field name string
 ---@field summary string
 ---@field families string[]
----@field tcgen05_covers (fun(variant: Variant): boolean)? Without it, that family covers every variant.
+---@field covers table<string, fun(variant: Variant): boolean>? By opt-in family, if that serves only some variants.
 ---@field parameters Parameter[]
 ---@field kernels fun(variant: Variant): Kernel[] Refuses an illegal variant by raising a fault.
 ---@field [string] any

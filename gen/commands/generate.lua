@@ -1,5 +1,6 @@
 -- The way from a manifest to a bundle in a folder, and the check that a folder still matches.
 
+local arch = require("gen.arch")
 local bundle = require("gen.bundle.sources")
 local canonical = require("gen.manifest.canonical")
 local disk = require("gen.disk")
@@ -32,16 +33,15 @@ end
 
 ---@param kernels Kernel[]
 ---@return string[] notes
-local function tcgen05_notes(kernels)
-  local notes, is_asked_for = {}, false
+local function opt_in_notes(kernels)
+  local stand_ins, caveats = {}, {}
   for _, kernel in ipairs(kernels) do
-    is_asked_for = is_asked_for or kernel.family == "tcgen05"
-    if kernel.helper_names and kernel.variant.is_fallback then
-      notes[#notes + 1] = ("%s stands in for a tcgen05 kernel, as that family does not cover it"):format(kernel.name)
-    end
+    local wanted, caveat = kernel.helper_names and kernel.variant.stands_in_for, arch.family(kernel.family).opt_in
+    stand_ins[#stand_ins + 1] = wanted
+      and ("%s stands in for a %s kernel, as that family does not cover it"):format(kernel.name, wanted)
+    caveats[#caveats + 1] = caveat and ("the %s kernels %s"):format(kernel.family, caveat)
   end
-  notes[#notes + 1] = is_asked_for and "the tcgen05 kernels have not run on hardware; see docs/blackwell.md" or nil
-  return notes
+  return tables.join(stand_ins, tables.distinct(caveats))
 end
 
 ---@param wanted Manifest
@@ -50,7 +50,7 @@ end
 function generate.specify(wanted)
   local spec = { prefix = wanted.prefix, kernels = variants.kernels(variants.expand(wanted)) }
   local notes = wanted.tuning and tuning.apply(wanted.tuning, spec) or {}
-  return spec, tables.join(notes, tcgen05_notes(spec.kernels))
+  return spec, tables.join(notes, opt_in_notes(spec.kernels))
 end
 
 ---An input that was written or edited in the bundle's own folder is the user's, and stays out of the record.

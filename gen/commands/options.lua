@@ -20,7 +20,7 @@ local function entry_keys()
   local about = {
     op = "The operation; `moonkiln list` shows them.",
     arch = "The GPU, such as sm_90a; native for this machine's; portable for all from Ampere on.",
-    family = "The instruction family, if not the GPU's default: mma, wgmma or tcgen05.",
+    family = "The instruction family, if not the GPU's default: " .. table.concat(tables.names(arch.families()), ", "),
   }
   for _, operation in ipairs(operations.all()) do
     for _, declared in ipairs(operation.parameters) do

@@ -11,7 +11,7 @@ local tables = require("gen.tables")
 ---@field arch Arch
 ---@field family string
 ---@field place string? Where it was asked for.
----@field is_fallback boolean? It was asked for as tcgen05, which does not cover it.
+---@field stands_in_for string? The opt-in family that was asked for, and does not cover it.
 ---@field [string] any
 
 ---@class Kernel
@@ -26,6 +26,7 @@ local tables = require("gen.tables")
 ---@field role string? What a helper kernel does; nil for a main kernel.
 ---@field helper_names string[]? Of a main kernel: the helpers that came with it.
 ---@field tuned_only boolean? Dispatch takes it only for the shapes on which it won.
+---@field aliases string[]? The released names of kernels that it succeeds.
 ---@field op string
 ---@field arch Arch
 ---@field family string
@@ -96,21 +97,23 @@ local function complete(variant, operation)
   end
 end
 
----Completes a combination. Where tcgen05 is asked for and has no kernel, the GPU's default family serves.
+---Completes a combination. Where an opt-in family is asked for and has no kernel, the GPU's default family serves.
 ---@param combination table<string, any>
 ---@param operation Operation
 ---@return Variant
 local function resolve(combination, operation)
-  local is_optional = combination.family == "tcgen05" and tables.index_of(combination.arch.families, "tcgen05")
+  local family = combination.family
+  local is_opt_in = tables.index_of(combination.arch.families, family) and arch.family(family).opt_in
   local variant = tables.copy(combination)
-  if not is_optional or tables.index_of(operation.families, "tcgen05") then
+  if not is_opt_in or tables.index_of(operation.families, family) then
     complete(variant, operation)
-    if not (is_optional and operation.tcgen05_covers) or operation.tcgen05_covers(variant) then
+    local covers = is_opt_in and operation.covers and operation.covers[family]
+    if not covers or covers(variant) then
       return variant
     end
   end
   variant = tables.copy(combination)
-  variant.family, variant.is_fallback = nil, true
+  variant.family, variant.stands_in_for = nil, family
   complete(variant, operation)
   return variant
 end
@@ -214,7 +217,7 @@ function variants.kernels(list)
         position[kernel.name], first_described[kernel.name] = #kernels, described
       elseif not is_alike(described, first_described[kernel.name], {}) then
         fault.raise_at(variant.place, "two different kernels would be named %s; ask for only one", kernel.name)
-      elseif kernel.family == "mma" and kernels[index].family ~= "mma" then
+      elseif not arch.family(kernel.family).cc and arch.family(kernels[index].family).cc then
         kernels[index] = kernel -- It alone runs on every GPU that needs this helper.
       end
     end

@@ -85,7 +85,7 @@ end
 return {
   summary = "the gradients of attention, with an option to repeat them bit for bit",
   families = { "wgmma", "mma", "tcgen05" },
-  tcgen05_covers = FAMILIES.tcgen05.covers,
+  covers = { tcgen05 = FAMILIES.tcgen05.covers },
   parameters = {
     parameters.head_dim(256, "the largest head dim served"),
     parameters.v_head_dim(256, "the same for v, if it differs"),

@@ -87,7 +87,7 @@ end
 return {
   summary = "attention of a few new tokens over a contiguous or paged cache, and the merge of partial results",
   families = { "mma", "tcgen05" },
-  tcgen05_covers = FAMILIES.tcgen05.covers,
+  covers = { tcgen05 = FAMILIES.tcgen05.covers },
   parameters = {
     parameters.head_dim(576, "the largest head dim served; over 512, v is the first 512 columns of k (MLA)"),
     { name = "dtype", kind = "dtype", default = "bf16", about = "what q_dtype and kv_dtype default to" },

@@ -172,7 +172,7 @@ end
 return {
   summary = "attention over dense, packed or paged batches, with causal masks, windows, grouped heads and sinks",
   families = { "wgmma", "mma", "tcgen05" },
-  tcgen05_covers = FAMILIES.tcgen05.covers,
+  covers = { tcgen05 = FAMILIES.tcgen05.covers },
   parameters = {
     parameters.head_dim(512, "the largest, of q and k"),
     parameters.v_head_dim(512, "the largest, of v and out; by default head_dim"),

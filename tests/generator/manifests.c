@@ -55,7 +55,7 @@ Test(manifests, give_one_bundle_however_they_are_spelt) {
 
 Test(manifests, with_a_bad_value_are_refused_with_its_line_and_the_legal_values) {
   static const refusal cases[] = {
-      {MANIFEST("'sm_75'", FIELDS), "m.lua:2:", "unknown arch \"sm_75\"; legal values: portable, sm_80"},
+      {MANIFEST("'sm_75'", FIELDS), "m.lua:2:", "unknown arch \"sm_75\": the kernels need Ampere"},
       {MANIFEST("{ 'sm_80',\n'hopper' }", FIELDS), "m.lua:3:", "unknown arch \"hopper\""},
       {MANIFEST("'sm_80', family = 'wgmma'", FIELDS), "m.lua:4:", "has no family wgmma; legal values: mma"},
       {MANIFEST("'sm_80', archs = 1", FIELDS), "m.lua:2:", "unknown key \"archs\"; legal keys: arch,"},

@@ -12,9 +12,11 @@ local variants = require("gen.manifest.variants")
 local TOY = {
   name = "toy",
   families = { "wgmma", "mma", "tcgen05" },
-  tcgen05_covers = function(variant)
-    return variant.kilobytes ~= 2
-  end,
+  covers = {
+    tcgen05 = function(variant)
+      return variant.kilobytes ~= 2
+    end,
+  },
   parameters = {
     { name = "kilobytes", kind = "integer", min = 1 },
     { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, default = "bf16" },
