@@ -1,6 +1,7 @@
 --- Joins the hand-written headers under include/ into the three parts of a bundle: api, params and host.
 local assets = require("gen.assets")
 local fault = require("gen.fault")
+local template = require("gen.template")
 
 local headers = {}
 
@@ -13,6 +14,20 @@ local headers = {}
 ---@return "api"|"params"|"host"
 local function part_of(path)
   return path:find("/api%.h$") and "api" or path:find("params%.h$") and "params" or "host"
+end
+
+--- A header is written by hand as NAME.h, or rendered from the template NAME.h.in.
+---@param path string relative to include/, such as "core/launch.h"
+---@return string?
+local function read(path)
+  local source = "include/" .. path .. ".in"
+  return assets.read(source) and template.render(source, {}) or assets.read("include/" .. path)
+end
+
+---@param path string
+---@return boolean
+local function exists(path)
+  return (assets.read("include/" .. path) or assets.read("include/" .. path .. ".in")) ~= nil
 end
 
 --- A bare name is looked for beside the file and then in core/. "core.h" is core's api.h or params.h, whichever asks.
@@ -28,7 +43,7 @@ local function resolve(included, from)
   if part == "api" or part == "params" then
     return ("%s/%s.h"):format(name, part)
   end
-  return included:match("^%.%./(.*)") or assets.read("include/" .. beside) and beside or "core/" .. included
+  return included:match("^%.%./(.*)") or exists(beside) and beside or "core/" .. included
 end
 
 --- Visits a header after the ones that it includes, and each only once.
@@ -40,8 +55,7 @@ local function walk(path, seen, visit)
     return
   end
   seen[path] = true
-  local text = assets.read("include/" .. path)
-    or fault.raise("a header includes include/%s, which does not exist", path)
+  local text = read(path) or fault.raise("a header includes include/%s, which does not exist", path)
   text = text:gsub("#pragma once\n", ""):gsub('#include "([^"]+)"\n', function(included)
     walk(resolve(included, path), seen, visit)
     return ""
@@ -56,7 +70,7 @@ local joined_parts
 local function join()
   local seen, texts = {}, {}
   for _, path in ipairs(assets.list("include/")) do
-    walk(path:sub(#"include/" + 1), seen, function(part, text)
+    walk(path:match("^include/(.*%.h)"), seen, function(part, text)
       texts[part] = (texts[part] or "") .. text .. "\n"
     end)
   end
