@@ -1,8 +1,8 @@
 // Running one case on one backward kernel. out and lse come from the reference, not from a forward kernel.
 #pragma once
 
-#include "support/attention_buffers.h"
-#include "support/attention_gradients.h"
+#include "attention/buffers.h"
+#include "attention/gradients.h"
 #include "support/gpu.h"
 
 #define BACKWARD_TEST(name) KERNEL_TEST(attention_backward, name, "attention_backward")

@@ -1,7 +1,7 @@
 // What the decode tests share.
 #pragma once
 
-#include "support/forward.h"
+#include "attention/forward.h"
 
 #define DECODE_TEST(name) KERNEL_TEST(attention_decode, name, "attention_decode")
 

@@ -1,5 +1,5 @@
 // Which kernel a plan takes.
-#include "support/forward.h"
+#include "attention/forward.h"
 
 static const char *kernel_for(int batch, int queries, int capacity, bool packed_keys, bool causal) {
   const mk_device device = mk_device_init(90);

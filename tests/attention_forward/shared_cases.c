@@ -1,5 +1,5 @@
 // The cases that attention_decode must pass too.
-#include "support/forward.h"
+#include "attention/forward.h"
 
 FORWARD_TEST(edge_cases) { check_edge_cases(kernel); }
 FORWARD_TEST(execution) { check_execution(kernel); }

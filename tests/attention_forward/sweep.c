@@ -1,5 +1,5 @@
 // Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
-#include "support/forward.h"
+#include "attention/forward.h"
 
 enum { FULL_RANDOM_CASES = 40, SHORT_RANDOM_CASES = 8 };
 

@@ -1,6 +1,6 @@
 // What only a call on a device can get wrong: contexts, pointers, workspace and the contents of index tensors.
+#include "attention/buffers.h"
 #include "calls.h"
-#include "support/attention_buffers.h"
 #include "support/gpu.h"
 
 static attention_case small_case(storage q, storage k) {

@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "attention/buffers.h"
 #include "faults/child.h"
-#include "support/attention_buffers.h"
 
 planted_fault planted;
 static const char *(*install_mutant)(void);

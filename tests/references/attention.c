@@ -1,7 +1,7 @@
 // The attention reference against values worked out by hand, and its bound against small planted errors.
 #include <math.h>
 
-#include "support/attention_inputs.h"
+#include "attention/inputs.h"
 
 static attention_case plain_case(int queries, int keys, int dim) {
   return (attention_case){.batch = 1,

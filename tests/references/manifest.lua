@@ -1,2 +1,2 @@
--- These tests launch nothing; the support code only needs a bundle's header.
-return { kernels = { { op = "attention_forward", head_dim = 64, dtype = "bf16", arch = "portable" } } }
+-- These tests launch nothing, but the shared test code needs a bundle to link with.
+return { arch = "portable", kernels = { { op = "thd" } } }

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "../../examples/ring/rank.c" // NOLINT(bugprone-suspicious-include): a suite builds only its own folder
-#include "support/attention_gradients.h"
-#include "support/attention_inputs.h"
+#include "attention/gradients.h"
+#include "attention/inputs.h"
 #include "support/gpu.h"
 
 enum { MOST_RANKS = 8, MOST_TENSORS = 32 * MOST_RANKS };

@@ -6,6 +6,7 @@
 --   emulator_only  an empty file that keeps it off the GPU
 --   test_*         executables, each one test: status 0 passes, 77 is a skip
 --   kit            an executable that adds to the GPU kit whose folder it is given
+-- A suite that includes a header from tests/attention/ is linked with that folder too.
 
 local disk = require("gen.disk")
 local fault = require("gen.fault")
@@ -25,7 +26,8 @@ local units = require("tools.build.units")
 
 local suites = {}
 
-local NOT_SUITES = { "emulator", "support" }
+local NOT_SUITES = { "attention", "emulator", "support" }
+local SHARED_HOME = "build/suites/shared"
 
 ---@param folder string
 ---@param pattern string
@@ -140,6 +142,37 @@ function suites.host_program(suite)
   return graph.add("host_program", folder .. "/test", objects)
 end
 
+---@param source string
+---@param home string The folder under build/ whose bundle it is compiled against.
+---@param backend Backend
+---@return string object
+local function test_object(source, home, backend)
+  local flags = includes_of(home) .. (backend.name == "emulator" and " $emulated" or "")
+  return graph.add("test_object", object_path(source, home .. "/" .. backend.name), { source }, flags)
+end
+
+---@param suite Suite
+---@return boolean
+local function uses_attention(suite)
+  for _, path in ipairs(files_in("tests/" .. suite.name, "%.[ch]$")) do
+    if disk.read(path):find('#include "attention/', 1, true) then
+      return true
+    end
+  end
+  return false
+end
+
+---@param suite Suite
+---@param backend Backend
+---@return string[] objects Of the test code that it shares with other suites.
+local function shared_objects(suite, backend)
+  units.write_bundle(units.select("tests/support/manifest.lua"), SHARED_HOME)
+  local attention = uses_attention(suite) and files_in("tests/attention", "%.c$") or {}
+  return tables.map(tables.join(files_in("tests/support", "%.c$"), attention), function(source)
+    return test_object(source, SHARED_HOME, backend)
+  end)
+end
+
 ---@param suite Suite One with kernels.
 ---@param backend Backend
 ---@param only string? See `units.select`.
@@ -147,19 +180,16 @@ end
 function suites.program(suite, backend, only)
   local home = "build/suites/" .. suite.name
   local folder, is_emulated = home .. "/" .. backend.name, backend.name == "emulator"
-  local includes = includes_of(home)
-  local inputs, sources = {}, suite.sources
+  local inputs = {}
   if suite.manifest then
     local selection = units.select(suite.manifest, only)
     if #selection.variants == 0 then
       fault.raise("no kernel matches %s; see `build/moonkiln list %s`", only, suite.manifest)
     end
-    inputs = units.bundle_objects(selection, home, backend)
-    sources = tables.join(sources, files_in("tests/support", "%.c$"))
+    inputs = tables.join(units.bundle_objects(selection, home, backend), shared_objects(suite, backend))
   end
-  for _, source in ipairs(sources) do
-    local flags = is_emulated and includes .. " $emulated" or includes
-    inputs[#inputs + 1] = graph.add("test_object", object_path(source, folder), { source }, flags)
+  for _, source in ipairs(suite.sources) do
+    inputs[#inputs + 1] = test_object(source, home, backend)
   end
   inputs = tables.join(inputs, suites.cuda_objects(suite, backend))
   inputs[#inputs + 1] = is_emulated and suites.emulator() or nil

@@ -88,11 +88,19 @@ end
 ---Writes a bundle under `folder`/bundle.
 ---@param selection Selection
 ---@param folder string
+---@return BundleSpec
+function units.write_bundle(selection, folder)
+  local spec = { prefix = selection.prefix, kernels = variants.kernels(selection.variants) }
+  graph.write_sources(folder .. "/bundle", bundle.source_files(spec))
+  return spec
+end
+
+---@param selection Selection
+---@param folder string
 ---@param backend Backend
 ---@return string[] objects Its host code, then its kernels.
 function units.bundle_objects(selection, folder, backend)
-  local spec = { prefix = selection.prefix, kernels = variants.kernels(selection.variants) }
-  graph.write_sources(folder .. "/bundle", bundle.source_files(spec))
+  local spec = units.write_bundle(selection, folder)
   local host_object = ("%s/%s/moonkiln.o"):format(folder, backend.name)
   graph.add(
     "host_object",

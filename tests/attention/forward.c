@@ -1,4 +1,4 @@
-#include "support/forward.h"
+#include "attention/forward.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // Running one case on one kernel of attention_forward or attention_decode.
 #pragma once
 
-#include "support/attention_buffers.h"
+#include "attention/buffers.h"
 #include "support/gpu.h"
 
 #define FORWARD_TEST(name) KERNEL_TEST(attention_forward, name, "attention_forward")

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdint.h>
 
-#include "support/forward.h"
+#include "attention/forward.h"
 
 static attention_case named(const test_kernel *kernel, const char *name, int queries, int keys) {
   attention_case c = attention_case_for(kernel->info, queries, keys);

@@ -1,9 +1,9 @@
-#include "support/attention_reference.h"
+#include "attention/reference.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-#include "support/vector.h"
+#include "attention/vector.h"
 
 static const double LSE_TOLERANCE = 1e-2;
 

@@ -1,4 +1,4 @@
-#include "support/attention_case.h"
+#include "attention/case.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "support/vector.h"
+#include "attention/vector.h"
 
 #include <math.h>
 

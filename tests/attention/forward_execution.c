@@ -1,6 +1,6 @@
 // How a call is run must not matter: in a graph, from many threads, or over and over.
+#include "attention/forward.h"
 #include "support/execution.h"
-#include "support/forward.h"
 
 static mk_status launch(const void *call, mk_context *context, mk_stream stream) {
   return forward_launch(call, context, stream);

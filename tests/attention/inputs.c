@@ -1,4 +1,4 @@
-#include "support/attention_inputs.h"
+#include "attention/inputs.h"
 
 #include <math.h>
 #include <stdlib.h>

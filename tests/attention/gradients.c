@@ -1,8 +1,8 @@
-#include "support/attention_gradients.h"
+#include "attention/gradients.h"
 
 #include <math.h>
 
-#include "support/vector.h"
+#include "attention/vector.h"
 
 // A number as the reference has it and as the twin does, and the size that bounds its rounding error.
 typedef struct {

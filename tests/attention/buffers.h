@@ -1,7 +1,7 @@
 // An attention problem on the device, with the descriptor that points at it.
 #pragma once
 
-#include "support/attention_inputs.h"
+#include "attention/inputs.h"
 
 typedef struct {
   mk_attention_desc desc;

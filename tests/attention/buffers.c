@@ -1,4 +1,4 @@
-#include "support/attention_buffers.h"
+#include "attention/buffers.h"
 
 #include <stddef.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 // Cases too large to emulate.
 #include <math.h>
 
-#include "support/forward.h"
+#include "attention/forward.h"
 
 // A grid's y and z end at 65,535. With one key, out is V.
 static void grid_limits(const test_kernel *kernel) {

@@ -1,7 +1,7 @@
 // The gradients of attention in fp64, row by row from their definition, beside their low-precision twins.
 #pragma once
 
-#include "support/attention_reference.h"
+#include "attention/reference.h"
 
 // What the backward call takes as given, shaped as in attention_result. The twin rounds `out` first.
 typedef struct {
