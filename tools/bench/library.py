@@ -99,6 +99,12 @@ class Candidate:
         if self.family != BEST and f"MK_FAMILY_{self.family.upper()}" not in self.library.header.constants:
             raise ValueError(f"there is no family '{self.family}'")
 
+    def fits(self, operation: str) -> bool:
+        return not self.kernel or self.library.kernels[self.kernel].op.decode() == operation
+
+    def unforced(self) -> Candidate:
+        return Candidate(self.name, self.library)
+
     def descriptor(self, operation: str, fields: dict[str, Any]) -> Any:
         library = self.library
         if not any(info.op.decode() == operation for info in library.kernels.values()):
@@ -108,8 +114,8 @@ class Candidate:
             descriptor.family = library.header.constants[f"MK_FAMILY_{self.family.upper()}"]
         if self.kernel:
             usual = library.plan(operation, descriptor).kernel.decode()
-            if library.trait(self.kernel, "head_dim") != library.trait(usual, "head_dim"):
-                raise NotServedError("it is for another head dim")
+            if not self.fits(operation) or library.trait(self.kernel, "head_dim") != library.trait(usual, "head_dim"):
+                raise NotServedError("it is for another operation or head dim")
             descriptor.kernel = self.kernel.encode()
         return descriptor
 
@@ -127,3 +133,10 @@ class Candidate:
             return result
 
         return run
+
+    def run_in_order(self, calls: dict[str, dict[str, Any]]) -> None:
+        """Launches each operation with its fields. A forced kernel serves the one that it is for."""
+        if not any(map(self.fits, calls)):
+            raise NotServedError("it is for another operation")
+        for operation, fields in calls.items():
+            (self if self.fits(operation) else self.unforced()).prepare(operation, fields, result=None)()
