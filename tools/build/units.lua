@@ -102,12 +102,9 @@ end
 function units.bundle_objects(selection, folder, backend)
   local spec = units.write_bundle(selection, folder)
   local host_object = ("%s/%s/moonkiln.o"):format(folder, backend.name)
-  graph.add(
-    "host_object",
-    host_object,
-    { folder .. "/bundle/moonkiln.h" },
-    backend.name == "emulator" and "$emulated" or ""
-  )
+  -- Optimising sanitised code takes several times as long, and no emulated test spends its time here.
+  local flags = backend.name == "emulator" and "$emulated -O0" or ""
+  graph.add("host_object", host_object, { folder .. "/bundle/moonkiln.h" }, flags)
   return tables.join(
     { host_object },
     tables.map(spec.kernels, function(kernel)
