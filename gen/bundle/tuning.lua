@@ -97,23 +97,34 @@ function tuning.add(kernels, candidate)
   end
 end
 
+---@param kernels Kernel[]
+---@param name string
+---@return Kernel? kernel The one of that name, or else its successor.
+local function answering_to(kernels, name)
+  return tables.named(kernels, name)
+    or tables.map(kernels, function(kernel)
+      return tables.index_of(kernel.aliases or {}, name) and kernel
+    end)[1]
+end
+
 ---@param result TuningResult
 ---@param kernels Kernel[] Gains the winner.
 ---@return TunedRule
 local function rule_for(result, kernels)
   local call, target = shape.parse(manifest.parse_operation(result.op), result.shape), arch.parse(result.arch)
-  local untuned = tables.named(kernels, result.untuned)
+  local untuned = answering_to(kernels, result.untuned)
   if not (untuned and untuned.op == call.operation.name and call.hook.key) then
     return fault.raise("it was measured against %s, which is not in this bundle", fault.show(result.untuned))
   end
-  for _, candidate in ipairs(tuning.candidates(untuned.variant, target)) do
-    tuning.add(kernels, tables.named(candidate, result.kernel) and candidate or {})
-  end
-  if not tables.named(kernels, result.kernel) then
-    fault.raise("this version cannot make %s; tune again", fault.show(result.kernel))
+  local candidates = tuning.candidates(untuned.variant, target)
+  -- A tile that can still be made is the one that was timed, even where another succeeds it in the bundle.
+  local winner = answering_to(tables.join(kernels, table.unpack(candidates)), result.kernel)
+    or fault.raise("this version cannot make %s; tune again", fault.show(result.kernel))
+  for _, candidate in ipairs(candidates) do
+    tuning.add(kernels, tables.named(candidate, winner.name) and candidate or {})
   end
   local key = call.hook.key(call.values)
-  return { arch = target, shape = call.text, key = key, kernel = result.kernel, untuned = untuned.name }
+  return { arch = target, shape = call.text, key = key, kernel = winner.name, untuned = untuned.name }
 end
 
 ---@param path string
