@@ -2,6 +2,7 @@
 
 local disk = require("gen.disk")
 local fault = require("gen.fault")
+local files = require("host.files")
 local lfs = require("lfs")
 local process = require("host.process")
 local tables = require("gen.tables")
@@ -25,11 +26,20 @@ local function job_limit()
   return math.max(math.tointeger(tonumber(os.getenv("MOONKILN_JOBS") or "")) or process.cores(), 1)
 end
 
----After a fault it waits for the jobs that still run, and then raises it.
+---@param running table<integer, Job>
+local function stop_all(running)
+  for id in pairs(running) do
+    process.stop(id)
+  end
+end
+
+---After a fault it waits for the jobs that still run, and then raises it. A signal, or any other error, ends them.
 ---@param jobs Job[]
 function programs.run_all(jobs)
-  local running, started, finished, failure = {}, 0, 0, nil
+  local running <close> = setmetatable({}, { __close = stop_all })
+  local started, finished, failure = 0, 0, nil
   local function start(job)
+    local _ <close> = files.defer_signals()
     local id, message = process.spawn(job.arguments, job.log, job.folder)
     running[id or fault.raise("cannot run %s", message)], started = job, started + 1
   end
@@ -38,9 +48,10 @@ function programs.run_all(jobs)
       failure = fault.catch(start, jobs[started + 1])
     else
       local id, status = assert(process.wait())
-      if running[id] then
-        finished = finished + 1
-        local problem = fault.catch(running[id].finish, status, disk.read(running[id].log))
+      local job = running[id]
+      if job then
+        running[id], finished = nil, finished + 1
+        local problem = fault.catch(job.finish, status, disk.read(job.log))
         failure = failure or problem
       end
     end

@@ -1,9 +1,6 @@
 # shellcheck shell=sh
 # Sourced by the tools, from the project's root: installs what is missing, and says so first.
 
-GENERATOR_PACKAGES="gcc libc6-dev ninja-build pkg-config lua5.4 liblua5.4-dev lua-argparse lua-dkjson
-  lua-filesystem lua-filesystem-dev libmd-dev"
-
 say() {
   printf '%s\n' "$*" >&2
 }
@@ -41,18 +38,15 @@ need_packages() {
   as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends $missing >/dev/null
 }
 
-conda_installer() {
-  command -v micromamba || command -v mamba || command -v conda
-}
-
 # need_conda PURPOSE PACKAGES: what Debian has no build of. Puts an environment that all checkouts share on the PATH.
+# With no installer it ends the script, with the status that tools/test counts as a skip.
 need_conda() {
   environment="${XDG_CACHE_HOME:-$HOME/.cache}/moonkiln/$1-$(echo "$2" | cksum | cut -d' ' -f1)"
   PATH="$environment/bin:$PATH"
   [ ! -e "$environment/complete" ] || return 0
-  if ! installer=$(conda_installer); then
+  if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
     say "This needs micromamba, mamba or conda, to install from conda-forge: $2"
-    exit 2
+    exit 77
   fi
   say "Installing from conda-forge into $environment: $2"
   rm -rf "$environment"
@@ -68,7 +62,7 @@ need_python() {
 
 # build_generator PACKAGE...: builds build/moonkiln and build/script, with these packages besides.
 build_generator() {
-  # shellcheck disable=SC2086 # one word for each package
-  need_packages $GENERATOR_PACKAGES "$@"
+  # shellcheck disable=SC2046 # one word for each package
+  need_packages $(cat tools/build/packages.txt) "$@"
   ninja ${MOONKILN_JOBS:+-j "$MOONKILN_JOBS"} build/moonkiln build/script
 }

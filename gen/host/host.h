@@ -21,4 +21,9 @@ int host_open_files(struct lua_State *lua);
 int host_open_gpu(struct lua_State *lua);
 int host_open_process(struct lua_State *lua);
 
+/* From now on, a signal that would end the program raises an error in Lua. */
+void host_catch_stop_signals(struct lua_State *lua);
+/* Returns only if none came. */
+void host_die_of_caught_signal(void);
+
 #endif

@@ -13,9 +13,10 @@
 #define HOST_ENTRY "gen.commands.cli"
 #endif
 
-enum { STATUS_INTERNAL_ERROR = 70 };
+enum { STATUS_REFUSED = 2, STATUS_INTERNAL_ERROR = 70 };
 
 int luaopen_lfs(lua_State *lua);
+int luaopen_lpeg(lua_State *lua);
 
 static int open_assets(lua_State *lua) {
   lua_newtable(lua);
@@ -54,6 +55,7 @@ static int run(lua_State *lua) {
   luaL_openlibs(lua);
   install_searchers(lua);
   luaL_requiref(lua, "lfs", luaopen_lfs, 0);
+  luaL_requiref(lua, "lpeg", luaopen_lpeg, 0);
   luaL_requiref(lua, "host.assets", open_assets, 0);
   luaL_requiref(lua, "host.files", host_open_files, 0);
   luaL_requiref(lua, "host.gpu", host_open_gpu, 0);
@@ -76,21 +78,28 @@ static int add_traceback(lua_State *lua) {
   return 1;
 }
 
+/* Lua's own words for it may have gained a place or a traceback on their way here. */
+static int report_failure(const char *message) {
+  if (strstr(message, "not enough memory")) {
+    (void)fputs("moonkiln: error: not enough memory\n", stderr);
+    return STATUS_REFUSED;
+  }
+  (void)fprintf(stderr, "moonkiln: internal error: %s\n", message);
+  return STATUS_INTERNAL_ERROR;
+}
+
 int main(int argc, char **argv) {
   (void)argc;
   /* Past a file size limit, a write should fail as on a full disk, so that it is cleaned up. */
   (void)signal(SIGXFSZ, SIG_IGN);
   lua_State *lua = luaL_newstate();
-  if (!lua) return STATUS_INTERNAL_ERROR;
+  if (!lua) return report_failure("not enough memory");
   lua_pushcfunction(lua, add_traceback);
   lua_pushcfunction(lua, run);
   lua_pushlightuserdata(lua, argv);
-  int status = STATUS_INTERNAL_ERROR;
-  if (lua_pcall(lua, 1, 1, 1) == LUA_OK) {
-    status = (int)lua_tointeger(lua, -1);
-  } else {
-    (void)fprintf(stderr, "moonkiln: internal error: %s\n", lua_tostring(lua, -1));
-  }
+  const int outcome = lua_pcall(lua, 1, 1, 1);
+  host_die_of_caught_signal();
+  const int status = outcome == LUA_OK ? (int)lua_tointeger(lua, -1) : report_failure(lua_tostring(lua, -1));
   lua_close(lua);
   return status;
 }

@@ -21,7 +21,8 @@ static int exit_status(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : STATUS_SIGNALLED + WTERMSIG(wait_status);
 }
 
-/* spawn(arguments, log_path, folder): starts a program there with its output in a file; returns its id. */
+/* spawn(arguments, log_path, folder): starts a program there with its output in a file; returns its id.
+   It leads a process group, so that stop() reaches its children too. A terminal then signals only us. */
 static int process_spawn(lua_State *lua) {
   const char *log_path = luaL_checkstring(lua, 2);
   const char *folder = luaL_optstring(lua, 3, ".");
@@ -40,8 +41,16 @@ static int process_spawn(lua_State *lua) {
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log_path, O_WRONLY | O_CREAT | O_TRUNC, 0666);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   posix_spawn_file_actions_addchdir_np(&actions, folder);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  host_catch_stop_signals(lua);
   pid_t child = 0;
-  int failure = posix_spawnp(&child, arguments[0], &actions, NULL, (char *const *)arguments, environ);
+  int failure = posix_spawnp(&child, arguments[0], &actions, &attributes, (char *const *)arguments, environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (failure) {
     errno = failure;
@@ -59,6 +68,16 @@ static int process_wait(lua_State *lua) {
   lua_pushinteger(lua, child);
   lua_pushinteger(lua, exit_status(status));
   return 2;
+}
+
+/* stop(id): ends a child and all that it started. It gets a second to remove its temporary files. */
+static int process_stop(lua_State *lua) {
+  enum { POLLS = 100, POLL_MICROSECONDS = 10000 };
+  const pid_t child = (pid_t)luaL_checkinteger(lua, 1);
+  kill(-child, SIGTERM);
+  for (int poll = 0; poll < POLLS && waitpid(child, NULL, WNOHANG) == 0; poll++) usleep(POLL_MICROSECONDS);
+  kill(-child, SIGKILL);
+  return 0;
 }
 
 /* cores(): how many processors this process may use. */
@@ -124,7 +143,7 @@ static int process_isolate(lua_State *lua) {
 
 int host_open_process(lua_State *lua) {
   static const luaL_Reg functions[] = {
-      {"spawn", process_spawn},     {"wait", process_wait}, {"cores", process_cores},
+      {"spawn", process_spawn},     {"wait", process_wait}, {"stop", process_stop}, {"cores", process_cores},
       {"isolate", process_isolate}, {NULL, NULL},
   };
   /* If the parent ignored this signal, children could not be waited for. */
