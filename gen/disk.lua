@@ -57,6 +57,19 @@ function disk.read_text(path, megabytes)
   return (text:gsub("^\u{FEFF}", ""):gsub("\r\n?", "\n"):gsub("\u{A0}", " "):gsub("\x1A$", ""))
 end
 
+---@param text string
+---@return string
+function disk.with_line_feeds(text)
+  return (text:gsub("\r\n", "\n"))
+end
+
+---@param path string
+---@param text string With line feeds.
+---@return boolean holds Whichever line ends the file has.
+function disk.holds(path, text)
+  return disk.kind(path) == "file" and disk.with_line_feeds(disk.read(path)) == text
+end
+
 ---@param path string
 ---@return string?
 function disk.read_if_present(path)

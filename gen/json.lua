@@ -18,6 +18,41 @@ function json.is_object(value)
   return type(value) == "table" and (getmetatable(value) or {}).__jsontype == "object"
 end
 
+---@param text string
+---@return any value In it, null is `json.null`.
+---@return string? problem
+function json.decode(text)
+  local decoded, value, position, message = pcall(dkjson.decode, text, 1, json.null)
+  if not decoded and tostring(value):find("not enough memory") then
+    error(value, 0)
+  elseif not decoded or message then
+    return nil, message or "it is nested too deeply, or malformed"
+  end
+  return value, text:find("%S", position) and "more text follows the value" or nil
+end
+
+---@alias Schema "string"|"integer"|{ each: Schema?, fields: table<string, Schema>?, optional: Schema? }
+
+---`each` stands for a list or an object whose values are all alike, and `optional` for a value that may be absent.
+---@param value any
+---@param schema Schema
+---@return boolean
+function json.conforms(value, schema)
+  if type(schema) == "string" then
+    return (type(value) == "number" and math.type(value) or type(value)) == schema
+  elseif schema.optional then
+    return value == nil or json.conforms(value, schema.optional)
+  elseif type(value) ~= "table" or value == json.null then
+    return false
+  end
+  for key in pairs(schema.fields or value) do
+    if not json.conforms(value[key], schema.each or schema.fields[key]) then
+      return false
+    end
+  end
+  return true
+end
+
 ---@param path string
 ---@return table object In it, null is `json.null`.
 function json.read(path)
@@ -25,13 +60,11 @@ function json.read(path)
   for _, word in ipairs({ "NaN", "%-?Infinity" }) do -- Python writes these, though JSON lacks them.
     text = text:gsub("([:%[,]%s*)(" .. word .. ")%f[%s,%]}]", '%1"%2"')
   end
-  local decoded, value, position, message = pcall(dkjson.decode, text, 1, json.null)
-  if not decoded or message then
-    fault.raise_at(path, "is not JSON: %s", message or "it is nested too deeply, or malformed")
+  local value, problem = json.decode(text)
+  if problem then
+    fault.raise_at(path, "is not JSON: %s", problem)
   elseif not json.is_object(value) then
     fault.raise_at(path, "must hold a JSON object, in braces")
-  elseif text:find("%S", position) then
-    fault.raise_at(path, "is not JSON: more text follows the closing brace")
   end
   return value --[[@as table]]
 end

@@ -36,7 +36,7 @@ end
 function nvcc.find_defect(log)
   for line in log:gmatch("[^\n]+") do
     if line:find("C75%d%d") or line:find("[1-9]%d* bytes spill") then
-      return line
+      return line:match("%S.*")
     end
   end
   return nil
@@ -45,9 +45,11 @@ end
 ---@class Image
 ---@field fatbin string Compressed.
 ---@field registers integer For each thread; the most over its targets.
+---@field defect string? See `nvcc.find_defect`.
 
 ---@class Compiler
 ---@field program string
+---@field version integer? Counted as CUDA_VERSION is.
 ---@field identity string Changes whenever it might give other code.
 
 ---@return Compiler
@@ -55,7 +57,32 @@ local function open_compiler()
   local program = nvcc.find() or fault.raise("embedding needs nvcc; put it on the PATH, or set NVCC or CUDA_HOME")
   local _, banner = programs.run({ program, "--version" })
   local extra_flags = ("%s\n%s"):format(os.getenv("NVCC_PREPEND_FLAGS"), os.getenv("NVCC_APPEND_FLAGS"))
-  return { program = program:find("/") and programs.absolute(program) or program, identity = banner .. extra_flags }
+  local major, minor = banner:match("release (%d+)%.(%d+)")
+  return {
+    program = program:find("/") and programs.absolute(program) or program,
+    version = major and tonumber(major) * 1000 + tonumber(minor) * 10,
+    identity = banner .. extra_flags,
+  }
+end
+
+---@param version integer
+---@return string text Such as "12.4".
+function nvcc.version_text(version)
+  return ("%d.%d"):format(version // 1000, version % 1000 // 10)
+end
+
+---@param compiler Compiler
+---@param kernel Kernel
+---@param status integer
+---@param log string
+local function refuse_failure(compiler, kernel, status, log)
+  local oldest = kernel.arch.oldest_nvcc
+  local cause = ("status %d"):format(status)
+  if compiler.version and compiler.version < oldest then
+    local needed, found = nvcc.version_text(oldest), nvcc.version_text(compiler.version)
+    cause = ("%s needs nvcc %s or later, and this is %s"):format(kernel.arch.name, needed, found)
+  end
+  fault.raise("nvcc failed on %s: %s\n%s", kernel.name, cause, log)
 end
 
 ---@param compiler Compiler
@@ -75,8 +102,8 @@ end
 ---@param key string
 ---@return Image?
 local function cached(key)
-  local registers, fatbin = (cache.read(key) or ""):match("^(%d+)\n(.*)$")
-  return fatbin and { fatbin = fatbin, registers = tonumber(registers) }
+  local registers, defect, fatbin = (cache.read(key) or ""):match("^(%d+) ?([^\n]*)\n(.*)$")
+  return fatbin and { fatbin = fatbin, registers = tonumber(registers), defect = defect ~= "" and defect or nil }
 end
 
 ---@param log string
@@ -102,15 +129,11 @@ end
 
 ---Compiles what the cache lacks, and tells of each kernel on stderr.
 ---@param spec BundleSpec
----@param may_fail (fun(kernel: Kernel): boolean?)? Whether to go on without a kernel that has a defect.
 ---@return table<string, Image> images By kernel name.
-function nvcc.compile(spec, may_fail)
+---@return integer? version Of nvcc.
+function nvcc.compile(spec)
   local compiler, images, jobs, finished = open_compiler(), {}, {}, 0
   local scratch <close> = disk.scratch_folder()
-  local function report(kernel, outcome)
-    finished = finished + 1
-    io.stderr:write(("[%d/%d] %s: %s\n"):format(finished, #jobs, kernel.name, outcome))
-  end
 
   ---nvcc hands paths to a shell and may record them in an image, so it sees only relative ones.
   local function add_job(kernel, unit)
@@ -119,20 +142,14 @@ function nvcc.compile(spec, may_fail)
       disk.write(folder .. "/" .. path, text)
     end
     local function finish(status, log)
-      local defect = nvcc.find_defect(log)
-      if status == 0 and defect and may_fail and may_fail(kernel) then
-        return report(kernel, "dropped: " .. defect:match("%S.*"))
-      elseif status ~= 0 or defect then
-        fault.raise(
-          "nvcc failed on %s: %s",
-          kernel.name,
-          status == 0 and defect or ("status %d\n%s"):format(status, log)
-        )
+      if status ~= 0 then
+        refuse_failure(compiler, kernel, status, log)
       end
-      local image = { fatbin = disk.read(folder .. "/image.fatbin"), registers = most_registers(log) }
-      images[kernel.name] = image
-      cache.write(unit.key, image.registers .. "\n" .. image.fatbin)
-      report(kernel, ("%d registers, %d KB"):format(image.registers, (#image.fatbin + 1023) // 1024))
+      local fatbin, registers, defect = disk.read(folder .. "/image.fatbin"), most_registers(log), nvcc.find_defect(log)
+      images[kernel.name], finished = { fatbin = fatbin, registers = registers, defect = defect }, finished + 1
+      cache.write(unit.key, ("%d %s\n"):format(registers, defect or "") .. fatbin)
+      local format = "[%d/%d] %s: %d registers, %d KB\n"
+      io.stderr:write(format:format(finished, #jobs, kernel.name, registers, (#fatbin + 1023) // 1024))
     end
     local paths = { "kernels/" .. kernel.name .. ".cuh", "-o", "image.fatbin" }
     local arguments = tables.join({ compiler.program }, unit.flags, paths)
@@ -147,7 +164,16 @@ function nvcc.compile(spec, may_fail)
     end
   end
   programs.run_all(jobs)
-  return images
+  return images, compiler.version
+end
+
+---@param images table<string, Image>
+---@return string[] notes One for each that has a defect.
+function nvcc.warnings(images)
+  return tables.map(tables.sorted_keys(images), function(name)
+    local defect = images[name].defect
+    return defect and ("warning: %s is right, but may be slow: %s"):format(name, defect)
+  end)
 end
 
 return nvcc

@@ -33,7 +33,7 @@ end
 ---@return boolean
 local function was_edited(path, hash)
   local text = disk.read_if_present(path)
-  return text ~= nil and files.sha256(text) ~= hash
+  return text ~= nil and not record.matches(text, hash)
 end
 
 ---@param path string
@@ -95,9 +95,9 @@ end
 local function fill_stage(folder, texts, record_text)
   local stage, owned = folder .. "/" .. STAGE, owned_files(folder)
   local changed = tables.map(tables.sorted_keys(texts), function(name)
-    return disk.read_if_present(folder .. "/" .. name) ~= texts[name] and name or nil
+    return not disk.holds(folder .. "/" .. name, texts[name]) and name or nil
   end)
-  if #changed == 0 and disk.read_if_present(folder .. "/" .. record.NAME) == record_text then
+  if #changed == 0 and disk.holds(folder .. "/" .. record.NAME, record_text) then
     return false
   end
   for _, name in ipairs(changed) do

@@ -1,9 +1,10 @@
 -- A bundle's record: which files the generator wrote, and their hashes.
 
 local disk = require("gen.disk")
+local dkjson = require("dkjson")
 local fault = require("gen.fault")
 local files = require("host.files")
-local json = require("dkjson")
+local json = require("gen.json")
 local tables = require("gen.tables")
 local version = require("gen.version")
 
@@ -16,14 +17,41 @@ local version = require("gen.version")
 ---@field generator string
 ---@field form "source"|"embedded"
 ---@field inputs string? Embedded form only: a hash of all that went into it, apart from nvcc.
+---@field toolkit integer? Embedded form only: the version of that nvcc, counted as CUDA_VERSION is.
 ---@field images table<string, ImageFacts>? Embedded form only, by kernel name.
 ---@field files table<string, string> The SHA-256 of each file.
+
+---@class Embedding
+---@field inputs string
+---@field images table<string, Image>
+---@field toolkit integer?
 
 local record = {}
 
 record.NAME = "moonkiln.json"
 
 local FORMAT = 1
+
+---@type Schema
+local SCHEMA = {
+  fields = {
+    generator = "string",
+    form = "string",
+    inputs = { optional = "string" },
+    toolkit = { optional = "integer" },
+    images = { optional = { each = { fields = { bytes = "integer", registers = "integer" } } } },
+    files = { each = "string" },
+  },
+}
+
+---Git converts line ends on the way into and out of a repository, which is no edit.
+---@param text string
+---@param hash string? As recorded.
+---@return boolean
+function record.matches(text, hash)
+  local plain = disk.with_line_feeds(text)
+  return files.sha256(plain) == hash or files.sha256(text) == hash or files.sha256((plain:gsub("\n", "\r\n"))) == hash
+end
 
 ---@param texts table<string, string>
 ---@return table<string, string>
@@ -46,16 +74,17 @@ function record.facts(images)
 end
 
 ---@param texts table<string, string>
----@param inputs string? Given for an embedded bundle.
----@param images table<string, Image>?
+---@param embedding Embedding?
 ---@return string
-function record.encode(texts, inputs, images)
+function record.encode(texts, embedding)
   local hashes = setmetatable(record.hashes(texts), { __jsonorder = tables.sorted_keys(texts) })
-  local form = inputs and "embedded" or "source"
-  local fields = { format = FORMAT, generator = version, form = form, inputs = inputs, files = hashes }
-  fields.images = images and setmetatable(record.facts(images), { __jsonorder = tables.sorted_keys(images) })
-  local order = { "format", "generator", "form", "inputs", "files", "images", "bytes", "registers" }
-  return json.encode(fields, { indent = true, keyorder = order }) .. "\n"
+  local fields = { format = FORMAT, generator = version, form = "source", files = hashes }
+  if embedding then
+    fields.form, fields.inputs, fields.toolkit = "embedded", embedding.inputs, embedding.toolkit
+    fields.images = setmetatable(record.facts(embedding.images), { __jsonorder = tables.sorted_keys(embedding.images) })
+  end
+  local order = { "format", "generator", "form", "inputs", "toolkit", "files", "images", "bytes", "registers" }
+  return dkjson.encode(fields, { indent = true, keyorder = order }) .. "\n"
 end
 
 ---Recorded files get replaced and removed, so none may lie outside the bundle.
@@ -68,11 +97,11 @@ end
 ---@param decoded any
 ---@return boolean
 local function is_whole(decoded)
-  if type(decoded) ~= "table" or decoded.format ~= FORMAT or type(decoded.files) ~= "table" then
+  if not (json.conforms(decoded, SCHEMA) and decoded.format == FORMAT) then
     return false
   end
-  for path, hash in pairs(decoded.files) do
-    if not is_inside(path) or type(hash) ~= "string" then
+  for path in pairs(decoded.files) do
+    if not is_inside(path) then
       return false
     end
   end
@@ -85,7 +114,7 @@ function record.read(path)
   if not disk.kind(path) then
     return nil
   end
-  local _, decoded = pcall(json.decode, disk.read(path))
+  local decoded = json.decode(disk.read(path))
   if type(decoded) == "table" and type(decoded.format) == "number" and decoded.format > FORMAT then
     fault.raise_at(
       path,

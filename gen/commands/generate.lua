@@ -63,7 +63,7 @@ local function is_users_own(folder, name, source)
     return false
   end
   local earlier = record.read(folder .. "/" .. record.NAME)
-  return not (earlier and earlier.files[name] == files.sha256(disk.read(source)))
+  return not (earlier and record.matches(disk.read(source), earlier.files[name]))
 end
 
 ---Adds all that regenerating the bundle needs: its manifest, its tuning file and the user's templates.
@@ -73,13 +73,13 @@ end
 ---@param manifest_path string?
 local function carry_inputs(texts, wanted, folder, manifest_path)
   local text = canonical.manifest(wanted, variants.expand(wanted))
-  if not is_users_own(folder, MANIFEST_NAME, manifest_path) or disk.read(assert(manifest_path)) == text then
+  if not is_users_own(folder, MANIFEST_NAME, manifest_path) or disk.holds(assert(manifest_path), text) then
     texts[MANIFEST_NAME] = text
   end
   local sources = tables.copy(extensions.sources)
   sources[canonical.TUNING_NAME] = wanted.tuning
   for name, source in pairs(sources) do
-    texts[name] = not is_users_own(folder, name, source) and disk.read(source) or nil
+    texts[name] = not is_users_own(folder, name, source) and disk.with_line_feeds(disk.read(source)) or nil
   end
 end
 
@@ -90,13 +90,14 @@ end
 ---@return string[] notes
 function generate.bundle(wanted, folder, manifest_path)
   local spec, notes = generate.specify(wanted)
-  local texts, inputs, images = bundle.source_files(spec), nil, nil
+  local texts, embedding = bundle.source_files(spec), nil
   if wanted.embed then
-    inputs, images = embedded_inputs(spec, texts), nvcc.compile(spec)
-    texts = bundle.embedded_files(spec, images)
+    local images, toolkit = nvcc.compile(spec)
+    embedding = { inputs = embedded_inputs(spec, texts), images = images, toolkit = toolkit }
+    texts, notes = bundle.embedded_files(spec, images, toolkit), tables.join(notes, nvcc.warnings(images))
   end
   carry_inputs(texts, wanted, folder, manifest_path)
-  return #spec.kernels, tables.join(notes, output.write(folder, texts, record.encode(texts, inputs, images)))
+  return #spec.kernels, tables.join(notes, output.write(folder, texts, record.encode(texts, embedding)))
 end
 
 ---@param folder string
@@ -135,7 +136,7 @@ function generate.check(folder)
   local recorded, differences = record.of_bundle(folder), {}
   for name, hash in pairs(recorded.files) do
     local text = disk.read_if_present(folder .. "/" .. name)
-    differences[name] = not text and "missing" or files.sha256(text) ~= hash and "edited" or nil
+    differences[name] = not text and "missing" or not record.matches(text, hash) and "edited" or nil
   end
   if disk.kind(folder .. "/" .. MANIFEST_NAME) ~= "file" then
     differences[MANIFEST_NAME] = "missing"

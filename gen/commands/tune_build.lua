@@ -29,6 +29,14 @@ tune_build.PLAN = "trials.json"
 tune_build.PROGRAM = "trials"
 tune_build.FORMAT = 1
 
+---@type Schema
+tune_build.SCHEMA = {
+  fields = {
+    arch = "string",
+    shapes = { each = { fields = { op = "string", shape = "string", kernels = { each = "string" }, hash = "string" } } },
+  },
+}
+
 ---@param folder string
 ---@param texts table<string, string>
 local function write_all(folder, texts)
@@ -112,10 +120,12 @@ function tune_build.run(wanted, calls, target, work)
   local names = tables.map(bases, function(base)
     return add_candidates(spec.kernels, base, target)
   end)
-  local images = nvcc.compile(spec, function(kernel)
-    return kernel.tuned_only
-  end)
+  local images, toolkit = nvcc.compile(spec)
   spec.kernels = tables.map(spec.kernels, function(kernel)
+    if kernel.tuned_only and images[kernel.name].defect then
+      io.stderr:write(("%s: dropped: %s\n"):format(kernel.name, images[kernel.name].defect))
+      images[kernel.name] = nil
+    end
     return images[kernel.name] and kernel
   end)
 
@@ -124,7 +134,7 @@ function tune_build.run(wanted, calls, target, work)
   write_all(work .. "/source", bundle.source_files(spec))
   disk.write(program .. ".c", shape.program("measure", calls, {}))
   local scratch <close> = disk.scratch_folder()
-  write_all(scratch.path, bundle.embedded_files(spec, images))
+  write_all(scratch.path, bundle.embedded_files(spec, images, toolkit))
   programs.compile_c(program .. ".c", program, { "-O1", "-I", scratch.path })
 
   local planned = {}

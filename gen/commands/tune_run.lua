@@ -132,7 +132,7 @@ function tune_run.run(work, output, seconds)
   local _ <close> = disk.lock(work)
   ---@type TrialPlan
   local plan = json.read_versioned(work .. "/" .. tune_build.PLAN, tune_build.FORMAT, "a plan of trials")
-  if type(plan.shapes) ~= "table" or #plan.shapes == 0 then
+  if not json.conforms(plan, tune_build.SCHEMA) or #plan.shapes == 0 then
     fault.raise_at(work, "its candidates were not all built; run the command that builds them again")
   end
   local program, target = programs.absolute(work .. "/" .. tune_build.PROGRAM), arch.parse(plan.arch)

@@ -145,7 +145,7 @@ function sandbox.run(text, path)
   end
   local data, problem = assert(load(reply or "return nil, 'not enough memory'", "=reply", "t", { at = at }))()
   if problem and problem:find("not enough memory$") then
-    fault.raise_at(path, "needs more than the limit of %d MB of memory", sandbox.MEGABYTES)
+    fault.raise_at(path, "needs more than the limit of %d MB of memory, or than this machine has", sandbox.MEGABYTES)
   elseif problem then
     local line, message = problem:match("^" .. CHUNK_NAME .. ":(%d+): (.*)")
     fault.raise_at(line and path .. ":" .. line or path, "%s", ((message or problem):gsub("%c", " ")))

@@ -17,17 +17,39 @@ Test(embedding, is_checked_without_nvcc) {
   run_and_find(1, "sed -i 's/= 64/= 80/' out/manifest.lua && moonkiln check out", "moonkiln.h: stale");
 }
 
-Test(embedding, fails_on_errors_spills_and_serialised_wgmma) {
+Test(embedding, warns_of_spills_and_serialised_wgmma_even_from_the_cache) {
   static const char *const cases[][2] = {
-      {"echo 'no such compiler'; exit 1", "no such compiler"},
-      {"echo 'ptxas warning : Registers are spilled to local memory, 8 bytes spill stores'", "8 bytes spill"},
-      {"echo 'ptxas info : (C7510) Potential Performance Loss'", "C7510"},
+      {"echo 'ptxas warning : Registers are spilled to local memory, 8 bytes spill stores'", "slow: ptxas warning"},
+      {"echo 'ptxas info : (C7510) Potential Performance Loss'", "slow: ptxas info : (C7510)"},
   };
-  run(0, GENERATE "64 -o out && cp -a out before");
   for (size_t index = 0; index < COUNT(cases); index++) {
     fake_nvcc(cases[index][0]);
-    run_and_find(2, GENERATE "64,80,96 --embed -o out", cases[index][1]);
+    run_and_find(0, "rm -rf .cache && " GENERATE "64 --embed -o out", cases[index][1]);
+    run_and_find(0, GENERATE "64 --embed -o again && moonkiln check again", cases[index][1]);
   }
+}
+
+Test(embedding, records_the_toolkit_and_blames_one_that_is_too_old) {
+  setenv("FAKE_VERSION", "Cuda compilation tools, release 12.6, V12.6.85", 1);
+  fake_nvcc("");
+  run(0, GENERATE "64 --embed -o out && grep '\"toolkit\":12060' out/moonkiln.json");
+  fake_nvcc("exit 1");
+  run_and_find(2, "moonkiln generate --op thd --arch sm_110 --embed -o out", "needs nvcc 13.0 or later, and this is 12.6");
+}
+
+Test(embedding, ends_the_compilers_and_leaves_nothing_when_it_is_stopped) {
+  fake_nvcc("sleep 100 & echo $! >>\"$WORKSPACE/sleepers\"; kill -$SIGNAL $PPID; wait");
+  run(0, "mkdir scratch");
+  run(128 + 15, "SIGNAL=TERM TMPDIR=scratch " GENERATE "64,128 --embed -o out; exit $?");
+  run(128 + 1, "SIGNAL=HUP TMPDIR=scratch env --default-signal " GENERATE "64,128 --embed -o out; exit $?");
+  run(0, "rmdir scratch && test ! -e out && test -s sleepers");
+  run(0, "timeout 20 sh -c 'while grep -s ^State:.[RS] $(sed s,.*,/proc/\\&/status, sleepers) | grep .; do sleep 0.1; done'");
+}
+
+Test(embedding, fails_on_errors_and_changes_nothing) {
+  run(0, GENERATE "64 -o out && cp -a out before");
+  fake_nvcc("echo 'no such compiler'; exit 1");
+  run_and_find(2, GENERATE "64,80,96 --embed -o out", "no such compiler");
   run_and_find(2, "NVCC=/absent/nvcc " GENERATE "64 --embed -o out", "cannot run /absent/nvcc");
   run_and_find(2, "NVCC= CUDA_HOME=/absent PATH=\"$ROOT/build\" " GENERATE "64 --embed -o out", "needs nvcc");
   run(0, "diff -r before out");

@@ -79,3 +79,37 @@ Test(folders, with_an_unusable_record_are_refused) {
   run_and_find(2, GENERATE "64 -o out", "damaged");
   run(0, "test -e outside.h");
 }
+
+Test(folders, with_a_value_of_any_wrong_type_in_the_record_are_refused) {
+  static const char *const edits[] = {
+      "s/\"images\":{/\"images\":5,\"x\":{/",     "s/\"images\":{/&\"x\":null,/",
+      "s/\"bytes\":[0-9]*/\"bytes\":\"9\"/",      "s/\"registers\":[0-9]*/\"registers\":1.5/",
+      "s/\"form\":\"embedded\"/\"form\":[]/",     "s/\"generator\":\"[^\"]*\"/\"generator\":{}/",
+      "s/\"inputs\":\"[^\"]*\"/\"inputs\":true/", "s/\"files\":{/\"files\":null,\"x\":{/",
+      "s/\"format\":1/&,\"toolkit\":\"new\"/",    "1!d; s/.*/7/",
+  };
+  fake_nvcc("");
+  run(0, GENERATE "128 --embed -o out && cp out/moonkiln.json record");
+  for (size_t index = 0; index < COUNT(edits); index++) {
+    write_file("edit", edits[index]);
+    run_and_find(2, "sed -f edit record >out/moonkiln.json && moonkiln list out", "damaged");
+    run_and_find(2, "moonkiln check out", "damaged");
+  }
+}
+
+Test(folders, whose_line_ends_git_converted_are_up_to_date) {
+  write_file("tuning.json", "{ \"format\": 1,\r\n\"results\": [] }\r\n");
+  run(0, GENERATE "64,128 --tuning tuning.json -o out && cp -a out plain");
+  run(0, "find out -type f -exec sed -i 's/$/\\r/' {} + && cp -a out before && moonkiln check out");
+  run(0, "moonkiln generate out/manifest.lua -o out && diff -r before out");
+  run(0, "moonkiln generate out/manifest.lua -o again && diff -r plain again");
+  run(0, GENERATE "64 -o out && " GENERATE "64 -o plain && diff -r --strip-trailing-cr plain out");
+  run_and_find(1, "echo >>out/moonkiln.h && moonkiln check out", "moonkiln.h: edited");
+}
+
+Test(folders, are_untouched_when_memory_runs_out) {
+  run(0, GENERATE "64 -o out && cp -a out before");
+  run(0, "for kilobytes in 1000 1500 2000 3000; do (ulimit -d $kilobytes;"
+         "moonkiln generate \"$ROOT/templates/default.lua\" -o out 2>text); [ $? = 2 ] && grep memory text || exit 1; done");
+  run(0, "diff -r before out");
+}
