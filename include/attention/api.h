@@ -4,9 +4,10 @@
 #include "../core/api.h"
 
 /* B sequences, H query heads, Hk key heads (query head h uses key head h / (H / Hk)), head dims D and Dv.
+ * In a sequence of Lq queries and Lk keys, query i stands at position i + Lk - Lq.
  * The last stride of q, k, v and out is 1, and the others are multiples of 16 bytes. */
 typedef struct mk_attention_desc {
-  uint32_t size;
+  uint32_t size;      /* of this struct */
   mk_family family;   /* use only this instruction family */
   const char *kernel; /* use only the kernel of this name */
 
@@ -24,8 +25,8 @@ typedef struct mk_attention_desc {
   mk_tensor batch_idx;    /* optional; i32 [B]: the row of a dense k and v, or of page_table, that a sequence uses */
 
   mk_tensor q_scale; /* optional; f32 [1], [Hk] or [B, Hk]: what the stored e4m3 values are multiplied by */
-  mk_tensor k_scale;
-  mk_tensor v_scale;
+  mk_tensor k_scale; /* the same for k */
+  mk_tensor v_scale; /* the same for v */
 
   mk_tensor alibi_slopes; /* optional; f32 [H] or [B, H]: slope * |position - key| is subtracted from each logit */
   mk_tensor mask;         /* optional; [B, H, Sq, Sk], any of them 1: added to the logits; -inf hides a key */
@@ -34,24 +35,30 @@ typedef struct mk_attention_desc {
   float scale;   /* default 1 / sqrt(D); 0 counts only with has_scale */
   float softcap; /* if positive, a logit z becomes softcap * tanh(z / softcap) */
 
-  /* Query i stands at position i + Lk - Lq, or at i with top_left. It sees the keys from position - window_left to
-   * position + window_right. A negative bound is no bound, and 0 counts only with its has_ flag. */
-  int32_t window_left;
-  int32_t window_right;
-  bool causal; /* window_right is 0 */
-  bool top_left;
-  bool has_window_left;
-  bool has_window_right;
-  bool has_scale;
-  bool fast_fp8; /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
-  bool reserved[2];
+  int32_t window_left;   /* a query sees no key before position - this; negative is no bound */
+  int32_t window_right;  /* a query sees no key after position + this; negative is no bound */
+  bool causal;           /* window_right is 0 */
+  bool top_left;         /* query i stands at position i */
+  bool has_window_left;  /* a window_left of 0 is meant; otherwise 0 is no bound */
+  bool has_window_right; /* the same for window_right */
+  bool has_scale;        /* a scale of 0 is meant */
+  bool fast_fp8;    /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
+  bool reserved[2]; /* must be false */
 } mk_attention_desc;
 
+/* A descriptor with its size set and all else absent. */
 MK_API mk_attention_desc mk_attention_desc_init(void);
 
-/* Needs no GPU and no data pointers; out and lse may be absent. The plan's outputs are out and lse. */
+/* Says whether and how mk_attention_forward would run. Needs no GPU and no data pointers; out and lse may be absent.
+ * The plan's outputs are out and lse. */
 MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan);
 
+/* Sets *bytes to enough workspace for `largest`, and for every call that differs from it only in having fewer
+ * sequences, queries, keys or pages, or other strides. Needs no GPU and no data pointers. */
+MK_API mk_status mk_attention_forward_workspace_bound(const mk_device *device, const mk_attention_desc *largest,
+                                                      size_t *bytes);
+
+/* Puts attention on the stream, in at least the workspace that its plan asks for. */
 MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_desc *desc, void *workspace,
                                       size_t workspace_bytes, mk_stream stream);
 

@@ -191,7 +191,8 @@ static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
   MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, q, sinks);
   memset(p, 0, sizeof *p);
   MKI_TRY(mki_attention_heads(d, p));
   MKI_TRY(mki_attention_queries(d, p));

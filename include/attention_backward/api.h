@@ -3,9 +3,10 @@
 
 #include "../attention/api.h"
 
-/* Strides follow the rules of the forward call. Rows that are not in use are neither read nor written. */
+/* From the gradients of a forward call's outputs to those of its inputs.
+ * Strides follow the rules of the forward call. Rows that are not in use are neither read nor written. */
 typedef struct mk_attention_backward_desc {
-  uint32_t size;
+  uint32_t size;      /* of this struct */
   mk_family family;   /* use only this instruction family */
   const char *kernel; /* use only the kernel of this name */
 
@@ -21,15 +22,21 @@ typedef struct mk_attention_backward_desc {
   mk_tensor dsinks; /* optional; f32 [H], for a forward call with sinks */
 
   bool deterministic; /* equal inputs give equal bits */
-  bool reserved[7];
+  bool reserved[7];   /* must be false */
 } mk_attention_backward_desc;
 
+/* A descriptor with its size set and all else absent. */
 MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void);
 
-/* Needs no GPU and no data pointers; out, lse and all gradients may be absent. The plan's outputs are dq, dk, dv and,
- * if the forward call has sinks, dsinks. */
+/* Says whether and how mk_attention_backward would run. Needs no GPU and no data pointers; out, lse and all gradients
+ * may be absent. The plan's outputs are dq, dk, dv and, if the forward call has sinks, dsinks. */
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
                                             mk_plan *plan);
 
+/* As mk_attention_forward_workspace_bound, for mk_attention_backward. */
+MK_API mk_status mk_attention_backward_workspace_bound(const mk_device *device,
+                                                       const mk_attention_backward_desc *largest, size_t *bytes);
+
+/* Puts the backward pass on the stream, in at least the workspace that its plan asks for. */
 MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_backward_desc *desc, void *workspace,
                                        size_t workspace_bytes, mk_stream stream);

@@ -50,8 +50,8 @@ static inline mk_status mki_backward_inputs(const mk_attention_backward_desc *de
   const mk_attention_backward_desc *d = &g->desc;
   mki_attention *a = &g->forward;
   MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
-  for (size_t i = 0; i < sizeof d->reserved; i++)
-    MKI_SUPPORT(!d->reserved[i], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_attention_backward_desc, &g->desc, dout, dsinks);
   MKI_REQUIRE(d->forward, "forward is NULL; it must point to the forward call's descriptor");
   MKI_TRY(mki_attention_inputs(d->forward, a));
   MKI_TRY(mki_backward_supported(a));

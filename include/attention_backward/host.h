@@ -72,6 +72,14 @@ MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_at
   return mki_export("plan", plan, &backward.plan, sizeof backward.plan);
 }
 
+MK_API mk_status mk_attention_backward_workspace_bound(const mk_device *device,
+                                                       const mk_attention_backward_desc *largest, size_t *bytes) {
+  mki_backward backward;
+  MKI_TRY(mki_backward_prepare(device, largest, &backward));
+  const mki_request request = mki_backward_request(&backward);
+  return mki_bound_workspace(&backward.device, &request, mki_backward_reserve_most, &backward, bytes);
+}
+
 MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_backward_desc *desc, void *workspace,
                                        size_t workspace_bytes, mk_stream stream) {
   mki_backward backward;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../attention/schedule.h"
+#include "../core/workspace.h"
 #include "desc.h"
 
 typedef struct mki_attention_backward_traits {
@@ -17,6 +18,7 @@ typedef struct mki_attention_backward_traits {
 } mki_attention_backward_traits;
 
 typedef struct mki_backward {
+  mk_device device;
   mki_gradients gradients;
   const mki_row *row;
   const mki_attention_backward_traits *traits;
@@ -64,17 +66,29 @@ static inline int64_t mki_backward_slots_seen(const mki_backward *b) {
   return mki_ceil_div(mki_min(rows, queries), b->traits->tile_m);
 }
 
+static inline int64_t mki_backward_resident(const mki_backward *b) {
+  return mki_max((int64_t)b->device.sm_count * b->row->blocks_per_sm / b->traits->cluster, 1);
+}
+
+/* Over all heads. */
+static inline int64_t mki_backward_key_tiles(const mki_backward *b) {
+  const mki_attention *a = &b->gradients.forward;
+  const double tiles = (double)mki_backward_slots(&a->desc.k, a->problem.batch, b->tile_keys) * a->problem.kv_heads;
+  return (int64_t)fmin(tiles, 0x1p40);
+}
+
+/* Tiles of keys are cut into parts only if they fill fewer waves than this. */
+#define MKI_WAVES_WORTH_CUTTING 8
+
 /* The logarithm of the number of parts that finishes soonest. Time is counted in steps. */
 static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven, int64_t resident) {
   enum { MOST_BITS = 4 };
-  const mki_attention *a = &b->gradients.forward;
-  const mk_attention_problem *p = &a->problem;
-  const int64_t slots = mki_backward_slots_seen(b);
-  const double tiles = (double)mki_backward_slots(&a->desc.k, p->batch, b->tile_keys) * p->kv_heads;
+  const mk_attention_problem *p = &b->gradients.forward.problem;
+  const int64_t slots = mki_backward_slots_seen(b), tiles = mki_backward_key_tiles(b);
   int32_t best = 0;
   double best_time = 0;
-  for (int32_t bits = 0; bits <= MOST_BITS && slots >> bits && tiles < 8.0 * (double)resident; bits++) {
-    const double parts = 1 << bits, waves = tiles * parts / (double)resident;
+  for (int32_t bits = 0; bits <= MOST_BITS && slots >> bits && tiles < MKI_WAVES_WORTH_CUTTING * resident; bits++) {
+    const double parts = 1 << bits, waves = (double)tiles * parts / (double)resident;
     const double steps = (double)slots * p->group / parts + (bits ? 3 : 1);
     const double time = (uneven ? fmax(waves, 2) + 0.25 : ceil(waves)) * steps + parts;
     if (bits == 0 || time < 0.97 * best_time) best = bits, best_time = time;
@@ -98,10 +112,10 @@ static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t 
   return (int32_t)ceil(lag_in_steps * (double)resident / steps) << b->part_bits;
 }
 
-static inline mk_status mki_backward_schedule(const mk_device *device, mki_backward *b) {
+static inline mk_status mki_backward_schedule(mki_backward *b) {
   const mk_attention_desc *d = &b->gradients.forward.desc;
   const mk_attention_problem *p = &b->gradients.forward.problem;
-  const int64_t resident = mki_max((int64_t)device->sm_count * b->row->blocks_per_sm / b->traits->cluster, 1);
+  const int64_t resident = mki_backward_resident(b);
   const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
   b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
   b->part_bits = mki_backward_part_bits(b, uneven, resident);
@@ -119,7 +133,8 @@ static inline mk_status mki_backward_schedule(const mk_device *device, mki_backw
                            &b->plan);
 }
 
-static inline mk_status mki_backward_workspace(mki_backward *b) {
+/* With room to sum the parts of `cut_tiles` tiles of keys. */
+static inline mk_status mki_backward_workspace(mki_backward *b, int64_t cut_tiles) {
   const mki_attention *a = &b->gradients.forward;
   const int64_t batch = a->problem.batch, slot_rows = b->traits->tile_m, tile_n = b->tile_keys;
   b->slots = mki_backward_slots(&a->desc.q, batch, slot_rows);
@@ -131,29 +146,51 @@ static inline mk_status mki_backward_workspace(mki_backward *b) {
   const bool has_sums = a->problem.keys.rows > tile_n;
   b->sums_at = mki_reserve(&b->plan, has_sums ? entries * slot_rows * b->traits->sum_columns * word : 0);
 
-  const int64_t key_tiles = b->part_bits ? mki_backward_slots(&a->desc.k, batch, tile_n) * a->problem.kv_heads : 0;
-  b->part_counters = key_tiles * tile_n / 16 * 4;
+  b->part_counters = cut_tiles * tile_n / 16 * 4;
   b->parts_given_at = mki_reserve(&b->plan, b->part_counters * word);
-  b->key_sums_at = mki_reserve(&b->plan, key_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
+  b->key_sums_at = mki_reserve(&b->plan, cut_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
   return MK_OK;
 }
 
-static inline mk_status mki_backward_prepare(const mk_device *their_device, const mk_attention_backward_desc *desc,
-                                             mki_backward *b) {
-  mki_gradients *g = &b->gradients;
-  mk_device device;
-  MKI_TRY(mki_import_device(their_device, &device));
-  MKI_TRY(mki_backward_inputs(desc, g));
+static inline mki_request mki_backward_request(const mki_backward *b) {
+  const mki_gradients *g = &b->gradients;
   const mki_request request = {"attention_backward", "attention_backward", g->desc.family,       g->desc.kernel,
                                &g->forward,          mki_backward_cost,    mki_backward_describe};
+  return request;
+}
+
+static inline void mki_backward_take(mki_backward *b, const mki_row *row) {
+  b->row = row;
+  b->traits = (const mki_attention_backward_traits *)row->traits;
+  b->tile_keys = b->traits->tile_n * b->traits->cluster;
+}
+
+/* A smaller call needs no more, except that its tiles may be cut into parts. */
+static inline mk_status mki_backward_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
+  mki_backward b = *(const mki_backward *)largest;
+  b.plan = *plan;
+  mki_backward_take(&b, row);
+  const int64_t cut_tiles = mki_min(mki_backward_key_tiles(&b), MKI_WAVES_WORTH_CUTTING * mki_backward_resident(&b));
+  MKI_TRY(mki_backward_schedule(&b));
+  MKI_TRY(mki_backward_workspace(&b, cut_tiles));
+  *plan = b.plan;
+  return MK_OK;
+}
+
+static inline mk_status mki_backward_prepare(const mk_device *device, const mk_attention_backward_desc *desc,
+                                             mki_backward *b) {
+  mki_gradients *g = &b->gradients;
+  const mki_row *row = NULL;
+  MKI_TRY(mki_import_device(device, &b->device));
+  MKI_TRY(mki_backward_inputs(desc, g));
+  const mki_request request = mki_backward_request(b);
   b->plan = mk_plan_init();
   b->plan.outputs[b->plan.output_count++] = g->dq;
   b->plan.outputs[b->plan.output_count++] = g->dk;
   b->plan.outputs[b->plan.output_count++] = g->dv;
   if (mki_present(&g->forward.desc.sinks)) b->plan.outputs[b->plan.output_count++] = g->dsinks;
-  MKI_TRY(mki_select(&device, &request, &b->plan, &b->row));
-  b->traits = (const mki_attention_backward_traits *)b->row->traits;
-  b->tile_keys = b->traits->tile_n * b->traits->cluster;
-  MKI_TRY(mki_backward_schedule(&device, b));
-  return mki_backward_workspace(b);
+  MKI_TRY(mki_select(&b->device, &request, &b->plan, &row));
+  mki_backward_take(b, row);
+  MKI_TRY(mki_backward_schedule(b));
+  return mki_backward_workspace(b, b->part_bits ? mki_backward_key_tiles(b) : 0);
 }

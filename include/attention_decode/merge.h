@@ -116,8 +116,8 @@ static inline mk_status mki_merge_prepare(const mk_device *their_device, const m
   m->plan = mk_plan_init();
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_import("desc", desc, &m->desc, sizeof m->desc));
-  for (size_t i = 0; i < sizeof d->reserved; i++)
-    MKI_SUPPORT(!d->reserved[i], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_attention_merge_desc, &m->desc, out, lse);
   MKI_REQUIRE(d->count > 0, "count is %d; it must be positive", d->count);
   MKI_SUPPORT(d->count <= MK_MAX_MERGE_INPUTS, "count is %d; it may be at most %d, so stack the states", d->count,
               MK_MAX_MERGE_INPUTS);

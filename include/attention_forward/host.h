@@ -3,10 +3,12 @@
 
 #include "../attention/check.h"
 #include "../attention/schedule.h"
+#include "../core/workspace.h"
 #include "params.h"
 #include "select.h"
 
 typedef struct mki_forward {
+  mk_device device;
   mki_attention attention;
   const mki_row *row;
   mki_schedule_plan schedule;
@@ -48,22 +50,41 @@ static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
   return MK_OK;
 }
 
-static inline mk_status mki_forward_prepare(const mk_device *their_device, const mk_attention_desc *desc,
-                                            mki_forward *f) {
+static inline mki_request mki_forward_request(const mki_forward *f) {
+  const mki_attention *a = &f->attention;
+  const mki_request request = {"attention_forward", "attention_forward", a->desc.family, a->desc.kernel, a,
+                               mki_forward_cost,    mki_forward_describe};
+  return request;
+}
+
+/* Plans the launches of f->row's kernel, and their workspace. */
+static inline mk_status mki_forward_lay_out(mki_forward *f) {
+  MKI_TRY(mki_plan_mask_tiles(f));
+  return mki_forward_schedule(&f->device, f);
+}
+
+/* With any one kernel, a smaller call needs no more. */
+static inline mk_status mki_forward_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
+  mki_forward f = *(const mki_forward *)largest;
+  f.row = row;
+  f.plan = *plan;
+  MKI_TRY(mki_forward_lay_out(&f));
+  *plan = f.plan;
+  return MK_OK;
+}
+
+static inline mk_status mki_forward_prepare(const mk_device *device, const mk_attention_desc *desc, mki_forward *f) {
   mki_attention *a = &f->attention;
-  mk_device device;
-  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_import_device(device, &f->device));
   MKI_TRY(mki_attention_inputs(desc, a));
   MKI_TRY(mki_attention_outputs(a));
   MKI_TRY(mki_forward_supported(a));
-  const mki_request request = {"attention_forward", "attention_forward", a->desc.family, a->desc.kernel, a,
-                               mki_forward_cost,    mki_forward_describe};
+  const mki_request request = mki_forward_request(f);
   f->plan = mk_plan_init();
   f->plan.outputs[f->plan.output_count++] = a->out;
   f->plan.outputs[f->plan.output_count++] = a->lse;
-  MKI_TRY(mki_select(&device, &request, &f->plan, &f->row));
-  MKI_TRY(mki_plan_mask_tiles(f));
-  return mki_forward_schedule(&device, f);
+  MKI_TRY(mki_select(&f->device, &request, &f->plan, &f->row));
+  return mki_forward_lay_out(f);
 }
 
 static inline mk_status mki_forward_maps(const mk_context *context, const mki_forward *f,
@@ -110,6 +131,14 @@ MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_att
   mki_forward forward;
   MKI_TRY(mki_forward_prepare(device, desc, &forward));
   return mki_export("plan", plan, &forward.plan, sizeof forward.plan);
+}
+
+MK_API mk_status mk_attention_forward_workspace_bound(const mk_device *device, const mk_attention_desc *largest,
+                                                      size_t *bytes) {
+  mki_forward forward;
+  MKI_TRY(mki_forward_prepare(device, largest, &forward));
+  const mki_request request = mki_forward_request(&forward);
+  return mki_bound_workspace(&forward.device, &request, mki_forward_reserve_most, &forward, bytes);
 }
 
 MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_desc *desc, void *workspace,

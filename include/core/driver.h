@@ -23,6 +23,8 @@ static inline void *mki_library_symbol(void *library, const char *name) { return
 enum {
   MKI_CU_NO_DEVICE = 100,
   MKI_CU_STUB_LIBRARY = 34,
+  MKI_CU_INSUFFICIENT_DRIVER = 35,
+  MKI_CU_UNSUPPORTED_PTX = 222,
   MKI_CU_SM_COUNT = 16,
   MKI_CU_MAJOR = 75,
   MKI_CU_MINOR = 76,
@@ -34,6 +36,8 @@ enum {
   MKI_CU_LAUNCH_CLUSTER = 4,
   MKI_CU_LAUNCH_OVERLAP = 6
 };
+
+#define MKI_CU_STREAM_PER_THREAD ((mk_stream)0x2)
 
 typedef struct mki_cu_launch_attribute {
   uint32_t id, padding, value[16];
@@ -49,18 +53,20 @@ typedef struct mki_cu_launch {
 /* X(name, parameters); each returns a CUresult. */
 #define MKI_DRIVER_CALLS(X)                                                                                            \
   X(Init, (unsigned))                                                                                                  \
+  X(DriverGetVersion, (int *))                                                                                         \
   X(GetErrorString, (int, const char **))                                                                              \
   X(DeviceGetCount, (int *))                                                                                           \
   X(DeviceGet, (int *, int))                                                                                           \
   X(DeviceGetAttribute, (int *, int, int))                                                                             \
   X(DevicePrimaryCtxRetain, (void **, int))                                                                            \
   X(DevicePrimaryCtxRelease_v2, (int))                                                                                 \
-  X(CtxGetCurrent, (void **))                                                                                          \
+  X(CtxGetDevice, (int *))                                                                                             \
   X(CtxPushCurrent_v2, (void *))                                                                                       \
   X(CtxPopCurrent_v2, (void **))                                                                                       \
   X(LibraryLoadData, (void **, const void *, void *, void **, unsigned, void *, void **, unsigned))                    \
   X(LibraryUnload, (void *))                                                                                           \
   X(LibraryGetKernel, (void **, void *, const char *))                                                                 \
+  X(KernelGetFunction, (void **, void *))                                                                              \
   X(KernelGetAttribute, (int *, int, void *, int))                                                                     \
   X(KernelSetAttribute, (int, int, void *, int))                                                                       \
   X(LaunchKernelEx, (const mki_cu_launch *, void *, void **, void **))                                                 \
@@ -80,6 +86,9 @@ typedef struct mki_driver {
 static inline mk_status mki_cuda_status(const mki_driver *driver, const char *call, int result) {
   const char *text = NULL;
   if (result == 0) return MK_OK;
+  if (result == MKI_CU_UNSUPPORTED_PTX)
+    return MKI_FAIL(MK_ERROR_NO_DRIVER, "a kernel has no machine code for this GPU, and its PTX is from a later CUDA "
+                                        "than the driver's; update the driver, or generate for this GPU's arch");
   driver->GetErrorString(result, &text);
   return MKI_FAIL(result == MKI_CU_NO_DEVICE || result == MKI_CU_STUB_LIBRARY ? MK_ERROR_NO_DRIVER : MK_ERROR_CUDA,
                   "%s failed with CUDA error %d: %s", call, result, text ? text : "unknown error");

@@ -55,6 +55,12 @@ static inline mk_status mki_import(const char *name, const void *theirs, void *o
   return MK_OK;
 }
 
+/* A later release gives meanings to a struct's reserved flags, which this one must not ignore. */
+static inline mk_status mki_check_reserved(const char *name, const bool *flags, size_t count) {
+  for (size_t i = 0; i < count; i++) MKI_SUPPORT(!flags[i], "%s sets a flag that this bundle does not know", name);
+  return MK_OK;
+}
+
 /* Fills as much of a caller's struct as its size, which stays, allows. */
 static inline mk_status mki_export(const char *name, void *theirs, const void *ours, size_t our_size) {
   uint32_t size = 0;

@@ -11,6 +11,7 @@
 #define MKI_DTYPE(dtype) (1u << (dtype))
 #define MKI_HALVES (MKI_DTYPE(MK_F16) | MKI_DTYPE(MK_BF16))
 #define MKI_FLOATS (MKI_HALVES | MKI_DTYPE(MK_F32))
+#define MKI_REALS (MKI_FLOATS | MKI_DTYPE(MK_E4M3))
 
 static inline int64_t mki_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t mki_max(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -88,6 +89,20 @@ MK_API mk_tensor mk_tensor4_strided(const void *data, mk_dtype dtype, int64_t n0
 
 static inline bool mki_present(const mk_tensor *tensor) { return tensor->dtype != MK_NONE; }
 
+/* A tensor with a rank but no dtype is a mistake, not an absence. */
+static inline bool mki_absent(const mk_tensor *tensor) { return !mki_present(tensor) && tensor->rank == 0; }
+
+static inline void mki_clear_absent(void *desc, size_t first_offset, size_t last_offset) {
+  for (size_t offset = first_offset; offset <= last_offset; offset += sizeof(mk_tensor)) {
+    mk_tensor *tensor = (mk_tensor *)(void *)((char *)desc + offset);
+    if (mki_absent(tensor)) *tensor = mk_tensor_of(tensor->data, MK_NONE, 0, NULL, NULL);
+  }
+}
+
+/* Zeroes what shapes and strides are left in the absent tensors of an imported descriptor, from field `first` to field
+ * `last`, so that no later code can be misled by them. */
+#define MKI_CLEAR_ABSENT(type, desc, first, last) mki_clear_absent(desc, offsetof(type, first), offsetof(type, last))
+
 static inline bool mki_is_empty(const mk_tensor *tensor) {
   for (int32_t axis = 0; axis < tensor->rank; axis++)
     if (tensor->shape[axis] == 0) return true;
@@ -110,14 +125,17 @@ static inline mk_view mki_view_of(const mk_tensor *tensor) {
   return view;
 }
 
+/* Where real numbers belong, any precision makes sense, and we only lack the kernel. */
 static inline mk_status mki_refuse_dtype(const char *name, mk_dtype dtype, uint32_t dtypes) {
+  const bool makes_sense = (size_t)dtype <= MK_I32 && (MKI_DTYPE(dtype) & MKI_REALS) && (dtypes & MKI_REALS);
   char legal[64] = "";
   size_t used = 0;
   for (int32_t each = MK_F32; each <= MK_I32; each++)
     if (dtypes & MKI_DTYPE(each))
       used += (size_t)snprintf(legal + used, sizeof legal - used, "%s%s", used ? " or " : "",
                                mk_dtype_name((mk_dtype)each));
-  return MKI_FAIL(MK_ERROR_INVALID, "%s.dtype is %s; it must be %s", name, mk_dtype_name(dtype), legal);
+  return MKI_FAIL(makes_sense ? MK_ERROR_UNSUPPORTED : MK_ERROR_INVALID, "%s.dtype is %s; it must be %s", name,
+                  mk_dtype_name(dtype), legal);
 }
 
 /* The tensor is present, with one of these dtypes, a rank in this range, and sizes and strides that make sense. */
@@ -140,11 +158,9 @@ static inline mk_status mki_check_tensor(const char *name, const mk_tensor *tens
   return MK_OK;
 }
 
-/* A tensor with data or a shape but no dtype is a mistake, not an absence. */
 static inline mk_status mki_check_optional(const char *name, const mk_tensor *tensor, uint32_t dtypes, int32_t min_rank,
                                            int32_t max_rank) {
-  if (!mki_present(tensor) && !tensor->data && !tensor->rank) return MK_OK;
-  return mki_check_tensor(name, tensor, dtypes, min_rank, max_rank);
+  return mki_absent(tensor) ? MK_OK : mki_check_tensor(name, tensor, dtypes, min_rank, max_rank);
 }
 
 static inline mk_status mki_check_size(const char *name, const mk_tensor *tensor, int32_t axis, int64_t expected,
@@ -196,6 +212,7 @@ static inline mk_status mki_check_like(const char *name, const mk_tensor *tensor
 
 /* For a launch. An alignment of 0 means that of one element. Absent and empty tensors need no data. */
 static inline mk_status mki_check_data(const char *name, const mk_tensor *tensor, size_t alignment) {
+  MKI_REQUIRE(mki_present(tensor) || !tensor->data, "%s.dtype is absent, but it has data", name);
   if (!mki_present(tensor) || mki_is_empty(tensor)) return MK_OK;
   if (!alignment) alignment = mk_dtype_bytes(tensor->dtype);
   MKI_REQUIRE(tensor->data, "%s.data is NULL", name);

@@ -21,9 +21,13 @@ static inline mk_status mki_encode_map(const mk_context *context, const mki_map_
   const int unsigned_type = (int)(layout->element_bytes / 2); /* uint8, uint16, uint32 */
   void *address = NULL;
   memcpy((void *)&address, &layout->address, sizeof address);
-  return MKI_CUDA(&context->driver, TensorMapEncodeTiled, map, unsigned_type, layout->rank, address, layout->shape,
-                  layout->stride, layout->box, element_steps, NO_INTERLEAVE, SWIZZLE_128B, PROMOTE_128B,
-                  FILL_WITH_ZERO);
+  MKI_TRY(MKI_CUDA(&context->driver, TensorMapEncodeTiled, map, unsigned_type, layout->rank, address, layout->shape,
+                   layout->stride, layout->box, element_steps, NO_INTERLEAVE, SWIZZLE_128B, PROMOTE_128B,
+                   FILL_WITH_ZERO));
+  /* On 10.x, a driver may set this bit, with which a map that is not dense can fault now and then. Ours seldom are
+   * dense, and the sizes that they claim say nothing of the tensor's own, so it is always cleared. */
+  if (context->device.compute_capability / 10 == 10) map->opaque[1] &= ~((uint64_t)1 << 21);
+  return MK_OK;
 }
 
 /* A map over [batch, rows, heads, dim] or [rows, heads, dim] whose copies stop at the end of any sequence: loads give

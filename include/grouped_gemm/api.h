@@ -13,7 +13,7 @@ typedef enum mk_gemm_form {
 /* M rows, in G consecutive groups. Rows past the last group are neither used nor written.
  * The last stride of x and y is 1, as is one of the last two of w. The tuned path needs rows of whole 16 bytes. */
 typedef struct mk_grouped_gemm_desc {
-  uint32_t size;
+  uint32_t size;      /* of this struct */
   mk_family family;   /* use only this instruction family */
   const char *kernel; /* use only the kernel of this name */
 
@@ -35,17 +35,20 @@ typedef struct mk_grouped_gemm_desc {
   mk_tensor x_rows; /* optional; i32 [M]: row m of the groups is row x_rows[m] of x */
   mk_tensor y_rows; /* optional; the same for y */
 
-  mk_gemm_form form;
-  bool add;        /* round each result, then add it atomically to what the output holds */
-  bool fast_accum; /* e4m3 sums may stay in the tensor cores, which keep fewer bits than f32 */
-  bool reserved[2];
+  mk_gemm_form form; /* which product to compute */
+  bool add;          /* round each result, then add it atomically to what the output holds */
+  bool fast_accum;   /* e4m3 sums may stay in the tensor cores, which keep fewer bits than f32 */
+  bool reserved[2];  /* must be false */
 } mk_grouped_gemm_desc;
 
+/* A descriptor with its size set and all else absent. */
 MK_API mk_grouped_gemm_desc mk_grouped_gemm_desc_init(void);
 
-/* Needs no GPU and no data pointers. The plan has one output, which may be absent if no index array leads into it. */
+/* Says whether and how mk_grouped_gemm would run. Needs no GPU and no data pointers. The plan has one output, which
+ * may be absent if no index array leads into it. */
 MK_API mk_status mk_grouped_gemm_plan(const mk_device *device, const mk_grouped_gemm_desc *desc, mk_plan *plan);
 
+/* Puts the product on the stream, in at least the workspace that its plan asks for. */
 MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc *desc, void *workspace,
                                  size_t workspace_bytes, mk_stream stream);
 
@@ -55,7 +58,7 @@ MK_API mk_status mk_grouped_gemm_check(mk_context *context, const mk_grouped_gem
 /* Sorts the choices of T tokens, each of which picks C experts, into G groups; a group keeps the tokens' order.
  * A choice outside 0 to G - 1 is dropped. Entries past the last group are not written. */
 typedef struct mk_route_desc {
-  uint32_t size;
+  uint32_t size;  /* of this struct */
   int32_t groups; /* G */
 
   mk_tensor experts; /* i32 [T, C], contiguous */
@@ -67,10 +70,13 @@ typedef struct mk_route_desc {
   mk_tensor token_weights; /* optional; f32 [T * C]: each row's entry of weights */
 } mk_route_desc;
 
+/* A descriptor with its size set and all else absent. */
 MK_API mk_route_desc mk_route_desc_init(void);
 
-/* The plan's outputs, which may be absent here, are offsets, tokens, choices and token_weights. */
+/* Says whether and how mk_route would run. Needs no GPU and no data pointers. The plan's outputs, which may be absent
+ * here, are offsets, tokens, choices and token_weights. */
 MK_API mk_status mk_route_plan(const mk_device *device, const mk_route_desc *desc, mk_plan *plan);
 
+/* Puts the sort on the stream, in at least the workspace that its plan asks for. */
 MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *workspace, size_t workspace_bytes,
                           mk_stream stream);

@@ -191,6 +191,7 @@ static inline void mki_gemm_fill_problem(mki_gemm *g) {
 static inline mk_status mki_gemm_validate(const mk_grouped_gemm_desc *desc, mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
+  MKI_CLEAR_ABSENT(mk_grouped_gemm_desc, &g->desc, x, y_rows);
   MKI_REQUIRE((size_t)d->form <= MK_GEMM_DW, "form is %d, which is no mk_gemm_form", (int)d->form);
   MKI_TRY(mki_gemm_check_dtypes(d));
   MKI_TRY(mki_gemm_find_sizes(g));

@@ -64,6 +64,7 @@ static inline mk_status mki_route_prepare(const mk_device *their_device, const m
   mk_device device;
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_import("desc", desc, &r->desc, sizeof r->desc));
+  MKI_CLEAR_ABSENT(mk_route_desc, &r->desc, experts, token_weights);
   MKI_TRY(mki_route_validate(&r->desc, &r->plan));
   return mki_select(&device, &request, &r->plan, &r->row);
 }

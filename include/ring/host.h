@@ -21,11 +21,12 @@ MK_API mk_ring_step mk_ring_step_init(void) {
 
 static inline mk_status mki_ring_import(const mk_ring_desc *theirs, int32_t index, mk_ring_desc *d) {
   MKI_TRY(mki_import("desc", theirs, d, sizeof *d));
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1] && !d->reserved[2], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
   MKI_TRY(mki_check_ranks(d->ranks, d->rank));
   MKI_REQUIRE(index >= 0 && index < d->ranks, "index is %d; it must be from 0 to %d", index, d->ranks - 1);
   MKI_TRY(mki_check_optional("spans", &d->spans, MKI_DTYPE(MK_I32), 4, 4));
-  return mki_present(&d->spans) ? mki_check_spans("spans", &d->spans, d->ranks, mki_max(d->spans.shape[3], 1)) : MK_OK;
+  if (!mki_present(&d->spans)) return mki_check_data("spans", &d->spans, 0);
+  return mki_check_spans("spans", &d->spans, d->ranks, mki_max(d->spans.shape[3], 1));
 }
 
 static inline void mki_ring_span(const mk_tensor *spans, int64_t rank, mk_thd_part part, mk_tensor *cu_seqlens,

@@ -5,7 +5,8 @@
 
 #include "../core/api.h"
 
-/* T tokens, B sequences, H heads. A tensor of rows is [T, H, D] or, where X is shown, optionally [X, T, H, D].
+/* What mk_thd does. There are T tokens, B sequences and H heads.
+ * A tensor of rows is [T, H, D] or, where X is shown, optionally [X, T, H, D].
  * An LSE is f32: packed [H, S >= T] or padded [B, H, S]. A half LSE has at least S / 2 columns; padded, exactly. */
 typedef enum mk_thd_op {
   /* These take one rank's own cu_seqlens, and leave alone the rows that follow the last sequence. */
@@ -27,39 +28,51 @@ typedef enum mk_thd_op {
   MK_THD_ACCUMULATE = 12  /* out = prior + input */
 } mk_thd_op;
 
-typedef enum mk_thd_part { MK_THD_WHOLE = 0, MK_THD_FIRST_HALF = 1, MK_THD_SECOND_HALF = 2 } mk_thd_part;
+/* Which rows of each of a rank's sequences are meant. */
+typedef enum mk_thd_part {
+  MK_THD_WHOLE = 0,      /* both chunks */
+  MK_THD_FIRST_HALF = 1, /* chunk r */
+  MK_THD_SECOND_HALF = 2 /* chunk 2W - 1 - r */
+} mk_thd_part;
 
-typedef enum mk_thd_update { MK_THD_KEEP = 0, MK_THD_ADD = 1, MK_THD_COPY = 2 } mk_thd_update;
+/* What MK_THD_CORRECT_GRAD does to one half of out. */
+typedef enum mk_thd_update {
+  MK_THD_KEEP = 0, /* nothing */
+  MK_THD_ADD = 1,  /* out += input */
+  MK_THD_COPY = 2  /* out = input */
+} mk_thd_update;
 
-/* Whatever the op does not take stays zero. */
+/* One operation on packed rows. Whatever the op does not take stays zero. */
 typedef struct mk_thd_desc {
-  uint32_t size;
-  mk_thd_op op;
+  uint32_t size; /* of this struct */
+  mk_thd_op op;  /* what to do, which also gives the tensors' shapes */
 
-  mk_tensor out;
-  mk_tensor input;
-  mk_tensor prior; /* optional; the result of earlier steps, which may be out itself */
-  mk_tensor lse;
-  mk_tensor input_lse;
+  mk_tensor out;       /* the rows or indices that it writes */
+  mk_tensor input;     /* the rows that it reads */
+  mk_tensor prior;     /* optional; the result of earlier steps, which may be out itself */
+  mk_tensor lse;       /* the LSE that goes with out */
+  mk_tensor input_lse; /* the LSE that goes with input */
   mk_tensor prior_lse; /* comes with prior, and may be lse itself */
 
   mk_tensor cu_seqlens; /* i32 [B + 1]: the row at which each sequence starts; fold and accumulate can do without */
   mk_tensor seqlens; /* optional; i32 [B]: how many of each sequence's rows are in use, or their running sum [B + 1] */
 
-  int32_t ranks;
-  int32_t rank;
-  mk_thd_part part;
-  mk_thd_update first_half; /* the two differ; if one is MK_THD_KEEP, input holds only the other half */
-  mk_thd_update second_half;
-  int32_t reserved;
+  int32_t ranks;             /* W */
+  int32_t rank;              /* for MK_THD_PARTITION; from 0 to W - 1 */
+  mk_thd_part part;          /* for MK_THD_READ_HALF and MK_THD_CORRECT_OUT */
+  mk_thd_update first_half;  /* for MK_THD_CORRECT_GRAD; if MK_THD_KEEP, input holds only second halves */
+  mk_thd_update second_half; /* likewise; the two must differ */
+  int32_t reserved;          /* must be 0 */
 } mk_thd_desc;
 
+/* A descriptor with its size set and all else absent. */
 MK_API mk_thd_desc mk_thd_desc_init(void);
 
-/* Needs no GPU and no data pointers. The plan's outputs are those of out and lse that the op writes; one that the op
- * does not also read may be absent, except for MK_THD_PARTITION. */
+/* Says whether and how mk_thd would run. Needs no GPU and no data pointers. The plan's outputs are those of out and lse
+ * that the op writes; one that the op does not also read may be absent, except for MK_THD_PARTITION. */
 MK_API mk_status mk_thd_plan(const mk_device *device, const mk_thd_desc *desc, mk_plan *plan);
 
+/* Puts the op on the stream, in at least the workspace that its plan asks for. */
 MK_API mk_status mk_thd(mk_context *context, const mk_thd_desc *desc, void *workspace, size_t workspace_bytes,
                         mk_stream stream);
 

@@ -34,7 +34,7 @@ typedef struct mki_thd_rules {
   mk_status (*check_shapes)(mk_thd_desc *d); /* also fills in the shapes of absent outputs */
 } mki_thd_rules;
 
-#define MKI_THD_ANY_DTYPE (MKI_FLOATS | MKI_DTYPE(MK_E4M3) | MKI_DTYPE(MK_I32))
+#define MKI_THD_ANY_DTYPE (MKI_REALS | MKI_DTYPE(MK_I32))
 
 static inline int64_t mki_thd_batch(const mk_thd_desc *d) { return d->cu_seqlens.shape[0] - 1; }
 
@@ -56,8 +56,7 @@ static inline mk_status mki_thd_match(const char *name, const mk_tensor *tensor,
 
 /* An absent output becomes `like`, with no data, which a plan accepts and a launch does not. */
 static inline mk_status mki_thd_output(const char *name, mk_tensor *tensor, const mk_tensor *like, uint32_t dtypes) {
-  if (!mki_present(tensor) && !tensor->data && !tensor->rank)
-    *tensor = mk_tensor_of(NULL, like->dtype, like->rank, like->shape, NULL);
+  if (mki_absent(tensor)) *tensor = mk_tensor_of(NULL, like->dtype, like->rank, like->shape, NULL);
   return mki_thd_match(name, tensor, like, dtypes);
 }
 
@@ -113,7 +112,8 @@ static inline mk_status mki_thd_correct_out_shapes(mk_thd_desc *d) {
 
 static inline mk_status mki_thd_correct_grad_shapes(mk_thd_desc *d) {
   const int64_t pieces = d->first_half == MK_THD_KEEP || d->second_half == MK_THD_KEEP ? 2 : 1;
-  MKI_REQUIRE(d->first_half != d->second_half, "first_half and second_half are both %d; they must differ",
+  MKI_REQUIRE(d->first_half || d->second_half, "first_half and second_half are both MK_THD_KEEP; they must differ");
+  MKI_SUPPORT(d->first_half != d->second_half, "first_half and second_half are both %d; they must differ",
               (int)d->first_half);
   MKI_TRY(mki_check_tensor("out", &d->out, MKI_FLOATS, 3, 4));
   const mk_tensor like = mki_thd_resized(&d->out, 3, mki_size_from_end(&d->out, 3) / pieces);
@@ -230,6 +230,7 @@ static inline mk_status mki_thd_check_sequences(const mk_thd_desc *d, const mki_
 /* Checks all but strides and data. */
 static inline mk_status mki_thd_import(const mk_thd_desc *theirs, mk_thd_desc *d, const mki_thd_rules **rules) {
   MKI_TRY(mki_import("desc", theirs, d, sizeof *d));
+  MKI_CLEAR_ABSENT(mk_thd_desc, d, out, seqlens);
   *rules = mki_thd_rules_of(d->op);
   MKI_REQUIRE(*rules, "op is %d, which is no mk_thd_op", (int)d->op);
   MKI_TRY(mki_thd_check_fields(d, *rules));

@@ -23,11 +23,11 @@ Test(validation, dtypes_and_ranks) {
   INVALID(d.q = (mk_tensor){0}, "q.dtype is absent");
   INVALID(d.q.dtype = MK_I32, "q.dtype is i32; it must be ");
   INVALID(d.k.dtype = (mk_dtype)99, "k.dtype is unknown");
-  INVALID(d.v.dtype = MK_F16, "v.dtype is f16; it must be bf16");
+  UNSUPPORTED(d.v.dtype = MK_F16, "v.dtype is f16; it must be bf16");
   INVALID(d.q.rank = 2, "q.rank is 2");
   INVALID(d.k.rank = 77, "k.rank is 77");
   INVALID(d.out.rank = -1, "out.rank is -1");
-  INVALID(d.lse = mk_tensor3(NULL, MK_BF16, 2, 8, 1000), "lse.dtype is bf16; it must be f32");
+  UNSUPPORTED(d.lse = mk_tensor3(NULL, MK_BF16, 2, 8, 1000), "lse.dtype is bf16; it must be f32");
   INVALID(d.lse = mk_tensor3(NULL, MK_NONE, 2, 8, 1000), "lse.dtype is absent");
   UNSUPPORTED(d.k.dtype = d.v.dtype = MK_F16, "f16");
 }

@@ -91,7 +91,7 @@ Test(grouped_gemm_api, the_plan_describes_the_output) {
 Test(grouped_gemm_api, contradictions_are_named) {
   const mk_tensor indices = mk_tensor1(NULL, MK_I32, M), floats = mk_tensor1(NULL, MK_F32, M);
   EXPECT_INVALID(d.form = (mk_gemm_form)3, "form is 3");
-  EXPECT_INVALID(d.w.dtype = MK_F16, "w.dtype is f16; it must be bf16");
+  EXPECT_REFUSAL(MK_GEMM_FORWARD, d.w.dtype = MK_F16, MK_ERROR_UNSUPPORTED, "w.dtype is f16; it must be bf16");
   EXPECT_INVALID(d.x.shape[1] = K + 8, "x.shape[1] is 264; it must be 256");
   EXPECT_INVALID(d.y = mk_tensor2(NULL, MK_BF16, M - 1, N), "y.shape[0] is 4095");
   EXPECT_INVALID(d.y = mk_tensor2_strided(NULL, MK_BF16, M, N, 8, 1), "overlap");
@@ -99,7 +99,7 @@ Test(grouped_gemm_api, contradictions_are_named) {
   EXPECT_INVALID(d.sizes = (mk_tensor){0}, "sizes or offsets must be given");
   EXPECT_INVALID(d.sizes.shape[0] = G + 1, "sizes.shape[0] is 9");
   EXPECT_INVALID(d.x_scale = floats, "e4m3 inputs only");
-  EXPECT_INVALID(d.bias = mk_tensor2(NULL, MK_F16, G, N), "bias.dtype is f16");
+  EXPECT_REFUSAL(MK_GEMM_FORWARD, d.bias = mk_tensor2(NULL, MK_F16, G, N), MK_ERROR_UNSUPPORTED, "bias.dtype is f16");
   EXPECT_INVALID(d.bias = mk_tensor2(NULL, MK_F32, G, K), "bias.shape[1] is 256");
   EXPECT_INVALID(d.token_weights = mk_tensor1(NULL, MK_F32, M + 1), "token_weights.shape[0] is 4097");
   EXPECT_INVALID(d.y_rows = indices, "y is absent");

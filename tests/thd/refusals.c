@@ -88,8 +88,8 @@ Test(refusals, fields) {
   PLAN_REFUSES(READ_HALF, d.seqlens = indices(B), INVALID, "takes no seqlens");
   PLAN_REFUSES(READ_HALF, d.part = MK_THD_WHOLE, INVALID, "must name a half");
   PLAN_REFUSES(CORRECT_OUT, d.part = 3, INVALID, "part is 3");
-  PLAN_REFUSES(CORRECT_GRAD, d.second_half = MK_THD_ADD, INVALID, "must differ");
-  PLAN_REFUSES(CORRECT_GRAD, d.first_half = MK_THD_COPY, INVALID, "must differ");
+  PLAN_REFUSES(CORRECT_GRAD, d.second_half = MK_THD_ADD, UNSUPPORTED, "must differ");
+  PLAN_REFUSES(CORRECT_GRAD, d.first_half = MK_THD_COPY, UNSUPPORTED, "must differ");
   PLAN_REFUSES(CORRECT_GRAD, d.first_half = 7, INVALID, "are 7 and 2");
   PLAN_REFUSES(PARTITION, d.rank = 2, INVALID, "rank is 2; it must be from 0 to 1");
   PLAN_REFUSES(PARTITION, d.ranks = 0, INVALID, "ranks is 0");
@@ -102,7 +102,7 @@ Test(refusals, fields) {
 
 Test(refusals, shapes) {
   PLAN_REFUSES(READ_HALF, d.out = rows(T), INVALID, "out.shape[0] is 12; it must be 6");
-  PLAN_REFUSES(READ_HALF, d.out.dtype = MK_F16, INVALID, "out.dtype is f16");
+  PLAN_REFUSES(READ_HALF, d.out.dtype = MK_F16, UNSUPPORTED, "out.dtype is f16");
   PLAN_REFUSES(CORRECT_SECOND_HALF_LSE, d.input_lse = packed(5), INVALID, "input_lse.shape[1] is 5");
   PLAN_REFUSES(CORRECT_SECOND_HALF_LSE, d.input_lse = padded(6), INVALID, "input_lse.rank is 3");
   PLAN_REFUSES(READ_SECOND_HALF_LSE, d.lse = padded(5), INVALID, "lse.shape[2] is 5; it must be 4");
@@ -116,7 +116,7 @@ Test(refusals, shapes) {
   PLAN_REFUSES(TO_RANK_ORDER, d.ranks = 4, INVALID, "multiple of 2 * ranks, 8");
   PLAN_REFUSES(RING_SPANS, d.out.stride[0] += 4, UNSUPPORTED, "must be contiguous");
   PLAN_REFUSES(FOLD, d.input_lse = packed(T + 1), INVALID, "input_lse.shape[1] is 13");
-  PLAN_REFUSES(ACCUMULATE, d.input.dtype = MK_E4M3, INVALID, "input.dtype is e4m3");
+  PLAN_REFUSES(ACCUMULATE, d.input.dtype = MK_E4M3, UNSUPPORTED, "input.dtype is e4m3");
   PLAN_REFUSES(ACCUMULATE, d.out.stride[0] = 0, INVALID, "overlap");
 }
 

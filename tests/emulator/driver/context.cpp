@@ -56,6 +56,11 @@ CUresult cuInit(unsigned flags) {
   return initialised ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
+CUresult cuDriverGetVersion(int *version) {
+  *version = 13000;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorString(CUresult error, const char **text) {
   static const struct {
     CUresult error;
@@ -140,6 +145,13 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice handle) {
 CUresult cuCtxGetCurrent(CUcontext *context) {
   EMU_API(check_initialised());
   *context = context_stack.empty() ? nullptr : context_stack.back();
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetDevice(CUdevice *handle) {
+  EMU_API(check_initialised());
+  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  *handle = 0;
   return CUDA_SUCCESS;
 }
 

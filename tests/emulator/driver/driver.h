@@ -5,6 +5,13 @@
 #include <functional>
 #include <mutex>
 
+// Entry points that bundles and tests look up by name, beyond those of cuda.h.
+extern "C" {
+CUresult cuDriverGetVersion(int *version);
+CUresult cuCtxGetDevice(CUdevice *handle);
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel);
+}
+
 namespace emu {
 
 extern std::recursive_mutex driver_mutex;

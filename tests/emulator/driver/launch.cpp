@@ -69,6 +69,12 @@ CUresult cuLibraryLoadData(CUlibrary *, const void *, void *, void **, unsigned,
 CUresult cuLibraryUnload(CUlibrary) { return refuse_images(); }
 CUresult cuLibraryGetKernel(CUkernel *, CUlibrary, const char *) { return refuse_images(); }
 
+CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
+  EMU_API(kernel ? check_context() : CUDA_ERROR_INVALID_HANDLE);
+  *function = reinterpret_cast<CUfunction>(kernel);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuKernelGetAttribute(int *value, CUfunction_attribute attribute, CUkernel kernel, CUdevice handle) {
   EMU_API(kernel ? check_device(handle) : CUDA_ERROR_INVALID_HANDLE);
   const Kernel &state = *reinterpret_cast<Kernel *>(kernel);
