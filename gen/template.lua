@@ -2,6 +2,7 @@
 ---   a line that starts with `%` is a Lua statement;
 ---   `${expr}` is replaced by the expression's value, or by the lines that it emits, aligned with the `$`;
 ---   a block is a Lua function whose body holds text. `use(path)` gives what another template returns.
+--- A block starts with `need(block, ...)` for each of its prerequisites; a kernel keeps one copy of each.
 --- Each template line becomes one Lua line, so Lua's own errors name the template's file and line.
 local assets = require("gen.assets")
 
@@ -163,6 +164,15 @@ end
 function builtins.use(name)
   libraries[name] = libraries[name] or select(2, run(chunk_at("templates/" .. name .. ".cu.in"), {}))
   return libraries[name]
+end
+
+--- Emits a block as a paragraph of its own.
+---@param block function
+---@param ... any
+function builtins.need(block, ...)
+  emit("")
+  block(...)
+  emit("")
 end
 
 ---@param lines string[]

@@ -1,6 +1,7 @@
 --- Turns a list of kernels into the text of a bundle's files.
 local fault = require("gen.fault")
 local headers = require("gen.bundle.headers")
+local kernel_text = require("gen.bundle.kernel_text")
 local pruning = require("templates.bundle.pruning")
 local tables = require("gen.tables")
 local template = require("gen.template")
@@ -84,7 +85,7 @@ end
 local function kernel_files(names)
   local files, bodies = {}, {}
   for index, row in ipairs(names.rows) do
-    bodies[index] = template.render("templates/" .. row.kernel.template .. ".cu.in", { k = row.kernel })
+    bodies[index] = kernel_text.render(row.kernel)
     local own = setmetatable({ row = row, body = bodies[index] }, { __index = names })
     files["kernels/" .. row.kernel.name .. ".cuh"] = template.render("templates/bundle/kernel.cu.in", own)
   end

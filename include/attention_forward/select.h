@@ -3,15 +3,7 @@
 
 #include "../attention/maps.h"
 #include "../core/dispatch.h"
-
-typedef struct mki_attention_forward_traits {
-  int32_t head_dim, v_head_dim;
-  mk_dtype dtype, q_dtype, out_dtype;
-  int32_t paged, softcap, alibi, mask, fast_fp8;
-  int32_t tile_m, tile_n;
-  int32_t v_parts; /* tiles across a head of V */
-  int32_t speed;   /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
-} mki_attention_forward_traits;
+#include "traits.h"
 
 static inline const mki_attention_forward_traits *mki_forward_traits(const mki_row *row) {
   return (const mki_attention_forward_traits *)row->traits;
@@ -38,8 +30,7 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
   const mk_attention_desc *d = &a->desc;
   return t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim && t->dtype == d->k.dtype &&
          t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype && t->paged == mki_present(&d->page_table) &&
-         t->softcap >= (d->softcap > 0) && t->alibi >= mki_present(&d->alibi_slopes) &&
-         t->mask >= mki_present(&d->mask) && t->fast_fp8 <= d->fast_fp8;
+         !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8;
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
@@ -65,7 +56,7 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const int64_t keys = mki_keys_walked(t, p, queries, keys_known ? mki_max(p->keys.rows, 1) : queries);
   const double tiles = (double)mki_ceil_div(queries, t->tile_m) * p->heads * (double)mki_max(p->batch, 1);
   const double rounds = mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
-  double speed = t->speed * (1 - 0.05 * (t->softcap + t->alibi + t->mask));
+  double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)));
   if (t->paged && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
   return rounds * t->tile_m * (double)keys * (t->head_dim * t->v_parts + t->v_head_dim) / speed;
@@ -75,14 +66,13 @@ static inline void mki_forward_describe(const void *call, char *text, size_t siz
   const mki_attention *a = (const mki_attention *)call;
   const mk_attention_desc *d = &a->desc;
   const mk_dtype usual_out = d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
-  char v_head_dim[32] = "", out_dtype[32] = "";
+  char v_head_dim[32] = "", out_dtype[32] = "", features[128];
+  mki_describe_features(mki_features_wanted(d), features, sizeof features);
   if (a->problem.v_head_dim != a->problem.head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
   if (a->out.dtype != usual_out)
     (void)snprintf(out_dtype, sizeof out_dtype, ", out_dtype = \"%s\"", mk_dtype_name(a->out.dtype));
-  (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s%s%s", a->problem.head_dim, v_head_dim,
+  (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", a->problem.head_dim, v_head_dim,
                  mk_dtype_name(d->k.dtype), d->q.dtype == MK_F32 ? ", q_dtype = \"f32\"" : "", out_dtype,
-                 mki_present(&d->page_table) ? ", paged = true" : "", d->softcap > 0 ? ", softcap = true" : "",
-                 mki_present(&d->alibi_slopes) ? ", alibi = true" : "", mki_present(&d->mask) ? ", mask = true" : "",
-                 d->fast_fp8 && d->k.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+                 mki_present(&d->page_table) ? ", paged = true" : "", features, d->fast_fp8 && d->k.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
 }

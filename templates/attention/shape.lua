@@ -1,8 +1,13 @@
---- What the shapes of the attention operations have in common. attention_shape.cu.in makes their descriptor.
+--- What the shapes of the attention operations have in common. shape.cu.in makes their descriptor.
+local features = require("templates.attention.features")
 local parameters = require("templates.attention.parameters")
 local tables = require("gen.tables")
 
 local attention_shape = {}
+
+local tried = tables.map(features.ALL, function(feature)
+  return feature.trial and feature
+end)
 
 ---@param name string
 ---@param about string
@@ -29,6 +34,9 @@ attention_shape.PAGE_SIZE = { name = "page_size", kind = "integer", min = 1, opt
 ---@param own Parameter[]
 ---@return Parameter[]
 function attention_shape.parameters(seq, own)
+  local feature_flags = tables.map(tried, function(feature)
+    return attention_shape.flag(feature.name, feature.trial.about)
+  end)
   return tables.join({
     size("batch", "sequences", 1),
     size("seq", "queries in a sequence", seq),
@@ -40,9 +48,7 @@ function attention_shape.parameters(seq, own)
     { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, default = "bf16", about = "of q, k and v" },
     attention_shape.flag("causal", "queries see no later keys"),
     { name = "window", kind = "integer", optional = true, about = "how many earlier keys a query sees" },
-    attention_shape.flag("softcap", "logits are capped"),
-    attention_shape.flag("packed", "sequences lie end to end"),
-  }, own)
+  }, feature_flags, { attention_shape.flag("packed", "sequences lie end to end") }, own)
 end
 
 ---@param s table<string, any>
@@ -59,7 +65,7 @@ function attention_shape.key(s)
       ["call->problem.v_head_dim"] = s.v_head_dim,
       ["call->problem.window_right == 0"] = s.causal,
       ["call->problem.window_left < MK_UNBOUNDED"] = s.window ~= nil,
-      ["call->problem.softcap > 0"] = s.softcap,
+      ["mki_features_wanted(&call->desc) & " .. features.set(tried)] = features.set(features.of(s)),
       ["mki_present(&call->desc.page_table) ? call->problem.pages.page_size : 0"] = s.page_size or 0,
     },
     near = {

@@ -23,6 +23,7 @@ local function main_kernel(variant)
     tile_m = variant.tile_m,
     tile_n = variant.tile_n,
     cluster = 1, -- blocks that share a tile
+    dout_stride = false,
   }
   FAMILIES[variant.family].configure(k, variant)
   k.shared_bytes = k.memory.size

@@ -1,6 +1,7 @@
 --- attention_decode: its parameters, and the kernels for one choice of them.
 local arch = require("gen.arch")
 local fault = require("gen.fault")
+local features = require("templates.attention.features")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.attention.parameters")
 
@@ -58,6 +59,7 @@ local function kernels(variant)
     params = "mk_attention_decode_params",
     dtype = product_dtype(variant),
     kv_dtype = variant.kv_dtype,
+    features = features.ALL, -- memory bounds these kernels, so they can afford to ask each call
     extra_gencode = variant.arch == PORTABLE and HOPPER_CODE or nil,
   }
   FAMILIES[variant.family].configure(k, variant)

@@ -1,6 +1,7 @@
 --- Tiles and shared memory of the mma.sync forward kernel.
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
+local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
 
 local mma = {}
@@ -10,7 +11,7 @@ local ACCUMULATOR_LIMIT = 192 -- of 255 registers; addresses and operands need t
 ---@param shape ForwardShape
 ---@return boolean
 local function is_plain(shape)
-  return not (shape.alibi or shape.mask or shape.paged or shape.dtype.name == "e4m3")
+  return not (features.read(shape.features, "place") or shape.paged or shape.dtype.name == "e4m3")
 end
 
 ---@param shape ForwardShape
@@ -26,7 +27,7 @@ function mma.tiles(shape, arch)
   elseif not is_plain(shape) then
     return { { m = 64, n = 64, speed = speed * 3 // 4 } }
   end
-  return { { m = 128, n = dim <= 64 and not shape.softcap and 128 or 64, speed = speed } }
+  return { { m = 128, n = dim <= 64 and not shape.has_features and 128 or 64, speed = speed } }
 end
 
 ---@param k ForwardKernel gains its threads and memory

@@ -1,5 +1,6 @@
 --- attention_forward: its parameters, and the kernels for one choice of them.
 local fault = require("gen.fault")
+local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.attention.parameters")
@@ -21,10 +22,9 @@ local MOST_OUTPUT_COLUMNS = 256 -- that registers hold
 ---@field dtype Dtype of K and V
 ---@field q_dtype Dtype
 ---@field out_dtype Dtype
----@field softcap boolean
----@field alibi boolean
----@field mask boolean
----@field adjusts_logits boolean any of the last three
+---@field features Feature[]
+---@field has_features boolean
+---@field skips_tiles boolean a helper kernel flags the tiles that the mask tensor hides, or leaves alone
 ---@field paged boolean
 ---@field fast boolean weights are e4m3
 
@@ -58,6 +58,7 @@ end
 local function shape_of(variant)
   local step = 32 // variant.dtype.bytes -- the columns that one tensor-core instruction takes
   local v_parts = variant.v_head_dim > MOST_OUTPUT_COLUMNS and 2 or 1
+  local used = features.of(variant)
   return {
     qk_dim = layout.round_up(variant.head_dim, step),
     v_dim = v_parts > 1 and layout.round_up(variant.v_head_dim, 128) // 2 or layout.round_up(variant.v_head_dim, step),
@@ -65,10 +66,9 @@ local function shape_of(variant)
     dtype = variant.dtype,
     q_dtype = variant.q_dtype,
     out_dtype = variant.out_dtype,
-    softcap = variant.softcap,
-    alibi = variant.alibi,
-    mask = variant.mask,
-    adjusts_logits = variant.softcap or variant.alibi or variant.mask,
+    features = used,
+    has_features = #used > 0,
+    skips_tiles = features.read(used, "tensor"),
     paged = variant.paged,
     fast = variant.fast_fp8 and variant.family ~= "mma",
   }
@@ -88,9 +88,7 @@ local function name_of(variant, k)
     k.out_dtype ~= k.dtype and "o" .. k.out_dtype.name,
     k.fast and "fast",
     k.paged and "paged",
-    k.softcap and "softcap",
-    k.alibi and "alibi",
-    k.mask and "mask",
+    features.label(k.features),
     ("%dx%d"):format(k.tile_m, k.tile_n)
   )
 end
@@ -106,9 +104,10 @@ local function main_kernel(variant, shape, tile)
   k.template = "attention_forward/" .. variant.family
   k.params = "mk_attention_forward_params"
   k.traits = { head_dim = k.qk_dim, v_head_dim = k.v_dim * k.v_parts, fast_fp8 = k.fast, speed = tile.speed }
-  for name in ("dtype q_dtype out_dtype paged softcap alibi mask tile_m tile_n v_parts"):gmatch("%S+") do
+  for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts"):gmatch("%S+") do
     k.traits[name] = k[name]
   end
+  features.with_traits(k.features, k.traits)
   FAMILIES[variant.family].configure(k, variant)
   k.shared_bytes = k.memory.size
   return k
@@ -158,7 +157,7 @@ local function kernels(variant)
   local list = tables.map(tiles, function(tile)
     return (variant.tile_n and main_kernel or widest_kernel)(variant, shape, tile)
   end)
-  return tables.join(list, { tile_table(variant), variant.mask and mask_tiles(variant) or nil })
+  return tables.join(list, { tile_table(variant), shape.skips_tiles and mask_tiles(variant) or nil })
 end
 
 ---@param name string
@@ -173,7 +172,7 @@ return {
   summary = "attention over dense, packed or paged batches, with causal masks, windows, grouped heads and sinks",
   families = { "wgmma", "mma", "tcgen05" },
   covers = { tcgen05 = FAMILIES.tcgen05.covers },
-  parameters = {
+  parameters = tables.join({
     parameters.head_dim(512, "the largest, of q and k"),
     parameters.v_head_dim(512, "the largest, of v and out; by default head_dim"),
     { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of k and v" },
@@ -188,12 +187,10 @@ return {
     },
     parameters.out_dtype("by default q_dtype, or bf16 for e4m3"),
     parameters.flag("paged", "k and v are reached through a page table"),
-    parameters.flag("softcap", "can cap the logits"),
-    parameters.flag("alibi", "can take ALiBi slopes"),
-    parameters.flag("mask", "can take an additive mask tensor"),
+  }, features.parameters(), {
     parameters.flag("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
     tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),
     tile_size("tile_n", 16, "keys in a tile, in place of the tuned choice"),
-  },
+  }),
   kernels = kernels,
 }

@@ -25,7 +25,7 @@ end
 ---@return ForwardTile[]
 function tcgen05.tiles(shape)
   local consumers = shape.v_dim <= WIDEST_V_FOR_TWO and shape.qk_dim <= WIDEST_QK_FOR_TWO and 2 or 1
-  return { { m = consumers * LANES, n = shape.mask and 64 or MOST_KEYS, speed = ASSUMED_SPEED } }
+  return { { m = consumers * LANES, n = shape.skips_tiles and 64 or MOST_KEYS, speed = ASSUMED_SPEED } }
 end
 
 ---@param k ForwardKernel
@@ -60,6 +60,7 @@ function tcgen05.configure(k, variant)
   if k.tile_m % LANES ~= 0 then
     fault.raise("tile_m = %d does not suit tcgen05; legal values: 128, 256", k.tile_m)
   end
+  k.v_lags = false
   k.consumers, k.slice = k.tile_m // LANES, k.tile_n
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 2), 1
   k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype

@@ -1,6 +1,7 @@
 --- Tiles, registers and shared memory of the wgmma forward kernel.
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
+local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
 
 local wgmma = {}
@@ -27,21 +28,21 @@ end
 ---@return ForwardTile[]
 function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
-  local plain = not (fp8 or shape.adjusts_logits or shape.paged or shape.q_dtype ~= shape.dtype)
-  if dim > 256 or (shape.v_dim > 128 and shape.mask) then
+  local plain = not (fp8 or shape.has_features or shape.paged or shape.q_dtype ~= shape.dtype)
+  if dim > 256 or (shape.v_dim > 128 and shape.skips_tiles) then
     return { tile(shape, 128, 32, 600) }
-  elseif shape.v_dim > 128 and (fp8 or shape.alibi or shape.paged) then
-    return { tile(shape, 128, shape.fast and not shape.adjusts_logits and 96 or 64, 800) }
+  elseif shape.v_dim > 128 and (fp8 or features.read(shape.features, "place") or shape.paged) then
+    return { tile(shape, 128, shape.fast and not shape.has_features and 96 or 64, 800) }
   elseif shape.v_dim > 128 or dim > 192 then
     return { tile(shape, 128, dim > 192 and 80 or 96, 900) }
   elseif dim <= 64 and plain then
     return { tile(shape, 192, 128, 900), tile(shape, 128, 128, 800) }
   elseif dim == 128 and plain then
     return { tile(shape, 128, 128, 945), tile(shape, 128, 160, 915), tile(shape, 192, 80, 990) }
-  elseif shape.fast and not shape.adjusts_logits then
+  elseif shape.fast and not shape.has_features then
     return { tile(shape, 128, 192, 940), dim == 128 and not shape.paged and tile(shape, 192, 96, 990) or nil }
   end
-  return { tile(shape, 128, shape.mask and 96 or 128, 900) }
+  return { tile(shape, 128, shape.skips_tiles and 96 or 128, 900) }
 end
 
 ---@param k ForwardKernel
@@ -94,14 +95,14 @@ end
 ---@return integer
 local function early_weights(k)
   local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2 - k.tile_n * (4 + k.weight_dtype.bytes) // 8
-  local pays = k.consumers == 2 and k.v_dim > 64 and k.v_dim <= 128 and k.dtype.bytes == 2 and not k.adjusts_logits
+  local pays = k.consumers == 2 and k.v_dim > 64 and k.v_dim <= 128 and k.dtype.bytes == 2 and not k.has_features
   return pays and free >= EARLY_WEIGHTS and math.min(EARLY_WEIGHTS, k.tile_n // 2) or 0
 end
 
 ---@param k ForwardKernel gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
-  k.guesses = not k.alibi -- whose logits rise with every step
+  k.guesses = not features.read(k.features, "place") -- whose logits may rise with every step
   k.v_lags = true
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1

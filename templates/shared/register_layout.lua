@@ -1,7 +1,7 @@
---- The ways in which a warp's rows of scores are spread over its lanes. The softmax, masks and logits take either.
-local spread = {}
+--- How a warp's rows of a product lie in its lanes' registers. The softmax, the masks and the score hook take either.
+local register_layout = {}
 
----@class Spread
+---@class RegisterLayout
 ---@field rows integer of which one lane holds values; they lie 8 apart
 ---@field lanes integer that share a row
 ---@field first_row string in C, this lane's
@@ -9,8 +9,8 @@ local spread = {}
 ---@field values fun(columns: integer): integer how many a lane holds
 
 --- The 16 rows of an mma.sync or wgmma product; see fragment.cu.in.
----@type Spread
-spread.FRAGMENT = {
+---@type RegisterLayout
+register_layout.FRAGMENT = {
   rows = 2,
   lanes = 4,
   first_row = "lane() / 4",
@@ -21,8 +21,8 @@ spread.FRAGMENT = {
 }
 
 --- 32 rows of tensor memory, a whole one in each lane.
----@type Spread
-spread.ROW = {
+---@type RegisterLayout
+register_layout.ROW = {
   rows = 1,
   lanes = 1,
   first_row = "lane()",
@@ -32,4 +32,4 @@ spread.ROW = {
   end,
 }
 
-return spread
+return register_layout

@@ -1,0 +1,11 @@
+--- ALiBi: a logit falls with the distance from query to key, at a slope for each head.
+---@type Feature
+return {
+  name = "alibi",
+  about = "can take ALiBi slopes",
+  order = 2,
+  reads = "place",
+  wanted = "mki_present(&d->alibi_slopes)",
+  active = "p->alibi_slopes.data",
+  score = "fmaf(s, scale, -head_value(&p->alibi_slopes, at.batch, at.head) * fabsf(at.distance))",
+}

@@ -1,0 +1,14 @@
+--- A logit z becomes softcap * tanh(z / softcap), as in Gemma 2.
+---@type Feature
+return {
+  name = "softcap",
+  about = "can cap the logits",
+  order = 1,
+  reads = "score",
+  wanted = "d->softcap > 0",
+  active = "p->softcap > 0",
+  score = "ptx_tanh(s * (scale * ptx_rcp(p->softcap)))",
+  scale = "p->softcap",
+  derivative = "fmaf(-y, y, 1)",
+  trial = { about = "logits are capped", set = "a.softcap = 30;" },
+}
