@@ -30,6 +30,19 @@ bool attention_case_at_tile_edges(const test_kernel *kernel, int index, attentio
   return kernel->thorough || j == (c->causal ? EDGE_SIZES - 1 - i : i);
 }
 
+bool attention_case_peaked(const test_kernel *kernel, int index, attention_case *c) {
+  static const int deviations[PEAKED_CASES] = {2, 2, 4, 8};
+  const int queries = kernel->emulated ? 192 : 512;
+  *c = attention_case_for(kernel->info, queries, 2 * queries + 19);
+  c->name = "peaked";
+  c->heads = 2;
+  c->deviation = deviations[index];
+  c->drifting = index == 1;
+  c->causal = !c->drifting;
+  if (c->softcap > 0) c->softcap = 50;
+  return kernel->thorough || index == 0;
+}
+
 bool attention_case_is_plain(const attention_case *c) { return c->softcap == 0 && !c->alibi && !c->mask_dtype; }
 
 int attention_length(const attention_side *side, int sequence) {
@@ -158,6 +171,8 @@ const char *attention_case_text(const attention_case *c) {
   add(c->sinks, " sinks");
   add(c->split_size, " split=%d", c->split_size);
   add(c->no_lse, " no_lse");
+  add(c->deviation, " deviation=%d", c->deviation);
+  add(c->drifting, " drifting");
   add(c->count_keys, " count_keys");
   add(c->q_layout, " q:%s", layout_name(c->q_layout));
   add(c->k_layout, " k:%s", layout_name(c->k_layout));

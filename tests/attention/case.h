@@ -43,6 +43,9 @@ typedef struct {
   bool sinks, no_lse;
   int split_size; // for decode
 
+  // Of q, k and v, which are normal: a power of two, or 0 for 1. At 2 a few keys hold most of a row's weight.
+  int deviation;
+  bool drifting; // the logits rise along some rows and fall along the others
   // Random inputs blur which keys a row saw. With this set q is 0 and v one-hot, so that out counts them.
   bool count_keys;
   layout q_layout, k_layout, v_layout, out_layout, lse_layout;
@@ -56,6 +59,10 @@ bool attention_case_is_plain(const attention_case *c);
 // then causal. Returns false if a short sweep leaves it out.
 enum { TILE_EDGE_CASES = 2 * EDGE_SIZES * EDGE_SIZES };
 bool attention_case_at_tile_edges(const test_kernel *kernel, int index, attention_case *c);
+// Item `index` of PEAKED_CASES: data like a trained model's, and enough of it to measure an RMS error. Returns false
+// if a short sweep leaves it out.
+enum { PEAKED_CASES = 4 };
+bool attention_case_peaked(const test_kernel *kernel, int index, attention_case *c);
 // Draws everything else that the kernel serves. Lengths reach `most_queries` and `most_keys`, and favour tile edges.
 attention_case attention_case_random(const mk_kernel_info *info, rng *r, int most_queries, int most_keys);
 

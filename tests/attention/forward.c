@@ -9,7 +9,7 @@ bool forward_begin(forward *f, const test_kernel *kernel, const attention_case *
   return true;
 }
 
-static bool is_decode(const forward *f) { return strcmp(f->kernel->info->op, "attention_decode") == 0; }
+bool is_decode(const test_kernel *kernel) { return strcmp(kernel->info->op, "attention_decode") == 0; }
 
 mk_attention_decode_desc forward_decode_desc(const forward *f) {
   mk_attention_decode_desc desc = mk_attention_decode_desc_init();
@@ -23,11 +23,10 @@ mk_attention_decode_desc forward_decode_desc(const forward *f) {
 static mk_status forward_plan(const forward *f, mk_plan *plan) {
   const mk_device *device = mk_device_of(f->kernel->context);
   mk_attention_decode_desc decode = forward_decode_desc(f);
-  return is_decode(f) ? mk_attention_decode_plan(device, &decode, plan)
-                      : mk_attention_forward_plan(device, &f->buffers.desc, plan);
+  return is_decode(f->kernel) ? mk_attention_decode_plan(device, &decode, plan)
+                              : mk_attention_forward_plan(device, &f->buffers.desc, plan);
 }
 
-// MLA's values are the first columns of its keys.
 static void upload_values_in_keys(forward *f) {
   const array *k = &f->problem.k, *v = &f->problem.v;
   for (int64_t row = 0; row < array_count(v) / v->shape[3]; row++)
@@ -53,7 +52,8 @@ void forward_upload(forward *f) {
 
 mk_status forward_launch(const forward *f, mk_context *context, mk_stream stream) {
   mk_attention_decode_desc decode = forward_decode_desc(f);
-  if (is_decode(f)) return mk_attention_decode(context, &decode, f->workspace.data, f->workspace.shape[3], stream);
+  if (is_decode(f->kernel))
+    return mk_attention_decode(context, &decode, f->workspace.data, f->workspace.shape[3], stream);
   return mk_attention_forward(context, &f->buffers.desc, f->workspace.data, f->workspace.shape[3], stream);
 }
 

@@ -14,6 +14,10 @@ typedef struct {
   tensor workspace;
 } forward;
 
+bool is_decode(const test_kernel *kernel);
+// MLA's values are the first columns of its keys.
+static inline bool is_mla(const test_kernel *kernel) { return kernel_trait(kernel->info, "head_dim", 0) > 512; }
+
 // All the steps below in one.
 void forward_check(const test_kernel *kernel, const attention_case *c);
 
@@ -33,6 +37,8 @@ void forward_end(forward *f);
 void expect_rows(const forward *f, int first, int count, double value, double lse);
 
 // Sets of cases that both operations must pass.
+void check_accuracy(const test_kernel *kernel);
+void check_non_finite_inputs(const test_kernel *kernel);
 void check_edge_cases(const test_kernel *kernel);
 void check_execution(const test_kernel *kernel);
 void check_large_cases(const test_kernel *kernel);

@@ -32,10 +32,6 @@ static void clear_rows(const expected *e, int batch, int start, int length) {
     }
 }
 
-static void round_twin(const expected *e, mk_dtype dtype) {
-  for (int64_t i = 0; i < array_count(&e->twin); i++) e->twin.values[i] = dtype_round(dtype, e->twin.values[i]);
-}
-
 static twinned delta_of(const attention_problem *p, const attention_given *given, int batch, int token, int head) {
   const double *out = array_row(&given->out, batch, token, head), *dout = array_row(&given->dout, batch, token, head);
   double dlse = given->dlse.values ? array_row(&given->dlse, 0, batch, head)[token] : 0;
@@ -98,9 +94,9 @@ attention_gradients attention_gradients_reference(const attention_problem *p, co
     for (int head = 0; head < heads; head++)
       for (int query = 0; query < p->sequences[sequence].q_length; query++)
         differentiate_row(p, given, attention_row_at(p, sequence, head, query), &g);
-  round_twin(&g.dq, p->dtype);
-  round_twin(&g.dk, p->dtype);
-  round_twin(&g.dv, p->dtype);
+  array_round(&g.dq.twin, p->dtype);
+  array_round(&g.dk.twin, p->dtype);
+  array_round(&g.dv.twin, p->dtype);
   return g;
 }
 

@@ -49,6 +49,16 @@ static void fill_one_hot(array *v) {
     for (int64_t head = 0; head < v->shape[2]; head++) array_row(v, 0, key, head)[(key + head) % v->shape[3]] = 64;
 }
 
+// The keys' first column is a ramp, and the queries' first column says how steeply each row climbs it.
+static void add_drift(array *q, array *k, mk_dtype kv_dtype) {
+  static const double steepness[] = {2, -2, 4, -4, 8, -8, 16, -16};
+  for (int64_t row = 0; row < q->shape[1] * q->shape[2]; row++)
+    q->values[row * q->shape[3]] = steepness[row % COUNT_OF(steepness)];
+  for (int64_t key = 0; key < k->shape[1]; key++)
+    for (int64_t head = 0; head < k->shape[2]; head++)
+      array_row(k, 0, key, head)[0] = dtype_round(kv_dtype, 16.0 * (double)key / (double)k->shape[1] - 8);
+}
+
 static void fill_sequence(const attention_case *c, attention_problem *p, const attention_sequence *s, rng *r) {
   array q = rows_of(&p->q, s->q_batch, s->q_start, s->q_length);
   array k = rows_of(&p->k, s->k_batch, s->k_start, s->k_length);
@@ -62,6 +72,9 @@ static void fill_sequence(const attention_case *c, attention_problem *p, const a
     array_fill_normal(&q, c->q_dtype == MK_F32 ? p->dtype : c->q_dtype, r);
     array_fill_normal(&v, c->kv_dtype, r);
   }
+  array *inputs[] = {&q, &k, &v};
+  for (int i = 0; i < COUNT_OF(inputs) && c->deviation; i++) array_scale(inputs[i], c->deviation);
+  if (c->drifting) add_drift(&q, &k, c->kv_dtype);
 }
 
 static array head_values(granularity how, int batch, int heads, double low, double high, rng *r) {
@@ -122,6 +135,17 @@ attention_problem attention_inputs(const attention_case *c) {
   p.sinks = head_values(c->sinks ? PER_HEAD : NO_VALUES, c->batch, c->heads, -2, 6, &r);
   if (c->mask_dtype) p.mask = mask_values(c, &r);
   return p;
+}
+
+// Every element is a small multiple of one power of two, so that f32 holds a product of two rows exactly.
+void attention_inputs_make_one_hot(attention_case *c, attention_problem *p, double winning_logit) {
+  const double most_deviation = c->kv_dtype == MK_E4M3 ? 64 : INFINITY;
+  const double deviation = fmin(sqrt(winning_logit / (p->scale * c->head_dim)), most_deviation);
+  const double unit = exp2(ceil(log2(deviation)) - 4);
+  p->scale = c->scale =
+      (float)(deviation < most_deviation ? p->scale : winning_logit / pow(deviation, 2) / c->head_dim);
+  for (int64_t i = 0; i < array_count(&p->k); i++)
+    p->q.values[i] = p->k.values[i] = dtype_round(c->kv_dtype, unit * round(p->k.values[i] * deviation / unit));
 }
 
 void attention_inputs_free(attention_problem *p) {

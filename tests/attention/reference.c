@@ -5,7 +5,8 @@
 
 #include "attention/vector.h"
 
-static const double LSE_TOLERANCE = 1e-2;
+// The relative terms are a few roundings in f32, and the precision to which tensor cores sum e4m3 products.
+static const double LSE_ABSOLUTE = 1e-2, LSE_RELATIVE = 0x1p-21, LSE_RELATIVE_E4M3 = 0x1p-11;
 
 // The key that the query lines up with.
 static int64_t diagonal(const attention_problem *p, int sequence, int query) {
@@ -124,7 +125,8 @@ void attention_result_free(attention_result *result) {
 
 bool expect_attention(const attention_problem *p, const attention_result *wanted, const array *out, const array *lse) {
   // LSE first: if it is right, the fault lies after the softmax.
-  bool lse_right = !lse || !lse->values || expect_close("lse", lse, &wanted->lse, LSE_TOLERANCE, 0);
+  double relative = p->weight_dtype == MK_E4M3 ? LSE_RELATIVE_E4M3 : LSE_RELATIVE;
+  bool lse_right = !lse || !lse->values || expect_close("lse", lse, &wanted->lse, LSE_ABSOLUTE, relative);
   double epsilon = (dtype_epsilon(p->dtype) + dtype_epsilon(p->weight_dtype ? p->weight_dtype : p->dtype)) / 2;
   return expect_within_bound("out", out, &wanted->out, epsilon) && lse_right;
 }

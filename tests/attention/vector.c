@@ -25,6 +25,12 @@ WIDE double vector_dot(const double *a, const double *b, int64_t count) {
   return sum;
 }
 
+WIDE void vector_add_multiple(double *sum, double factor, const double *x, int64_t count) {
+  int64_t i = 0;
+  for (; i + 4 <= count; i += 4) *(double4 *)(sum + i) += factor * *(const double4 *)(x + i);
+  for (; i < count; i++) sum[i] += factor * x[i];
+}
+
 WIDE void vector_add_term(double *exact, double *twin, double *magnitude, double weight, double twin_weight,
                           double size, const double *x, int64_t count) {
   int64_t i = 0;

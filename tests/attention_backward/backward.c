@@ -19,8 +19,8 @@ bool backward_begin(backward *b, const test_kernel *kernel, const backward_case 
 }
 
 static array rounded(const array *values, mk_dtype dtype) {
-  array copy = array_like(values);
-  for (int64_t i = 0; i < array_count(values); i++) copy.values[i] = dtype_round(dtype, values->values[i]);
+  array copy = array_copy(values);
+  array_round(&copy, dtype);
   return copy;
 }
 

@@ -5,8 +5,6 @@
 
 #define DECODE_TEST(name) KERNEL_TEST(attention_decode, name, "attention_decode")
 
-static inline bool is_mla(const test_kernel *kernel) { return kernel_trait(kernel->info, "head_dim", 0) > 512; }
-
 // One sequence, with its length on the device, and four heads that share a key head.
 static inline attention_case decode_case(const test_kernel *kernel, const char *name, int queries, int keys) {
   attention_case c = attention_case_for(kernel->info, queries, keys);

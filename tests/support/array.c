@@ -2,6 +2,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 array array_new(int64_t n0, int64_t n1, int64_t n2, int64_t n3) {
   array a = {{n0, n1, n2, n3}, NULL};
@@ -13,6 +14,12 @@ array array_new(int64_t n0, int64_t n1, int64_t n2, int64_t n3) {
 
 array array_like(const array *other) {
   return array_new(other->shape[0], other->shape[1], other->shape[2], other->shape[3]);
+}
+
+array array_copy(const array *other) {
+  array copy = array_like(other);
+  memcpy(copy.values, other->values, array_count(other) * sizeof(double));
+  return copy;
 }
 
 void array_free(array *a) {
@@ -31,4 +38,12 @@ void array_fill_used(array *a, double value) {
 
 void array_fill_normal(array *a, mk_dtype dtype, rng *r) {
   for (int64_t i = 0, count = array_count(a); i < count; i++) a->values[i] = dtype_round(dtype, rng_normal(r));
+}
+
+void array_scale(array *a, double factor) {
+  for (int64_t i = 0, count = array_count(a); i < count; i++) a->values[i] *= factor;
+}
+
+void array_round(array *a, mk_dtype dtype) {
+  for (int64_t i = 0, count = array_count(a); i < count; i++) a->values[i] = dtype_round(dtype, a->values[i]);
 }

@@ -14,12 +14,15 @@ typedef struct {
 // Starts as NaN.
 array array_new(int64_t n0, int64_t n1, int64_t n2, int64_t n3);
 array array_like(const array *other);
+array array_copy(const array *other);
 void array_free(array *a);
 void array_fill(array *a, double value);
 // Leaves NaN, which marks what is not in use, as it is.
 void array_fill_used(array *a, double value);
 // Normal numbers, each of which `dtype` holds exactly.
 void array_fill_normal(array *a, mk_dtype dtype, rng *r);
+void array_scale(array *a, double factor);
+void array_round(array *a, mk_dtype dtype);
 
 static inline int64_t array_count(const array *a) { return a->shape[0] * a->shape[1] * a->shape[2] * a->shape[3]; }
 

@@ -3,8 +3,14 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "support/case.h"
+
+static const double MOST_RMS_RATIO = 1.05;
+// In fp64, STAND_IN acts as an infinity that makes no NaN. A result beyond VAST has no finite limit.
+static const double STAND_IN = 1e30, VAST = 1e15;
 
 expected expected_like(const array *shape) {
   return (expected){array_like(shape), array_like(shape), array_like(shape)};
@@ -101,4 +107,36 @@ bool expect_close(const char *name, const array *got, const array *wanted, doubl
 
 bool expect_equal(const char *name, const array *got, const array *wanted) {
   return expect_close(name, got, wanted, 0, 0);
+}
+
+static double rms_error(const array *got, const array *exact) {
+  double sum = 0;
+  for (int64_t i = 0; i < array_count(exact); i++)
+    if (!isnan(exact->values[i])) sum += pow(got->values[i] - exact->values[i], 2);
+  return sqrt(sum / (double)array_count(exact));
+}
+
+bool expect_rms_like_twin(const char *name, const array *got, const array *exact, const array *twin) {
+  const double ratio = rms_error(got, exact) / rms_error(twin, exact);
+  if (getenv("MOONKILN_TEST_TRACE")) fprintf(stderr, "  %s: %.3f times the twin's RMS error\n", name, ratio);
+  case_expect(ratio <= MOST_RMS_RATIO, "%s has %.3f times the twin's RMS error", name, ratio);
+  return ratio <= MOST_RMS_RATIO;
+}
+
+double stand_in_for(double non_finite) { return isnan(non_finite) ? NAN : copysign(STAND_IN, non_finite); }
+
+bool expect_limit_or_nan(const char *name, const array *got, const array *limit, const array *clean) {
+  array wanted = array_copy(limit), allowed = array_like(limit);
+  for (int64_t row = 0, width = limit->shape[3]; row < array_count(limit); row += width) {
+    const bool changed = memcmp(limit->values + row, clean->values + row, width * sizeof(double)) != 0;
+    for (int64_t i = row; i < row + width; i++) {
+      if (fabs(wanted.values[i]) > VAST) wanted.values[i] *= INFINITY;
+      if (changed && isnan(got->values[i])) wanted.values[i] = NAN;
+      allowed.values[i] = 0.05 * (1 + fabs(wanted.values[i]));
+    }
+  }
+  const bool right = report_mismatches(name, got, &wanted, &allowed);
+  array_free(&wanted);
+  array_free(&allowed);
+  return right;
 }
