@@ -41,12 +41,12 @@ static mk_plan plan_of(int compute_capability, call c) {
 
 Test(planning, refuses_wrong_tensors) {
   REFUSED(c.desc.dout.shape[1] = 999, MK_ERROR_INVALID, "dout.shape[1] is 999; it must be 1000");
-  REFUSED(c.desc.dout.dtype = MK_F16, MK_ERROR_INVALID, "dout.dtype is f16");
+  REFUSED(c.desc.dout.dtype = MK_F16, MK_ERROR_UNSUPPORTED, "dout.dtype is f16");
   REFUSED(c.desc.dout.stride[3] = 0, MK_ERROR_UNSUPPORTED, "dout.stride[3] is 0");
   REFUSED(c.desc.dq.stride[1] = 1028, MK_ERROR_UNSUPPORTED, "dq.stride[1] is 1028");
   REFUSED(c.desc.dq.stride[2] = 0, MK_ERROR_INVALID, "dq.stride[2] is 0");
   REFUSED(c.desc.dk = c.desc.dq, MK_ERROR_INVALID, "dk.shape[2] is 8; it must be 2");
-  REFUSED(c.desc.dv.dtype = MK_F32, MK_ERROR_INVALID, "dv.dtype is f32");
+  REFUSED(c.desc.dv.dtype = MK_F32, MK_ERROR_UNSUPPORTED, "dv.dtype is f32");
   REFUSED(c.desc.dlse = mk_tensor3(NULL, MK_F32, 2, 1000, 8), MK_ERROR_INVALID, "dlse.shape[1] is 1000");
   REFUSED(c.forward.lse.shape[2] = 7, MK_ERROR_INVALID, "lse.shape[2] is 7");
   REFUSED(c.desc.dsinks = mk_tensor1(NULL, MK_F32, 8), MK_ERROR_INVALID, "forward has no sinks");

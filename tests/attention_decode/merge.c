@@ -99,6 +99,7 @@ static void check_non_finite_merge(mk_context *context, bool in_lse, double valu
     if (!others_are_empty || &states[i] == spoilt) states[i].lse.values[0] = states[i].out.values[0] = i + 1;
   }
   state clean = merge_exactly(states, COUNT);
+  clean.out.values[0] = NAN; // this row may be NaN, even where its limit is what it was
   double *element = in_lse ? spoilt->lse.values : spoilt->out.values;
   *element = in_lse && value < 0 ? value : stand_in_for(value);
   state limit = merge_exactly(states, COUNT);

@@ -79,8 +79,8 @@ Test(attention_decode, merge_refusals) {
   REFUSED(plan_merge, merge.lses = NULL, INVALID, "lses is NULL");
   REFUSED(plan_merge, lses[1] = (mk_tensor){0}, INVALID, "lses[1] is absent");
   REFUSED(plan_merge, outs[1].shape[2] = 4, INVALID, "outs[1].shape[2] is 4");
-  REFUSED(plan_merge, outs[1].dtype = MK_E4M3, INVALID, "outs[1].dtype");
-  REFUSED(plan_merge, lses[0].dtype = MK_BF16, INVALID, "lses[0].dtype");
+  REFUSED(plan_merge, outs[1].dtype = MK_E4M3, UNSUPPORTED, "outs[1].dtype");
+  REFUSED(plan_merge, lses[0].dtype = MK_BF16, UNSUPPORTED, "lses[0].dtype");
   REFUSED(plan_merge, (merge.out = outs[0], merge.out.stride[0] = 0), INVALID, "out.stride[0]");
 }
 

@@ -103,7 +103,7 @@ function units.bundle_objects(selection, folder, backend)
   local spec = units.write_bundle(selection, folder)
   local host_object = ("%s/%s/moonkiln.o"):format(folder, backend.name)
   -- Optimising sanitised code takes several times as long, and no emulated test spends its time here.
-  local flags = backend.name == "emulator" and "$emulated -O0" or ""
+  local flags = backend.name == "emulator" and "$emulated $host_sanitizers -O0" or ""
   graph.add("host_object", host_object, { folder .. "/bundle/moonkiln.h" }, flags)
   return tables.join(
     { host_object },
