@@ -16,11 +16,6 @@ static double dot_with_key(const attention_problem *p, attention_row row, int ke
   return vector_dot(attention_query(p, row), attention_key(p, row, key), p->q.shape[3]);
 }
 
-// As in FlashAttention-3, e4m3 probabilities are first scaled to the top of their range.
-static double round_probability(const attention_problem *p, double probability) {
-  return p->weight_dtype ? dtype_round(p->weight_dtype, 256 * probability) / 256 : dtype_round(p->dtype, probability);
-}
-
 static void attend(const attention_problem *p, attention_row row, array *out) {
   double largest = p->sinks.values ? p->sinks.values[row.head] : -INFINITY, sum = largest > -INFINITY;
   for (int first = row.first_key; first < row.end_key; first += KEYS_PER_STEP) {
@@ -36,7 +31,7 @@ static void attend(const attention_problem *p, attention_row row, array *out) {
     for (int j = 0; j < count; j++) {
       const double probability = exp(logits[j] - largest);
       sum += probability;
-      vector_add_multiple(out->values, round_probability(p, probability), attention_value(p, row, first + j),
+      vector_add_multiple(out->values, dtype_round(p->dtype, probability), attention_value(p, row, first + j),
                           out->shape[3]);
     }
   }
@@ -71,8 +66,8 @@ static void differentiate(const attention_problem *p, const attention_given *giv
     const double ds = row.scale * dtype_round(p->dtype, probability * slope * (dp - delta));
     vector_add_multiple(array_row(&g->dq, s->q_batch, token, row.head), ds, attention_key(p, row, key), dim);
     vector_add_multiple(array_row(&g->dk, s->k_batch, s->k_start + key, row.kv_head), ds, attention_query(p, row), dim);
-    vector_add_multiple(array_row(&g->dv, s->k_batch, s->k_start + key, row.kv_head), round_probability(p, probability),
-                        dout, v_dim);
+    vector_add_multiple(array_row(&g->dv, s->k_batch, s->k_start + key, row.kv_head),
+                        dtype_round(p->dtype, probability), dout, v_dim);
   }
 }
 
@@ -95,5 +90,6 @@ void flash_gradients_free(flash_gradients *g) {
 }
 
 bool flash_twin_applies(const test_kernel *kernel, const attention_case *c) {
-  return (kernel->emulated || c->softcap == 0) && !kernel_trait(kernel->info, "fast_fp8", 0);
+  if (kernel_trait(kernel->info, "fast_fp8", 0)) return false;
+  return kernel->emulated || (c->softcap == 0 && c->q_dtype != MK_E4M3);
 }

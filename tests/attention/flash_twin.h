@@ -16,5 +16,6 @@ typedef struct {
 flash_gradients flash_twin_gradients(const attention_problem *p, const attention_given *given);
 void flash_gradients_free(flash_gradients *g);
 
-// False where the hardware adds an error that the twin lacks: its approximate tanh, or the short sums of fast_fp8.
+// False for fast_fp8, which rounds P to e4m3, and where the hardware adds an error that the twin lacks: with its
+// approximate tanh, and its short sums of e4m3 products.
 bool flash_twin_applies(const test_kernel *kernel, const attention_case *c);
