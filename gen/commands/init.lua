@@ -54,17 +54,19 @@ end
 ---@param tower Tower
 ---@param options ModelOptions
 ---@param notes string[] Gains what cannot be served.
+---@param written table<string, boolean> The entries so far, which are not repeated.
 ---@return string[] lines
-local function lines_for(tower, options, notes)
+local function lines_for(tower, options, notes, written)
   local lines, part = {}, tower.name == "" and "" or tower.name .. ": "
   for _, operation in ipairs(operations.all()) do
     local refusal, needs =
       fault.catch(operations.hook(operation, "model") or function() end, tower, options.train or false)
     for _, need in ipairs(needs or {}) do
-      local problem = fault.catch(try_entry, operation, need, options.archs)
+      local entry = entry_text(operation, need)
+      local problem = not written[entry] and fault.catch(try_entry, operation, need, options.archs) or nil
       if not problem then
-        lines[#lines + 1] = ("    -- %s%s\n    %s,"):format(part, need.why, entry_text(operation, need))
-        notes[#notes + 1] = need.note and part .. need.note
+        lines[#lines + 1] = not written[entry] and ("    -- %s%s\n    %s,"):format(part, need.why, entry) or nil
+        notes[#notes + 1], written[entry] = need.note and part .. need.note, true
       end
       refusal = refusal or problem
     end
@@ -78,11 +80,13 @@ end
 ---@return string[] notes What could not be told or served; the text has them too.
 function init.manifest(options)
   local path = disk.kind(options.path) == "directory" and options.path .. "/config.json" or options.path
-  local described, entries = model.read(path, options.dtype), {}
+  local described, entries, written = model.read(path, options.dtype), {}, {}
   for _, tower in ipairs(described.towers) do
-    entries = tables.join(entries, lines_for(tower, options, described.notes))
+    entries = tables.join(entries, lines_for(tower, options, described.notes, written))
   end
-  local notes = tables.distinct(described.notes)
+  local notes = tables.map(tables.distinct(described.notes), function(note)
+    return (note:gsub("%c", "?")) -- A note may quote a key, and stands in a comment.
+  end)
   if #entries == 0 then
     fault.raise_at(path, "no kernel serves this model:\n  %s", table.concat(notes, "\n  "))
   end

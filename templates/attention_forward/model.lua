@@ -5,7 +5,5 @@ local attention_need = require("templates.attention.model")
 ---@return Need[]
 return function(tower)
   local why = tower.generates and "Prefill. Add paged = { false, true } to attend to a paged cache." or "The encoder."
-  local need = attention_need(tower, why .. (tower.sinks and " Every kernel takes sinks." or ""))
-  need.alibi = tower.alibi or nil
-  return { need }
+  return { attention_need("attention_forward", tower, why .. (tower.sinks and " Every kernel takes sinks." or "")) }
 end

@@ -9,13 +9,9 @@ return function(tower, train)
     return {}
   end
   local width, inner = experts.width, experts.inner
+  local first = experts.gated and "The gate and up projections of %d experts, fused." or "The up projection of %d experts."
   return {
-    {
-      why = ("The gate and up projections of %d experts, fused."):format(experts.count),
-      dtype = dtype,
-      n = 2 * inner,
-      k = width,
-    },
+    { why = first:format(experts.count), dtype = dtype, n = experts.gated and 2 * inner or inner, k = width },
     { why = "Their down projection.", dtype = dtype, n = width, k = inner },
     {
       why = "Any other size, as when experts are sharded; dx also serves weights that are stored as [G, K, N].",

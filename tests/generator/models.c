@@ -9,6 +9,8 @@ WORKSPACE_SUITE(models);
 #define MODEL "moonkiln generate --model config.json --arch sm_90a "
 #define LLAMA "'model_type': 'llama', 'hidden_size': 4096, 'num_attention_heads': 32"
 #define BF16 ", 'torch_dtype': 'bfloat16'"
+#define D64 " decode 64 bf16; forward 64 bf16;"
+#define ANY_SIZE " grouped_gemm bf16 forward dx;"
 
 static void write_config(const char *fields) {
   char text[1024];
@@ -26,6 +28,18 @@ static const char *entries(const char *flags) {
            "'\\n'",
            flags);
   return run(0, command);
+}
+
+/* Each case is a config, its entries, and a part of its notes or else nothing. */
+static void expect_entries(const char *const cases[][3], size_t count) {
+  for (size_t index = 0; index < count; index++) {
+    write_config(cases[index][0]);
+    cr_expect_str_eq(entries(""), cases[index][1], "%s gave%s", cases[index][0], entries(""));
+    if (*cases[index][2])
+      run_and_find(0, "cat notes", cases[index][2]);
+    else
+      cr_expect_str_empty(run(1, "grep -v ^wrote notes"));
+  }
 }
 
 Test(models, of_each_family_get_their_kernels) {
@@ -74,19 +88,70 @@ Test(models, of_each_family_get_their_kernels) {
        " forward 32 bf16;", "no kernel computes in the config's dtype, \"float32\""},
       {"'model_type': 'bert', 'hidden_size': 312, 'num_attention_heads': 12" BF16, " forward 32 bf16;",
        "pad the heads of 26"},
-      {"'model_type': 'novel', 'd_model': 640, 'n_heads': 8" BF16, " decode 80 bf16; forward 80 bf16;",
-       "not a known family"},
+      {"'model_type': 'novel', 'd_model': 640, 'n_heads': 8" BF16, " decode 80 bf16; forward 80 bf16;", ""},
       {"'text_config': {" LLAMA "}, 'vision_config': {'patch_size': 14}" BF16, " decode 128 bf16; forward 128 bf16;",
        "neither vision_config.head_dim nor vision_config.hidden_size; that part gets no kernels"},
   };
-  for (size_t index = 0; index < COUNT(cases); index++) {
-    write_config(cases[index][0]);
-    cr_expect_str_eq(entries(""), cases[index][1], "%s gave%s", cases[index][0], entries(""));
-    if (*cases[index][2])
-      run_and_find(0, "cat notes", cases[index][2]);
-    else
-      cr_expect_str_empty(run(1, "grep -v ^wrote notes"));
-  }
+  expect_entries(cases, COUNT(cases));
+}
+
+Test(models, get_kernels_for_every_size_of_layer) {
+  static const char *const cases[][3] = {
+      {"'model_type': 'gemma4', 'text_config': {'num_experts': 8, 'enable_moe_block': false}" BF16,
+       " decode 256 bf16; forward 256 bf16; decode 512 bf16; forward 512 bf16;", ""},
+      {"'model_type': 'gemma4_text', 'per_layer_config': {'03': {'head_dim': 128}, '07': {'head_dim': 128}}" BF16,
+       " decode 256 bf16; forward 256 bf16; decode 128 bf16; forward 128 bf16;", ""},
+      {"'head_dim': 128, 'swa_head_dim': 64, 'swa_num_attention_heads': 32" BF16,
+       " decode 128 bf16; forward 128 bf16; decode 64 bf16; forward 64 bf16;", ""},
+      {"'model_type': 'bart', 'd_model': 512, 'encoder_attention_heads': 16, 'decoder_attention_heads': 8" BF16,
+       " forward 32 bf16; decode 64 bf16; forward 64 bf16;", ""},
+      {"'encoder': {'head_dim': 64}, 'decoder': {'model_type': 't5_gemma_module'}" BF16,
+       " decode 256 bf16; forward 256 bf16 softcap; forward 64 bf16;", ""},
+      {"'text_config': {'model_type': 'llama'}, 'vision_config': {'vt_hidden_size': 640, 'vt_num_heads': 8}" BF16,
+       " decode 128 bf16; forward 128 bf16; forward 80 bf16;", ""},
+      {"'_class_name': 'UNet2DConditionModel', 'attention_head_dim': 8, 'block_out_channels': [320, 640, 640]" BF16,
+       " forward 40 bf16; forward 80 bf16;", ""},
+      {"'_class_name': 'WanTransformer3DModel', 'attention_head_dim': 96, 'num_attention_heads': 40" BF16,
+       " forward 96 bf16;", ""},
+      {"'model_type': 'swin', 'embed_dim': 128, 'num_heads': [4, 8, 16], 'patch_size': 4" BF16,
+       " forward 32 bf16 mask;", ""},
+      {"'model_type': 'modernbert-decoder', 'hidden_size': 256, 'num_attention_heads': 4" BF16,
+       " decode 64 bf16; forward 64 bf16;", ""},
+      {"'head_dim': 64, 'linear_attn_config': {'head_dim': 128, 'num_heads': 4}" BF16, D64, ""},
+  };
+  expect_entries(cases, COUNT(cases));
+}
+
+Test(models, get_the_features_and_experts_that_they_use) {
+  static const char *const cases[][3] = {
+      {"'model_type': 'mt5', 'd_model': 512, 'num_heads': 6" BF16, " decode 64 bf16; forward 64 bf16 mask;", ""},
+      {"'head_dim': 64, 'index_topk': 512" BF16, " decode 64 bf16; forward 64 bf16 mask;", "attention is sparse"},
+      {"'head_dim': 64, 'attn_config': {'alibi': true}" BF16, " decode 64 bf16; forward 64 bf16 alibi;", ""},
+      {"'model_type': 'mpt', 'head_dim': 64, 'attn_config': {'alibi': false}" BF16, D64, ""},
+      {"'head_dim': 64, 'position_embedding_type': 'rotary'" BF16, D64, ""},
+      {"'head_dim': 64, 'dim': 256, 'hidden_dim': 384, 'moe': {'num_experts': 4}" BF16,
+       D64 " grouped_gemm bf16 n=768 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE, ""},
+      {"'model_type': 'nemotron_h', 'head_dim': 64, 'hidden_size': 512, 'moe_latent_size': 256, 'n_routed_experts': 4,"
+       "'moe_intermediate_size': 384" BF16,
+       D64 " grouped_gemm bf16 n=384 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE, ""},
+      {"'head_dim': 64, 'hidden_size': 256, 'moe_num_experts': [4, 4], 'moe_intermediate_size': [384, 64]" BF16,
+       D64 " grouped_gemm bf16 n=768 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE
+           " grouped_gemm bf16 n=128 k=256; grouped_gemm bf16 n=256 k=64;",
+       ""},
+      {"'head_dim': 64, 'num_experts': 4" BF16, D64, "the experts get no kernels"},
+  };
+  expect_entries(cases, COUNT(cases));
+}
+
+Test(models, have_their_unread_keys_named) {
+  static const char *const cases[][3] = {
+      {"'head_dim': 64, 'far_head_dim': 128, 'sparse_plan': {'block': 4}, 'mlp': {'num_experts': 8}" BF16, D64,
+       "other kernels: far_head_dim, mlp.num_experts, sparse_plan\n"},
+      {"'head_dim': 64, 'blocks': [{'head_dim': 32}]" BF16, D64, "other kernels: blocks.1.head_dim\n"},
+      {"'head_dim': 64, 'moe\\nerror()': 1" BF16, D64, "other kernels: moe?error()\n"},
+      {"'head_dim': 64, 'far_head_dim': null, 'num_key_value_heads': 2, 'final_logit_softcapping': 30" BF16, D64, ""},
+  };
+  expect_entries(cases, COUNT(cases));
 }
 
 Test(models, take_train_and_dtype) {
@@ -112,7 +177,9 @@ Test(models, that_cannot_be_read_are_refused_with_the_cause) {
       {"'hidden_size': 4096", "neither head_dim nor num_attention_heads"},
       {"'hidden_size': 100, 'n_head': 3", "3 heads do not divide a width of 100"},
       {"'hidden_size': 4096, 'n_head': 0", "n_head is 0; it must be a positive whole number"},
-      {"'head_dim': [64, 128]", "head_dim is a table"},
+      {"'head_dim': {'full': 64}", "head_dim is a table"},
+      {"'hidden_size': 96, 'num_heads': [3, 6]", "2 counts of heads, but not as many widths"},
+      {"'width_of_head': 64, 'query_heads': 8", "may call for other kernels: query_heads"},
       {"'head_dim': 64, 'attn_logit_softcapping': NaN", "attn_logit_softcapping is \"NaN\"; it must be a number"},
       {"'head_dim': 64.5", "head_dim is 64.5"},
       {"'head_dim': 1024", "attention_forward cannot serve this model: head_dim cannot be 1024"},
