@@ -2,12 +2,18 @@
 
 #include <criterion/criterion.h>
 #include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include "support/case.h"
+#include "support/random.h"
 
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_MODE_GLOBAL = 0, ERROR_STUB_LIBRARY = 34, ERROR_NO_DEVICE = 100 };
+enum { LARGE_BYTES = 1 << 30 };
 
 // Calls the driver function `name`, whose parameter list is `parameters`. Device addresses pass as pointers.
 #define DRIVER_CALL(name, parameters, ...) gpu_check(((int(*) parameters)gpu_symbol(#name))(__VA_ARGS__), #name)
@@ -52,13 +58,37 @@ void gpu_require_hardware(const char *need) {
   if (gpu_is_emulated()) cr_skip_test("needs a GPU for %s", need);
 }
 
+// Tests run side by side, and the card cannot hold gigabytes for each. So a process locks its program's file for as
+// long as it has a large allocation.
+static struct {
+  void *allocations[16];
+  int count, locked_file;
+} large;
+
+static void await_turn_at_large_memory(void) {
+  case_assert(large.count < COUNT_OF(large.allocations), "too many large allocations");
+  if (large.count > 0) return;
+  large.locked_file = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+  case_assert(flock(large.locked_file, LOCK_EX) == 0, "flock: %s", strerror(errno));
+}
+
 void *gpu_alloc(size_t bytes) {
+  const bool is_large = bytes >= LARGE_BYTES && !gpu_is_emulated();
+  if (is_large) await_turn_at_large_memory();
   void *device = NULL;
   DRIVER_CALL(cuMemAlloc_v2, (void **, size_t), &device, bytes ? bytes : 1);
+  if (is_large) large.allocations[large.count++] = device;
   return device;
 }
 
-void gpu_free(void *device) { DRIVER_CALL(cuMemFree_v2, (void *), device); }
+void gpu_free(void *device) {
+  DRIVER_CALL(cuMemFree_v2, (void *), device);
+  for (int i = 0; i < large.count; i++) {
+    if (large.allocations[i] != device) continue;
+    large.allocations[i] = large.allocations[--large.count];
+    if (large.count == 0) close(large.locked_file);
+  }
+}
 
 void gpu_fill(void *device, unsigned char byte, size_t bytes) {
   if (bytes) DRIVER_CALL(cuMemsetD8_v2, (void *, unsigned char, size_t), device, byte, bytes);

@@ -10,7 +10,14 @@ local graph = {}
 local FOLDER = "build/suites"
 local HAS_CCACHE = shell.output({ "ccache", "--version" }) ~= nil
 
----@type table<string, string> By output.
+graph.RULES = "tools/build/rules.ninja"
+
+---@class Statement
+---@field rule string
+---@field inputs string[]
+---@field flags string
+
+---@type table<string, Statement> By output.
 local statements = {}
 
 ---Leaves an unchanged file alone, so that nothing is rebuilt for it.
@@ -30,34 +37,42 @@ end
 ---@param flags string?
 ---@return string output
 function graph.add(rule, output, inputs, flags)
-  statements[output] = ("build %s: %s %s\n  flags = %s\n"):format(output, rule, table.concat(inputs, " "), flags or "")
+  statements[output] = { rule = rule, inputs = inputs, flags = flags or "" }
   return output
+end
+
+---@param output string
+---@return Statement? statement Nil for a source.
+function graph.statement_for(output)
+  return statements[output]
+end
+
+---@param outputs string[]
+---@param settings string[] Lines that set variables for the rules.
+---@return string text Of a Ninja file.
+function graph.render(outputs, settings)
+  local lines = tables.join({ "include " .. graph.RULES, "nvcc_flags = " .. table.concat(nvcc.FLAGS, " ") }, settings)
+  for _, output in ipairs(outputs) do
+    local statement = statements[output]
+    lines[#lines + 1] = ("build %s: %s %s"):format(output, statement.rule, table.concat(statement.inputs, " "))
+    lines[#lines + 1] = "  flags = " .. statement.flags
+  end
+  return table.concat(lines, "\n") .. "\n"
 end
 
 ---@param targets string[]
 ---@param keep_going boolean? Show every failure, not only the first.
 ---@return boolean succeeded
 function graph.build(targets, keep_going)
-  local lines = {
+  local settings = {
     "cache = " .. (HAS_CCACHE and "CCACHE_NOHASHDIR=1 ccache" or ""),
     ("nvcc = '%s'"):format(nvcc.find() or "nvcc"),
-    "nvcc_flags = " .. table.concat(nvcc.FLAGS, " "),
-    "include tools/build/rules.ninja\n",
   }
-  for _, output in ipairs(tables.sorted_keys(statements)) do
-    lines[#lines + 1] = statements[output]
-  end
   disk.make_folder(FOLDER)
   local _ <close> = disk.lock(FOLDER)
-  disk.write(FOLDER .. "/build.ninja", table.concat(lines, "\n"))
-  return #targets == 0
-    or shell.run(
-        tables.join(
-          { "ninja", "-f", FOLDER .. "/build.ninja", "-j", shell.JOBS, keep_going and "-k0" or "-k1" },
-          targets
-        )
-      )
-      == 0
+  disk.write(FOLDER .. "/build.ninja", graph.render(tables.sorted_keys(statements), settings))
+  local ninja = { "ninja", "-f", FOLDER .. "/build.ninja", "-j", shell.JOBS, keep_going and "-k0" or "-k1" }
+  return #targets == 0 or shell.run(tables.join(ninja, targets)) == 0
 end
 
 return graph

@@ -2,6 +2,7 @@
 
 local arch = require("gen.arch")
 local argparse = require("argparse")
+local deferred = require("tools.build.deferred")
 local disk = require("gen.disk")
 local fault = require("gen.fault")
 local graph = require("tools.build.graph")
@@ -71,67 +72,95 @@ local function select_for_suites(chosen, only)
   return { prefix = "", variants = tables.join(kept, added) }
 end
 
----Copies the libraries that a binary needs, and those that they need.
----@param binary string
+---Copies a shared library under its soname, and those that it needs.
+---@param path string
 ---@param folder string
-local function copy_shared_libraries(binary, folder)
-  local paths = assert(shell.output({ "ldd", binary }))
-  for file, name in assert(shell.output({ "objdump", "-p", binary })):gmatch("NEEDED%s+(lib(%S-)%.so%S*)") do
-    local copy = folder .. "/" .. file
+---@return string soname
+local function copy_shared_library(path, folder)
+  local headers, paths = assert(shell.output({ "objdump", "-p", path })), assert(shell.output({ "ldd", path }))
+  local soname = headers:match("SONAME%s+(%S+)")
+  disk.write(folder .. "/" .. soname, disk.read(path))
+  for file, name in headers:gmatch("NEEDED%s+(lib(%S-)%.so%S*)") do
     if name == "git2" then
-      disk.make_folder(folder)
+      local copy = folder .. "/" .. file
       shell.must({ "cc", "-shared", "-fPIC", "-s", "-Wl,-soname," .. file, "tools/build/plain_diff.c", "-o", copy })
     elseif not tables.index_of(HOST_LIBRARIES, name) then
-      local path = assert(paths:match(file:gsub("%p", "%%%0") .. " => (/%S+)"), file)
-      disk.write(copy, disk.read(path))
-      copy_shared_libraries(path, folder)
+      copy_shared_library(assert(paths:match(file:gsub("%p", "%%%0") .. " => (/%S+)"), file), folder)
     end
+  end
+  return soname
+end
+
+---@param options table
+---@param backend Backend
+---@return table<string, string> binaries The target that makes each, by its path in the kit.
+---@return table<string, string> headers Likewise.
+local function describe_kit(options, backend)
+  local binaries, headers = {}, {}
+  local function add_library(name, header, selection, home)
+    if #selection.variants > 0 then
+      binaries[name] = describe_library(selection, backend, home)
+      headers[header] = home .. "/bundle/moonkiln.h"
+    end
+  end
+
+  local chosen = tables.map(suites.find(options.suite), function(suite)
+    return suite.runs_on_gpu and suite or nil
+  end)
+  for _, suite in ipairs(chosen) do
+    binaries["suites/" .. suite.name] = suites.program(suite, backend, options.only)
+  end
+  local selection = #options.suite > 0 and select_for_suites(chosen, options.only)
+    or units.select(units.DEFAULT_MANIFEST, options.only)
+  add_library("libmoonkiln.so", "moonkiln.h", selection, LIBRARY_HOME)
+  -- These have a library of their own, so that the other stays the default bundle.
+  local tcgen05 = { prefix = "", variants = suites.tcgen05_variants(chosen, options.only) }
+  add_library("libtcgen05.so", "libtcgen05.h", tcgen05, TCGEN05_HOME)
+  return binaries, headers
+end
+
+---@param binaries table<string, string> See `describe_kit`.
+---@param kit string
+local function build_into(binaries, kit)
+  local paths = tables.sorted_keys(binaries)
+  build(tables.map(paths, function(path)
+    return binaries[path]
+  end))
+  for _, path in ipairs(paths) do
+    install(binaries[path], kit .. "/" .. path)
   end
 end
 
 ---@param options table
 ---@param backend Backend
 local function make_kit(options, backend)
-  local chosen = tables.map(suites.find(options.suite), function(suite)
-    return suite.runs_on_gpu and suite or nil
-  end)
-  local programs = tables.map(chosen, function(suite)
-    return suites.program(suite, backend, options.only)
-  end)
-  local selection = #options.suite > 0 and select_for_suites(chosen, options.only)
-    or units.select(units.DEFAULT_MANIFEST, options.only)
-  local library = #selection.variants > 0 and describe_library(selection, backend, LIBRARY_HOME) or nil
-  -- These have a library of their own, so that the other stays the default bundle.
-  local tcgen05 = { prefix = "", variants = suites.tcgen05_variants(chosen, options.only) }
-  local tcgen05_library = #tcgen05.variants > 0 and describe_library(tcgen05, backend, TCGEN05_HOME) or nil
-  build(tables.join(programs, { library }, { tcgen05_library }))
-
+  local binaries, headers = describe_kit(options, backend)
   if not options.output then
     disk.remove_tree(DEFAULT_KIT)
   end
   local kit = options.output or DEFAULT_KIT
-  for index, suite in ipairs(chosen) do
-    install(programs[index], kit .. "/suites/" .. suite.name)
-    copy_shared_libraries(programs[index], kit .. "/lib")
+  local criterion = assert(shell.output({ "cc", "-print-file-name=libcriterion.so" })):match("[^\n]+")
+  local criterion_soname = copy_shared_library(criterion, kit .. "/lib")
+  if options.compile_there then
+    deferred.pack(binaries, criterion_soname, kit)
+  else
+    build_into(binaries, kit)
   end
-  if library then
-    install(library, kit .. "/libmoonkiln.so")
-    disk.write(kit .. "/moonkiln.h", disk.read(LIBRARY_HOME .. "/bundle/moonkiln.h"))
+  for name, path in pairs(headers) do
+    disk.write(kit .. "/" .. name, disk.read(path))
   end
-  if tcgen05_library then
-    install(tcgen05_library, kit .. "/libtcgen05.so")
-    disk.write(kit .. "/libtcgen05.h", disk.read(TCGEN05_HOME .. "/bundle/moonkiln.h"))
-  end
-  disk.make_folder(kit)
   shell.must({ "cp", "-RT", "tools/gpu-kit", kit })
   shell.must({ "cp", "-RLT", "tools/bench", kit .. "/benchmarks" })
   for _, suite in ipairs(suites.find(options.suite)) do
     local hook = ("tests/%s/kit"):format(suite.name)
-    if disk.kind(hook) then
+    if disk.kind(hook) and options.compile_there then
+      print(("left out: what %s adds, which must be compiled here"):format(hook))
+    elseif disk.kind(hook) then
       shell.must({ hook, kit })
     end
   end
-  print(("%s: copy it to a GPU host and run `test` or `bench` there"):format(kit))
+  local first = options.compile_there and "`compile`, then " or ""
+  print(("%s: copy it to a GPU host and run %s`test` or `bench` there"):format(kit, first))
 end
 
 local parser = argparse("tools/kit", "Builds tests and benchmarks for a GPU host that has no Lua or Criterion.")
@@ -139,10 +168,13 @@ parser:argument("suite", "Only these folders under tests/."):args("*")
 parser:option("-o --output", "The kit's folder (default: " .. DEFAULT_KIT .. "), or the library's file.")
 parser:option("--only", "Only the kernels whose names match this Lua pattern.")
 parser:option("--host", "The GPU that gets machine code for every kernel; others compile PTX.", "sm_90a")
-parser:option("--library", "Build only a shared library, from this manifest.")
+parser:mutex(
+  parser:option("--library", "Build only a shared library, from this manifest."),
+  parser:flag("--compile-there", "Leave the kernels and the linking to the GPU host, which needs nvcc and Ninja.")
+)
 local options = parser:parse({ ... })
 
-if not nvcc.find() then
+if not (options.compile_there or nvcc.find()) then
   fault.raise("a kit needs nvcc; put it on the PATH, or set NVCC or CUDA_HOME")
 end
 ---@type Backend
