@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import subprocess
@@ -26,7 +27,6 @@ class NativeParts(BuildHookInterface):
         self.build_generator(native / "moonkiln")
         self.build_planner(native / "planner.so")
         self.build_kernels(native / "kernels.so")
-        (native / "api.h").write_text("".join(path.read_text() for path in sorted(root.glob("include/*/api.h"))))
         shutil.copytree(root / "tests/emulator", native / "emulator")
         files = (path for path in sorted(native.rglob("*")) if path.is_file())
         build_data["force_include"] |= {str(path): f"moonkiln/{path.relative_to(native.parent)}" for path in files}
@@ -40,20 +40,23 @@ class NativeParts(BuildHookInterface):
     def run(self, *command: str | Path) -> None:
         subprocess.run(command, cwd=self.root, check=True)
 
-    def compile(self, library: Path, *arguments: str) -> None:
-        self.run(os.getenv("CC", "cc"), "-shared", "-fPIC", "-s", *arguments, "-ldl", "-lm", "-o", library)
+    def compile(self, bundle: Path, library: Path) -> None:
+        flags = ("-O2", "-shared", "-fPIC", "-s", "-DMOONKILN_IMPLEMENTATION", "-xc")
+        self.run(os.getenv("CC", "cc"), *flags, bundle / "moonkiln.h", "-ldl", "-lm", "-o", library)
 
     def build_generator(self, program: Path) -> None:
         try:
-            self.run("ninja", "build/moonkiln")
+            self.run("ninja", "build/moonkiln", "build/script")
         except (OSError, subprocess.CalledProcessError) as error:
-            packages = Path(self.root, "tools/setup.sh").read_text().split('GENERATOR_PACKAGES="')[1].split('"')[0]
+            packages = Path(self.root, "tools/build/packages.txt").read_text()
             raise RuntimeError(NEEDS.format(packages=" ".join(packages.split()))) from error
         shutil.copy(Path(self.root, "build/moonkiln"), program)
 
     def build_planner(self, library: Path) -> None:
-        headers = [f"-include{path}" for path in sorted(Path(self.root).glob("include/*/*.h"))]
-        self.compile(library, *headers, "bindings/planner.c")
+        bundle = Path(self.scratch.name, "planner")
+        self.run("build/script", "bindings/planner.lua", bundle)
+        self.compile(bundle, library)
+        shutil.copy(bundle / "api.json", library.parent)
 
     def build_kernels(self, library: Path) -> None:
         """Those of the manifest that MOONKILN_WHEEL_KERNELS names or, where there is nvcc, of the default one."""
@@ -63,6 +66,6 @@ class NativeParts(BuildHookInterface):
         if manifest != "none":
             bundle = Path(self.scratch.name, "bundle")
             self.run("build/moonkiln", "generate", manifest, "--embed", "-o", bundle)
-            if "#define MOONKILN_INCLUDED" not in (bundle / "moonkiln.h").read_text():
+            if json.loads((bundle / "moonkiln.json").read_bytes()).get("prefix"):
                 raise RuntimeError(f"{manifest} has a prefix; the kernels of a wheel take none")
-            self.compile(library, "-O2", "-DMOONKILN_IMPLEMENTATION", "-xc", str(bundle / "moonkiln.h"))
+            self.compile(bundle, library)

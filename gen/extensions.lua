@@ -8,7 +8,7 @@ local tables = require("gen.tables")
 
 local extensions = {}
 
----These become parts of moonkiln.h; an operation's other files stay together under templates/.
+---These become parts of moonkiln.h, as do templates for them; an operation's other files stay under templates/.
 local HEADERS = { ["api.h"] = true, ["params.h"] = true, ["host.h"] = true }
 
 ---@type table<string, string> Where each file was read, by its path in a bundle.
@@ -35,11 +35,12 @@ local function add_operation(folder, name)
     fault.raise_at(folder, "the name %s is taken; rename the folder", name)
   end
   for _, file in ipairs(disk.list(folder)) do
-    if file:match("^[%w_]+%.lua$") or file:match("^[%w_]+%.cu?%.in$") or HEADERS[file] then
+    local is_header = HEADERS[file:gsub("%.in$", "")]
+    if file:match("^[%w_]+%.lua$") or file:match("^[%w_]+%.cu?%.in$") or is_header then
       local path = ("templates/%s/%s"):format(name, file)
       extensions.sources[path] = folder .. "/" .. file
       local text = disk.read_text(extensions.sources[path], 1)
-      assets.add(HEADERS[file] and ("include/%s/%s"):format(name, file) or path, text)
+      assets.add(is_header and ("include/%s/%s"):format(name, file) or path, text)
     end
   end
   local described = require("templates." .. name .. ".operation")
@@ -69,10 +70,11 @@ end
 ---@param problem any What `error` was given, with its traceback.
 ---@return Fault?
 function extensions.blame(problem)
-  for path, line in tostring(problem):gmatch("(templates/[%w_./]+):(%d+):") do
-    if extensions.sources[path] then
+  for path, line in tostring(problem):gmatch("(%l+/[%w_./]+):(%d+):") do
+    local source = extensions.sources[path:gsub("^include/", "templates/")]
+    if source then
       local message = problem:match("[^\n]*"):gsub("^" .. path:gsub("%p", "%%%0") .. ":%d+: ", "")
-      return { place = extensions.sources[path] .. ":" .. line, message = message }
+      return { place = source .. ":" .. line, message = message }
     end
   end
   return nil

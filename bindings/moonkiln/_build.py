@@ -78,12 +78,16 @@ def library_of_bundle(bundle: Path, emulated: bool) -> Path:
     return cached("bundle", inputs, lambda library: compile_bundle(bundle, emulated, library))
 
 
-def library_of_entry(flags: Sequence[str], emulated: bool) -> Path:
-    """For the one manifest entry that these flags of `moonkiln generate` describe."""
+def manifest_of(entry: str) -> Path:
+    """A manifest that holds this one entry, as mk_plan's `missing` gave it."""
+    text = f"return {{ kernels = {{ {entry} }} }}\n"
+    return cached("manifest", [text], lambda path: path.write_bytes(text.encode()), suffix=".lua")
 
+
+def library_of_manifest(operation: str, manifest: Path, emulated: bool) -> Path:
     def build(library: Path) -> None:
         bundle = library.with_name("bundle")
-        run([GENERATOR, "generate", *flags, *([] if emulated else ["--embed"]), "-o", bundle])
+        run([GENERATOR, "generate", manifest, *([] if emulated else ["--embed"]), "-o", bundle])
         compile_bundle(bundle, emulated, library)
 
-    return cached(flags[1], [GENERATOR, *flags, emulator_digest() if emulated else ""], build)
+    return cached(operation, [GENERATOR, manifest, emulator_digest() if emulated else ""], build)

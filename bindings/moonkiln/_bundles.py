@@ -3,42 +3,62 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import os
 import re
+import shlex
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from moonkiln import _build
+from moonkiln._api import Api
 from moonkiln._descriptor import Descriptor
-from moonkiln._library import NOT_IN_BUNDLE, Library, sized
+from moonkiln._library import API, NOT_IN_BUNDLE, Library, loaded, sized
 
 EMULATOR = -1  # in place of a GPU's ordinal
 NOT_EMULATING = "Moonkiln runs on NVIDIA GPUs. To run its kernels on the CPU, slowly, set MOONKILN_EMULATE=sm_90a"
 HOW_TO_ADD = """{refusal}
-It could not be built here ({cause}). Where there is nvcc, run
-    moonkiln generate {flags} --embed -o DIR
+It could not be built here ({cause}). Where there is nvcc, with a copy of this one-line manifest, run
+    moonkiln generate {manifest} --embed -o DIR
 and then, here, call moonkiln.load_bundle(DIR)."""
 
-loaded: dict[bool, list[Library]] = {False: [], True: []}  # by whether they are emulated; the latest first
 on_load: list[Callable[[], None]] = []  # each drops the calls that a framework has prepared
+
+
+def record_of(bundle: Path) -> dict[str, Any]:
+    """It has the bundle's prefix, form and API."""
+    path = bundle / "moonkiln.json"
+    try:
+        record = json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise ValueError(f"{path} is damaged ({error}); generate the bundle again") from None
+    return record if "api" in record else record_from_header(bundle / "moonkiln.h")
+
+
+def record_from_header(header: Path) -> dict[str, Any]:
+    """For a header that was copied without its record, or whose record is older than these keys."""
+    text = header.read_text()
+    guard = re.search(r"^#define MOONKILN_(\w*)INCLUDED$", text, flags=re.MULTILINE)
+    if not guard:
+        raise ValueError(f"{header} is not the header of a bundle")
+    return {"prefix": guard[1], "form": "source" if '#include "kernels/params.h"' in text else "embedded", "api": []}
 
 
 def load_bundle(folder: str | os.PathLike[str]) -> None:
     """Tries the kernels of this bundle before all others. It comes from `moonkiln generate --embed` or, for the
-    emulator, from the same without --embed. The first load compiles its host code with a C compiler."""
+    emulator, from the same without --embed. The first load compiles its host code with a C compiler.
+    Its own operations, if it has any, become known to moonkiln.torch.call and moonkiln.jax.call."""
     bundle = Path(folder).absolute()
-    text = (bundle / "moonkiln.h").read_text()
-    guard = re.search(r"^#define MOONKILN_(\w*)INCLUDED$", text, flags=re.MULTILINE)
-    if not guard:
-        raise ValueError(f"{bundle / 'moonkiln.h'} is not the header of a bundle")
-    emulated = '#include "kernels/params.h"' in text
+    record = record_of(bundle)
+    emulated = record["form"] == "source"
     if emulated and not os.getenv("MOONKILN_EMULATE"):
         raise ValueError(f"{bundle} is in source form; run: moonkiln generate {bundle}/manifest.lua --embed -o DIR")
     if emulated:
         _build.load_emulator()
-    loaded[emulated].insert(0, Library(_build.library_of_bundle(bundle, emulated), prefix=guard[1]))
+    api = Api([*record["api"], *API.declarations.values()])  # the built-in calls keep the wheel's own structs
+    loaded[emulated].insert(0, Library(_build.library_of_bundle(bundle, emulated), record["prefix"], api))
     for forget in on_load:
         forget()
 
@@ -55,10 +75,10 @@ def shipped() -> list[Library]:
 
 
 @cache
-def on_demand(flags: tuple[str, ...], emulated: bool) -> Library:
+def on_demand(operation: str, entry: str, emulated: bool) -> Library:
     if emulated:
         _build.load_emulator()
-    return Library(_build.library_of_entry(flags, emulated))
+    return Library(_build.library_of_manifest(operation, _build.manifest_of(entry), emulated))
 
 
 def planning_device(ordinal: int) -> Any:
@@ -70,40 +90,57 @@ def planning_device(ordinal: int) -> Any:
     return planner()["mk_device_init"](int(number[1]))
 
 
-def try_plan(library: Library, device: Any, descriptor: Descriptor) -> Any:
-    """None if the library only lacks a kernel."""
-    name, plan = f"mk_{descriptor.function}_plan", sized("mk_plan")
-    status = (
-        library[name](ctypes.byref(device), descriptor.root, ctypes.byref(plan)) if name in library else NOT_IN_BUNDLE
-    )
+def can_plan(library: Library, descriptor: Descriptor) -> bool:
+    """Two bundles may give one operation of the user's different descriptors."""
+    function = descriptor.function
+    return f"mk_{function}_plan" in library and isinstance(descriptor.root, library.api.descriptor_of(function))
+
+
+def plan_of(library: Library, device: Any, descriptor: Descriptor) -> tuple[Any, int]:
+    """The plan, and its status: 0 or NOT_IN_BUNDLE. Any other refusal is raised."""
+    plan = sized("mk_plan")
+    status = library[f"mk_{descriptor.function}_plan"](ctypes.byref(device), descriptor.root, ctypes.byref(plan))
     if status and status != NOT_IN_BUNDLE:
         raise library.error(status)
+    return plan, status
+
+
+def try_plan(library: Library, device: Any, descriptor: Descriptor) -> Any:
+    """None if the library only lacks a kernel."""
+    plan, status = plan_of(library, device, descriptor)
     return None if status else plan
 
 
 def build_for(descriptor: Descriptor, device: Any, emulated: bool) -> Library:
     """The library depends on the call alone, not on what was built before, so that results do too."""
-    try_plan(planner(), device, descriptor)
-    refusal = planner()["mk_last_error"]().decode()
-    entry = re.findall(r'(\w+) = "?([\w.]+)', refusal.partition("add to the manifest:")[2])
+    plan, _ = plan_of(planner(), device, descriptor)
+    refusal = planner().error(NOT_IN_BUNDLE)
+    entry = plan.missing.decode() if plan.missing else str(refusal).partition("add to the manifest: ")[2]
     if not entry:
-        raise ValueError(refusal)
-    flags = tuple(word for key, value in entry for word in ("--" + key.replace("_", "-"), value))
+        raise refusal
     try:
-        return on_demand(flags, emulated)
+        return on_demand(descriptor.function, entry, emulated)
     except _build.BuildError as error:
         if emulated:
             raise
-        raise ValueError(HOW_TO_ADD.format(refusal=refusal, cause=error, flags=" ".join(flags))) from None
+        manifest = shlex.quote(str(_build.manifest_of(entry)))
+        raise ValueError(HOW_TO_ADD.format(refusal=refusal, cause=error, manifest=manifest)) from None
 
 
 def serve(descriptor: Descriptor, ordinal: int) -> tuple[Library, Any]:
     """The library for this call on this GPU, and its plan."""
     emulated, device = ordinal == EMULATOR, planning_device(ordinal)
-    for library in loaded[emulated] + ([] if emulated else shipped()):
+    libraries = [each for each in loaded[emulated] + ([] if emulated else shipped()) if can_plan(each, descriptor)]
+    for library in libraries:
         if plan := try_plan(library, library.device(max(ordinal, 0)), descriptor):
             return library, plan
-    library = build_for(descriptor, device, emulated)
+    # A user's templates run with the user's rights, so only the user generates from them.
+    if descriptor.api is API:
+        library = build_for(descriptor, device, emulated)
+    elif libraries:
+        library = libraries[0]
+    else:
+        raise ValueError(f"{descriptor.function} was loaded only for {'a GPU' if emulated else 'the emulator'}")
     if plan := try_plan(library, library.device(max(ordinal, 0)), descriptor):
         return library, plan
     raise library.error(NOT_IN_BUNDLE)

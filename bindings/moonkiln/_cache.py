@@ -20,25 +20,25 @@ def digest(parts: Iterable[str | Path]) -> str:
     return total.hexdigest()[:24]
 
 
-def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], None]) -> Path:
-    """The library that `build` makes from these inputs, at a path in a scratch folder. One caller builds and the others
+def cached(kind: str, inputs: Iterable[str | Path], build: Callable[[Path], object], suffix: str = ".so") -> Path:
+    """The file that `build` makes from these inputs, at a path in a scratch folder. One caller builds and the others
     wait. The file appears whole or not at all, and the lock ends with its process."""
     home = os.getenv("MOONKILN_CACHE") or Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache", "moonkiln")
-    library = Path(home).absolute() / FORMAT / f"{kind}-{digest(inputs)}.so"
-    if library.exists():
-        return library
+    path = Path(home).absolute() / FORMAT / f"{kind}-{digest(inputs)}{suffix}"
+    if path.exists():
+        return path
     try:
-        library.parent.mkdir(parents=True, exist_ok=True)
-        lock = library.with_suffix(".lock").open("w")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = path.with_suffix(".lock").open("w")
     except OSError as error:
         raise RuntimeError(f"cannot write to the cache ({error}); set MOONKILN_CACHE to another folder") from error
     with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not library.exists():
-            with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-                built = Path(scratch, library.name)
+        if not path.exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+                built = Path(scratch, path.name)
                 build(built)
                 with built.open("rb") as file:
                     os.fsync(file.fileno())
-                built.rename(library)
-    return library
+                built.rename(path)
+    return path

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ctypes
 import math
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from moonkiln._library import API
+from moonkiln._library import API, api_of
 
 CAPACITY = 4096  # bytes; native/xla_handler.cpp has the same
 DTYPES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "float8_e4m3fn": "E4M3", "int32": "I32"}
+DTYPE_NAMES = {API.constants[f"MK_{constant}"]: name for name, constant in DTYPES.items()}
 TENSOR = API.type("mk_tensor")
 
 Fields = dict[str, Any]
@@ -55,21 +55,21 @@ def tensor_of(name: str, array: Array) -> Any:
     return TENSOR(None, API.constants[f"MK_{DTYPES[array.dtype]}"], len(shape), shape, strides)
 
 
-descriptor_type = cache(API.descriptor_of)
-
-
 class Descriptor:
-    """A field's value is a number, a constant's name, an Array, the fields of a struct that it points to, or None."""
+    """A field's value is a number, a constant's name, text, an Array, the fields of a struct that it points to, or
+    None."""
 
     def __init__(self, function: str, fields: Fields) -> None:
-        self.function = function
+        self.function, self.api = function, api_of(function)
         self.memory = (ctypes.c_uint64 * (CAPACITY // 8))()
         self.used = 0
         self.slots: list[tuple[int, str, Array]] = []  # the word that takes each array's address, and its field
         self.links: list[tuple[int, int]] = []  # a word, and the word that it points to
-        self.root = self.add_struct(descriptor_type(function), fields)
+        self.root = self.add_struct(self.api.descriptor_of(function), fields)
 
     def allocate(self, struct_type: Any) -> Any:
+        if 8 * self.used + ctypes.sizeof(struct_type) > CAPACITY:
+            raise ValueError(f"the descriptor of {self.function}, with all that it points to, passes {CAPACITY} bytes")
         struct = struct_type.from_buffer(self.memory, 8 * self.used)
         self.used += -(-ctypes.sizeof(struct) // 8)
         return struct
@@ -79,25 +79,45 @@ class Descriptor:
         self.memory[word] = ctypes.addressof(self.memory) + 8 * self.used
 
     def add_struct(self, struct_type: Any, fields: Fields) -> Any:
-        start = self.used
+        start, types = self.used, dict(struct_type._fields_)
         struct = self.allocate(struct_type)
-        struct.size = ctypes.sizeof(struct)
+        if next(iter(types)) == "size":
+            struct.size = ctypes.sizeof(struct)
         for name, value in fields.items():
             if value is None:
                 continue
-            word, current = start + getattr(struct_type, name).offset // 8, getattr(struct, name)
-            if isinstance(value, dict):
+            if name not in types:
+                raise ValueError(f"{struct_type.__name__} has no field {name}; it has {', '.join(types)}")
+            word, field_type = start + getattr(struct_type, name).offset // 8, types[name]
+            if isinstance(value, Array) and field_type in (TENSOR, ctypes.POINTER(TENSOR)):
+                self.add_tensor(word, name, value, is_pointed_to=field_type is not TENSOR)
+            elif isinstance(value, dict) and issubclass(field_type, ctypes._Pointer):
                 self.link_to_next(word)
-                self.add_struct(current._type_, value)
-            elif isinstance(value, Array):
-                if not isinstance(current, TENSOR):
-                    self.link_to_next(word)
-                    word, current = self.used, self.allocate(TENSOR)
-                ctypes.memmove(ctypes.byref(current), bytes(tensor_of(name, value)), ctypes.sizeof(TENSOR))
-                self.slots.append((word + TENSOR.data.offset // 8, name, value))
+                self.add_struct(field_type._type_, value)
+            elif isinstance(value, str) and field_type is ctypes.c_char_p:
+                self.link_to_next(word)
+                self.allocate(ctypes.c_char * (len(value.encode()) + 1)).value = value.encode()
             else:
-                number = API.constants[value] if isinstance(value, str) else value
-                setattr(struct, name, number)
-                if type(current) is int and getattr(struct, name) != number:
-                    raise ValueError(f"{name} is {number}; it must fit in 32 bits")
+                self.set_number(struct, name, value)
         return struct
+
+    def add_tensor(self, word: int, name: str, array: Array, is_pointed_to: bool) -> None:
+        if is_pointed_to:
+            self.link_to_next(word)
+            word = self.used
+            self.allocate(TENSOR)
+        ctypes.memmove(ctypes.byref(self.memory, 8 * word), bytes(tensor_of(name, array)), ctypes.sizeof(TENSOR))
+        self.slots.append((word + TENSOR.data.offset // 8, name, array))
+
+    def set_number(self, struct: Any, name: str, value: Any) -> None:
+        number = self.api.constants.get(value, value) if isinstance(value, str) else value
+        kind = type(getattr(struct, name))
+        if kind not in (bool, int, float) or isinstance(number, str | Array | dict):
+            fields = self.api.find(type(struct).__name__)["fields"]
+            c_type = next(each["type"] + " *" * each.get("pointers", 0) for each in fields if each["name"] == name)
+            raise ValueError(
+                f"{name} is {'a tensor' if isinstance(value, Array) else repr(value)}; it must be {c_type}"
+            )
+        setattr(struct, name, number)
+        if kind is int and getattr(struct, name) != number:
+            raise ValueError(f"{name} is {number}; it must fit in {8 * getattr(type(struct), name).size} bits")

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import ctypes
+import json
 import threading
 from pathlib import Path
 from typing import Any
 
+from moonkiln._api import Api
 from moonkiln._build import NATIVE
-from moonkiln._header import Header
 
-API = Header((NATIVE / "api.h").read_text())
+API = Api(json.loads((NATIVE / "api.json").read_bytes()))
 REFUSALS = [API.constants[f"MK_ERROR_{name}"] for name in ("INVALID", "UNSUPPORTED", "NOT_IN_BUNDLE")]
 NOT_IN_BUNDLE = API.constants["MK_ERROR_NOT_IN_BUNDLE"]
 
 
 class Library:
-    def __init__(self, path: Path, prefix: str = "") -> None:
-        self.path, self.prefix = path, prefix
+    def __init__(self, path: Path, prefix: str = "", api: Api = API) -> None:
+        self.path, self.prefix, self.api = path, prefix, api
         self.symbols = ctypes.CDLL(str(path))
         self.functions: dict[str, Any] = {}
         self.contexts: dict[int, ctypes.c_void_p] = {}
@@ -26,12 +27,12 @@ class Library:
             raise ValueError(f"{path} has ABI version {version}; regenerate its bundle with this version of moonkiln")
 
     def __contains__(self, name: str) -> bool:
-        return hasattr(self.symbols, self.prefix + name)
+        return name in self.api and hasattr(self.symbols, self.prefix + name)
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.functions:
             function = self.symbols[self.prefix + name]
-            function.restype, function.argtypes = API.signature(name)
+            function.restype, function.argtypes = self.api.signature(name)
             self.functions[name] = function
         return self.functions[name]
 
@@ -58,6 +59,20 @@ class Library:
 
     def device(self, ordinal: int) -> Any:
         return API.type("mk_device").from_address(self["mk_device_of"](self.context(ordinal)))
+
+
+loaded: dict[bool, list[Library]] = {False: [], True: []}  # by whether they are emulated; the latest first
+
+
+def api_of(operation: str) -> Api:
+    """The wheel's or, for a user's own operation, that of the latest bundle to declare it."""
+    for api in (API, *(library.api for library in loaded[True] + loaded[False])):
+        if f"mk_{operation}" in api and f"mk_{operation}_plan" in api:
+            return api
+    raise ValueError(
+        f"no loaded bundle describes mk_{operation} and mk_{operation}_plan; "
+        "generate one with this version of moonkiln, and pass it to moonkiln.load_bundle"
+    )
 
 
 def sized(name: str, **fields: Any) -> Any:

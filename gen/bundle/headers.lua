@@ -1,17 +1,25 @@
---- Joins the hand-written headers under include/ into the three parts of a bundle: api, params and host.
+--- Finds the headers under include/, which go to the three parts of a bundle: api, params and host.
 local assets = require("gen.assets")
+local c_syntax = require("gen.bundle.c_syntax")
 local fault = require("gen.fault")
+local tables = require("gen.tables")
 local template = require("gen.template")
 
 local headers = {}
 
----@class HeaderPart
----@field includes string the system headers that it needs
----@field text string
+---@alias Part "api"|"params"|"host"
+
+---@class Header
+---@field folder string
+---@field part Part
+---@field text string without its #include lines
+---@field chunks Chunk[] of that text
+---@field includes Header[]
+---@field system_includes string[] whole lines
 
 --- A file's name says where it goes: api.h is public, kernels share what ends in params.h, and the rest is host code.
 ---@param path string
----@return "api"|"params"|"host"
+---@return Part
 local function part_of(path)
   return path:find("/api%.h$") and "api" or path:find("params%.h$") and "params" or "host"
 end
@@ -46,82 +54,51 @@ local function resolve(included, from)
   return included:match("^%.%./(.*)") or exists(beside) and beside or "core/" .. included
 end
 
---- Visits a header after the ones that it includes, and each only once.
----@param path string relative to include/, such as "core/launch.h"
----@param seen table<string, boolean>
----@param visit fun(part: string, text: string)
-local function walk(path, seen, visit)
-  if seen[path] then
-    return
+---@type Header[], table<string, Header>
+local in_order, by_path = {}, {}
+
+---@param path string
+---@return Header
+local function load_header(path)
+  if by_path[path] then
+    return by_path[path]
   end
-  seen[path] = true
+  local header = { folder = path:match("^[^/]+"), part = part_of(path), includes = {}, system_includes = {} }
+  by_path[path] = header
   local text = read(path) or fault.raise("a header includes include/%s, which does not exist", path)
   text = text:gsub("#pragma once\n", ""):gsub('#include "([^"]+)"\n', function(included)
-    walk(resolve(included, path), seen, visit)
+    table.insert(header.includes, load_header(resolve(included, path)))
     return ""
   end)
-  visit(part_of(path), text)
+  header.text = text:gsub("(#include <[^>]+>)\n", function(line)
+    table.insert(header.system_includes, line)
+    return ""
+  end)
+  header.chunks = c_syntax.chunks(header.text)
+  in_order[#in_order + 1] = header
+  return header
 end
 
----@type table<string, HeaderPart>?
-local joined_parts
-
----@return table<string, HeaderPart> parts by name
-local function join()
-  local seen, texts = {}, {}
-  for _, path in ipairs(assets.list("include/")) do
-    walk(path:match("^include/(.*%.h)"), seen, function(part, text)
-      texts[part] = (texts[part] or "") .. text .. "\n"
-    end)
+---@param part Part
+---@return Header[] headers each after those that it includes
+function headers.of(part)
+  for _, path in ipairs(in_order[1] and {} or assets.list("include/")) do
+    load_header(path:match("^include/(.*%.h)"))
   end
-  local parts = {}
-  for part, joined in pairs(texts) do
-    local includes, listed = {}, {}
-    local text = joined:gsub("(#include <[^>]+>)\n", function(line)
-      includes[#includes + 1] = not listed[line] and line or nil
-      listed[line] = true
-      return ""
-    end)
-    table.sort(includes)
-    parts[part] = { includes = table.concat(includes, "\n"), text = text }
-  end
-  return parts
+  return tables.map(in_order, function(header)
+    return header.part == part and header or nil
+  end)
 end
 
----@return table<string, HeaderPart> parts by name
-function headers.parts()
-  joined_parts = joined_parts or join()
-  return joined_parts
-end
-
----@class HeaderFunction
----@field name string
----@field declaration string
-
----@param api string
----@return HeaderFunction[]
-function headers.functions(api)
-  local functions = {}
-  for declaration in api:gmatch("\n(MK_API [^;]+;)") do
-    functions[#functions + 1] = { name = declaration:match("([%w_]+)%("), declaration = declaration }
+---@param part Part
+---@return { includes: string, text: string } joined the system headers that it needs, and all its code
+function headers.join(part)
+  local includes, texts = {}, {}
+  for index, header in ipairs(headers.of(part)) do
+    includes, texts[index] = tables.join(includes, header.system_includes), header.text
   end
-  return functions
-end
-
---- The fields of `typedef struct NAME { ... }`, in order, or nil if there is no such struct.
----@param text string
----@param name string
----@return string[]?
-function headers.fields(text, name)
-  local start = text:find("typedef struct " .. name .. " {", 1, true)
-  if not start then
-    return nil
-  end
-  local fields = {}
-  for field in text:match("%b{}", start):gsub("/%*.-%*/", ""):gmatch("([%w_]+)%s*[,;]") do
-    fields[#fields + 1] = field
-  end
-  return fields
+  table.sort(includes)
+  return { includes = table.concat(tables.distinct(includes), "\n"), text = table.concat(texts, "\n") }
 end
 
 return headers

@@ -1,8 +1,9 @@
 --- Turns a list of kernels into the text of a bundle's files.
+local api = require("gen.bundle.api")
 local fault = require("gen.fault")
 local headers = require("gen.bundle.headers")
+local host_code = require("gen.bundle.host_code")
 local kernel_text = require("gen.bundle.kernel_text")
-local pruning = require("templates.bundle.pruning")
 local tables = require("gen.tables")
 local template = require("gen.template")
 local version = require("gen.version")
@@ -14,6 +15,7 @@ local bundle = {}
 ---@field prefix string
 ---@field kernels Kernel[]
 ---@field rules TunedRule[]?
+---@field operations string[]? whose host code it carries; by default, those of its kernels
 
 ---@class Row A kernel as the dispatch table has it.
 ---@field kernel Kernel
@@ -33,12 +35,11 @@ end
 --- A kernel's traits fill the struct mki_<role>_traits of its operation's header, which alone fixes their order.
 ---@param kernel Kernel
 ---@param prefix string
----@param host string
 ---@return Row
-local function row_of(kernel, prefix, host)
+local function row_of(kernel, prefix)
   local role = kernel.role or kernel.op
   local trait_type = "mki_" .. role .. "_traits"
-  local fields, traits = headers.fields(host, trait_type), kernel.traits or {}
+  local fields, traits = host_code.fields(trait_type), kernel.traits or {}
   for name in pairs(traits) do
     if not tables.index_of(fields or {}, name) then
       fault.raise("%s has the trait %s, which %s lacks", kernel.name, name, trait_type)
@@ -64,20 +65,37 @@ end
 ---@param spec BundleSpec
 ---@return table<string, any> names what the templates of templates/bundle/ see
 local function names_for(spec)
-  local parts = headers.parts()
   return {
     version = version,
     prefix = spec.prefix,
-    parts = parts,
-    functions = headers.functions(parts.api.text),
+    kernels = spec.kernels,
     rows = tables.map(spec.kernels, function(kernel)
-      return row_of(kernel, spec.prefix, parts.host.text)
+      return row_of(kernel, spec.prefix)
     end),
-    conditions = pruning.conditions(spec.kernels),
-    holders = pruning.holders(spec.kernels),
-    rules = spec.rules or {},
-    images = false,
+    params = headers.join("params"),
   }
+end
+
+--- An operation may borrow a kernel from another's folder, whose host code then knows how to launch it.
+---@param kernels Kernel[]
+---@return string[]
+local function folders_of(kernels)
+  local folders = {}
+  for _, kernel in ipairs(kernels) do
+    folders[kernel.op], folders[kernel.variant.op], folders[kernel.template:match("^[^/]+")] = true, true, true
+  end
+  return tables.sorted_keys(folders)
+end
+
+---@param spec BundleSpec
+---@param embedded { images: table<string, table>, toolkit: integer }?
+---@return string text of moonkiln.h
+local function header_of(spec, embedded)
+  local names = names_for(spec)
+  names.api, names.prototypes = headers.join("api"), api.prototypes()
+  names.host = { includes = headers.join("host").includes, text = host_code.of(spec.operations or folders_of(spec.kernels)) }
+  names.rules, names.embedded = spec.rules or {}, embedded or false
+  return template.render("templates/bundle/moonkiln.h.in", names)
 end
 
 ---@param names table<string, any>
@@ -107,7 +125,8 @@ end
 function bundle.source_files(spec)
   local names = names_for(spec)
   local files = kernel_files(names)
-  for _, name in ipairs({ "moonkiln.h", "moonkiln.cmake", "moonkiln.ninja" }) do
+  files["moonkiln.h"] = header_of(spec)
+  for _, name in ipairs({ "moonkiln.cmake", "moonkiln.ninja" }) do
     files[name] = template.render("templates/bundle/" .. name .. ".in", names)
   end
   return files
@@ -134,14 +153,14 @@ end
 
 ---@param spec BundleSpec
 ---@param images table<string, Image> by kernel name
+---@param toolkit integer? the version of the nvcc that made them, as CUDA_VERSION counts
 ---@return table<string, string> files by relative path
-function bundle.embedded_files(spec, images)
-  local names = names_for(spec)
-  names.images = {}
+function bundle.embedded_files(spec, images, toolkit)
+  local embedded = { images = {}, toolkit = toolkit or 0 }
   for name, image in pairs(images) do
-    names.images[name] = { bytes = #image.fatbin, literals = literals(image.fatbin) }
+    embedded.images[name] = { bytes = #image.fatbin, literals = literals(image.fatbin) }
   end
-  return { ["moonkiln.h"] = template.render("templates/bundle/moonkiln.h.in", names) }
+  return { ["moonkiln.h"] = header_of(spec, embedded) }
 end
 
 return bundle

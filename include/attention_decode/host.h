@@ -44,8 +44,7 @@ static inline mk_status mki_decode_launch(mk_context *context, mki_decode *c, ch
 MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_attention_decode_desc *desc,
                                           mk_plan *plan) {
   mki_decode decode;
-  MKI_TRY(mki_decode_prepare(device, desc, false, &decode));
-  return mki_export("plan", plan, &decode.plan, sizeof decode.plan);
+  return mki_export_plan(mki_decode_prepare(device, desc, false, &decode), &decode.plan, plan);
 }
 
 MK_API mk_status mk_attention_decode_workspace_bound(const mk_device *device, const mk_attention_decode_desc *largest,

@@ -134,8 +134,7 @@ static inline mk_status mki_merge_prepare(const mk_device *their_device, const m
 
 MK_API mk_status mk_attention_merge_plan(const mk_device *device, const mk_attention_merge_desc *desc, mk_plan *plan) {
   mki_merge merge;
-  MKI_TRY(mki_merge_prepare(device, desc, false, &merge));
-  return mki_export("plan", plan, &merge.plan, sizeof merge.plan);
+  return mki_export_plan(mki_merge_prepare(device, desc, false, &merge), &merge.plan, plan);
 }
 
 MK_API mk_status mk_attention_merge(mk_context *context, const mk_attention_merge_desc *desc, void *workspace,

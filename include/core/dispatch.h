@@ -1,6 +1,8 @@
 /* The dispatch table, and choosing a kernel from it. Nothing here needs a GPU. */
 #pragma once
 
+#include "gpus.h"
+#include "missing.h"
 #include "tensor.h"
 
 #define MKI_WORKSPACE_ALIGNMENT 256
@@ -16,7 +18,8 @@ typedef struct mki_row {
   int (*find)(void **kernel);               /* in the source form */
   const char (*image)[MKI_IMAGE_PIECE + 1]; /* in the embedded form */
   size_t image_bytes;
-  bool tuned_only; /* it is here because it won on some tuned shape, and serves no others */
+  bool tuned_only;            /* it is here because it won on some tuned shape, and serves no others */
+  const char *const *aliases; /* the names of dropped kernels that it succeeds, up to a NULL; or NULL */
 } mki_row;
 
 /* The generator defines this and mk_kernel_count. */
@@ -31,16 +34,14 @@ MK_API const mk_kernel_info *mk_kernel_at(int32_t index) {
 }
 
 MK_API mk_device mk_device_init(int32_t compute_capability) {
-  const int32_t major = compute_capability / 10;
-  const bool large = compute_capability == 80 || compute_capability == 87;
-  const int32_t shared_kb = major == 9 || major == 10 ? 227 : large ? 163 : 99;
+  const mki_arch_facts *facts = mki_arch_of(compute_capability);
   mk_device device;
   memset(&device, 0, sizeof device);
   device.size = sizeof device;
   device.compute_capability = compute_capability;
-  device.sm_count = major == 9 ? 132 : major == 10 ? 148 : 108;
-  device.shared_bytes_per_block = shared_kb * 1024;
-  device.shared_bytes_per_sm = (shared_kb + 1) * 1024;
+  device.sm_count = facts->sm_count;
+  device.shared_bytes_per_block = facts->shared_bytes_per_block;
+  device.shared_bytes_per_sm = facts->shared_bytes_per_sm;
   return device;
 }
 
@@ -56,8 +57,9 @@ MK_API mk_plan mk_plan_init(void) {
 static inline mk_status mki_import_device(const mk_device *theirs, mk_device *device) {
   MKI_TRY(mki_import("device", theirs, device, sizeof *device));
   MKI_REQUIRE(device->sm_count > 0, "device.sm_count is %d; it must be positive", device->sm_count);
-  MKI_SUPPORT(device->compute_capability >= 80, "device.compute_capability is %d; it must be 80 (Ampere) or more",
-              device->compute_capability);
+  MKI_SUPPORT(device->compute_capability >= MKI_OLDEST_CAPABILITY,
+              "device.compute_capability is %d; it must be %d (Ampere) or more", device->compute_capability,
+              MKI_OLDEST_CAPABILITY);
   return MK_OK;
 }
 
@@ -87,35 +89,21 @@ typedef struct mki_request {
   const void *call;   /* passed to the two functions */
   /* The time that a row's kernel would take, in any one unit, or MKI_NO_FIT. */
   double (*cost)(const mki_row *row, const mk_device *device, const void *call);
-  /* Writes the manifest parameters of a kernel that would fit. */
+  /* Writes the manifest parameters of a kernel that would fit, as Lua; see also mki_describe_text. */
   void (*describe)(const void *call, char *text, size_t size);
 } mki_request;
 
-typedef struct mki_family_facts {
-  const char *name;
-  int32_t compute_capability; /* the only one that has these instructions, or 0 */
-  const char *flags;          /* with which nvcc compiles them */
-} mki_family_facts;
-
-static inline const mki_family_facts *mki_facts_of(mk_family family) {
-  static const mki_family_facts facts[] = {{"any", 0, ""},
-                                           {"mma", 0, "-gencode flags that cover this GPU"},
-                                           {"wgmma", 90, "-gencode arch=compute_90a,code=sm_90a"},
-                                           {"tcgen05", 100, "-gencode arch=compute_100a,code=sm_100a"}};
-  return &facts[family];
-}
-
 static inline bool mki_family_runs(mk_family family, const mk_device *device) {
   const int32_t needed = mki_facts_of(family)->compute_capability;
-  return needed ? device->compute_capability == needed : device->compute_capability >= 80;
+  return needed ? device->compute_capability == needed : device->compute_capability >= MKI_OLDEST_CAPABILITY;
 }
 
-/* No tcgen05 kernel has been timed. A bundle holds one only if its manifest asked, so one that fits wins. */
+/* A kernel of an opt-in family is there because the manifest asked for it, so one that fits wins. */
 #define MKI_ASKED_FOR_FACTOR 1e-6
 
 /* Tiles chosen for this GPU come first, then the portable ones, then those of other GPUs. */
 static inline double mki_arch_penalty(const mki_row *row, const mk_device *device) {
-  if (row->info.family == MK_FAMILY_TCGEN05) return MKI_ASKED_FOR_FACTOR;
+  if (mki_facts_of(row->info.family)->is_opt_in) return MKI_ASKED_FOR_FACTOR;
   return row->compute_capability == device->compute_capability ? 1 : row->compute_capability == 0 ? 1.3 : 1.4;
 }
 
@@ -163,12 +151,18 @@ typedef enum mki_verdict {
 #define MKI_OBSERVE(row, verdict, cost) (void)0
 #endif
 
+static inline bool mki_is_named(const mki_row *row, const char *name) {
+  for (const char *const *alias = row->aliases; alias && *alias; alias++)
+    if (strcmp(*alias, name) == 0) return true;
+  return strcmp(row->info.name, name) == 0;
+}
+
 static inline mki_verdict mki_judge(const mki_row *row, const mk_device *device, const mki_request *request,
                                     const char *tuned, double *cost) {
   if (!mki_family_runs(row->info.family, device)) return MKI_OTHER_INSTRUCTIONS;
   if (row->info.shared_bytes > device->shared_bytes_per_block) return MKI_TOO_MUCH_SHARED;
   if (request->family != MK_FAMILY_ANY && request->family != row->info.family) return MKI_NOT_ASKED_FOR;
-  if (request->kernel && strcmp(request->kernel, row->info.name) != 0) return MKI_NOT_ASKED_FOR;
+  if (request->kernel && !mki_is_named(row, request->kernel)) return MKI_NOT_ASKED_FOR;
   *cost = request->cost(row, device, request->call) * mki_arch_penalty(row, device);
   if (*cost < 0) return MKI_OTHER_CALLS;
   if (tuned && strcmp(tuned, row->info.name) == 0) {
@@ -178,34 +172,26 @@ static inline mki_verdict mki_judge(const mki_row *row, const mk_device *device,
   return row->tuned_only && !request->kernel ? MKI_TUNED_FOR_OTHERS : MKI_FITS;
 }
 
-static inline const char *mki_arch_name(const mk_device *device) {
-  switch (device->compute_capability) {
-  case 80:
-    return "sm_80";
-  case 90:
-    return "sm_90a";
-  default:
-    return "portable";
-  }
-}
-
-static inline void mki_explain_refusal(const mk_device *device, const mki_request *request, const mki_row *left_out) {
-  const bool tcgen05 = request->family == MK_FAMILY_TCGEN05;
-  char parameters[256];
-  request->describe(request->call, parameters, sizeof parameters);
-  if (left_out)
+/* Gives the manifest entry that would help, or NULL. */
+static inline const char *mki_explain_refusal(const mk_device *device, const mki_request *request,
+                                              const mki_row *left_out) {
+  if (left_out) {
     MKI_EXPLAIN("%s would fit, but was left out of this program; compile it with %s", left_out->info.name,
                 mki_facts_of(left_out->info.family)->flags);
-  else if (request->kernel)
+    return NULL;
+  }
+  if (request->kernel) {
     MKI_EXPLAIN("kernel is \"%.200s\"; no %s kernel of that name fits this call on sm_%d", request->kernel, request->op,
                 device->compute_capability);
-  else
-    MKI_EXPLAIN("no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }%s",
-                device->compute_capability, request->op, parameters, tcgen05 ? "sm_100a" : mki_arch_name(device),
-                tcgen05                            ? ", family = \"tcgen05\""
-                : request->family == MK_FAMILY_MMA ? ", family = \"mma\""
-                                                   : "",
-                mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
+    return NULL;
+  }
+  char parameters[MKI_ENTRY_BYTES] = "";
+  request->describe(request->call, parameters, sizeof parameters);
+  const char *entry = mki_write_entry(request->op, parameters, device->compute_capability, request->family);
+  MKI_EXPLAIN("no kernel in this bundle fits on sm_%d; add to the manifest: %.380s%s", device->compute_capability,
+              mki_entry,
+              mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
+  return entry;
 }
 
 /* The cheapest row of those compiled in, and of those left out. */
@@ -233,8 +219,7 @@ static inline mki_ranking mki_rank(const mk_device *device, const mki_request *r
 /* Picks the cheapest row that this program can run, and names it in the plan. */
 static inline mk_status mki_select(const mk_device *device, const mki_request *request, mk_plan *plan,
                                    const mki_row **chosen) {
-  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_TCGEN05, "family is %d, which is no mk_family",
-              (int)request->family);
+  MKI_REQUIRE((size_t)request->family < MKI_FAMILY_COUNT, "family is %d, which is no mk_family", (int)request->family);
   const mki_family_facts *family = mki_facts_of(request->family);
   MKI_SUPPORT(mki_family_runs(request->family, device), "family is %s, which needs sm_%d; this device is sm_%d",
               family->name, family->compute_capability, device->compute_capability);
@@ -242,10 +227,11 @@ static inline mk_status mki_select(const mk_device *device, const mki_request *r
   const char *tuned = ranking.best[0] ? mki_tuned_kernel(device, request, ranking.best[0]->info.name) : NULL;
   if (tuned) ranking = mki_rank(device, request, tuned);
   if (!ranking.best[0]) {
-    mki_explain_refusal(device, request, ranking.best[1]);
+    mki_set_missing(plan, mki_explain_refusal(device, request, ranking.best[1]));
     return MK_ERROR_NOT_IN_BUNDLE;
   }
   *chosen = ranking.best[0];
+  mki_set_missing(plan, NULL);
   plan->kernel = ranking.best[0]->info.name;
   plan->left_out = ranking.best[1] && ranking.cost[1] < ranking.cost[0] ? ranking.best[1]->info.name : NULL;
   return MK_OK;

@@ -231,8 +231,7 @@ static inline mk_status mki_thd_data(const mki_thd_call *c) {
 
 MK_API mk_status mk_thd_plan(const mk_device *device, const mk_thd_desc *desc, mk_plan *plan) {
   mki_thd_call call;
-  MKI_TRY(mki_thd_prepare(device, desc, &call));
-  return mki_export("plan", plan, &call.plan, sizeof call.plan);
+  return mki_export_plan(mki_thd_prepare(device, desc, &call), &call.plan, plan);
 }
 
 MK_API mk_status mk_thd(mk_context *context, const mk_thd_desc *desc, void *workspace, size_t workspace_bytes,

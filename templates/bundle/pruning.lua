@@ -30,21 +30,20 @@ local function condition_of(kernel)
 end
 
 --- A helper kernel stays as long as any main kernel that came with it does.
----@param kernels Kernel[]
----@return table<string, string> conditions for #if, by kernel name
-function pruning.conditions(kernels)
+---@param kernel Kernel
+---@param kernels Kernel[] all of its bundle
+---@return string condition for #if
+function pruning.condition(kernel, kernels)
+  if kernel.helper_names then
+    return condition_of(kernel)
+  end
   local reasons = {}
-  for _, kernel in ipairs(kernels) do
-    for _, name in ipairs(kernel.helper_names and tables.join({ kernel.name }, kernel.helper_names) or {}) do
-      reasons[name] = reasons[name] or {}
-      reasons[name][condition_of(kernel)] = true
+  for _, main in ipairs(kernels) do
+    if tables.index_of(main.helper_names or {}, kernel.name) then
+      reasons[condition_of(main)] = true
     end
   end
-  local conditions = {}
-  for _, kernel in ipairs(kernels) do
-    conditions[kernel.name] = table.concat(tables.sorted_keys(reasons[kernel.name] or { ["1"] = true }), " || \\\n")
-  end
-  return conditions
+  return next(reasons) and table.concat(tables.sorted_keys(reasons), " || \\\n") or "1"
 end
 
 ---@param kernels Kernel[]
