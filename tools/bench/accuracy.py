@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from types import ModuleType
@@ -15,13 +14,12 @@ import torch
 from library import Candidate, NotServedError
 from options import make_parser, matches, select_candidates
 from package import Package
+from peers import SDPA_BACKENDS, sdpa
 from problem import DTYPES, poisoned
-from results import FORMAT_VERSION
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from results import save
 from worker import describe, machine
 
 KEYS = 2048
-PEERS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "fa2": SDPBackend.FLASH_ATTENTION}
 CASES = [
     (128, "bf16", 1),
     (128, "bf16", 1.5),
@@ -45,13 +43,6 @@ def exact_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: b
         hidden = torch.ones(scores.shape[-2:], dtype=torch.bool, device="cuda").triu(1)
         scores = scores.masked_fill(hidden, float("-inf"))
     return torch.einsum("bhgqk,bkhd->bqhgd", scores.softmax(-1), v).flatten(2, 3)
-
-
-def sdpa(backend: SDPBackend, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool) -> torch.Tensor:
-    with sdpa_kernel(backend):
-        return torch.nn.functional.scaled_dot_product_attention(
-            *(tensor.transpose(1, 2) for tensor in (q, k, v)), is_causal=causal, enable_gqa=q.shape[2] != k.shape[2]
-        ).transpose(1, 2)
 
 
 class Trial(ABC):
@@ -82,7 +73,7 @@ class Trial(ABC):
         return self.package(candidate.functions) if isinstance(candidate, Package) else self.library(candidate)
 
     def peer(self, name: str) -> Results:
-        return self.results_of(partial(sdpa, PEERS[name], causal=self.causal), self.q.dtype)
+        return self.results_of(partial(sdpa, name, causal=self.causal), self.q.dtype)
 
     def errors(self, results: Results) -> Errors:
         """Each as a share of the exact result's own RMS."""
@@ -139,7 +130,7 @@ class Decode(Trial):
 TRIALS: dict[str, type[Trial]] = {"attention": Training, "decode": Decode}
 
 
-def measure(trial: Trial, contenders: dict[str, Callable[[], Results]]) -> Iterator[tuple[str, Errors]]:
+def measure(trial: Trial, contenders: Mapping[str, Callable[[], Results]]) -> Iterator[tuple[str, Errors]]:
     for name, compute in contenders.items():
         try:
             yield name, trial.errors(compute())
@@ -177,7 +168,7 @@ def main() -> int:
     for operation, case in chosen:
         torch.manual_seed(0)
         trial = TRIALS[operation](*cases[case])
-        peers = {name: partial(trial.peer, name) for name in PEERS if matches(name, arguments.peer)}
+        peers = {name: partial(trial.peer, name) for name in SDPA_BACKENDS if matches(name, arguments.peer)}
         ours = {candidate.name: partial(trial.moonkiln, candidate) for candidate in candidates}
         try:
             measured = {"peers": dict(measure(trial, peers)), "moonkiln": dict(measure(trial, ours))}
@@ -188,8 +179,7 @@ def main() -> int:
         rows.append({"operation": operation, "case": case} | measured)
         print_row(rows[-1])
     if arguments.output:
-        run = {"version": FORMAT_VERSION, "machine": machine(), "accuracy": rows}
-        arguments.output.write_text(json.dumps(run, indent=1) + "\n")
+        save(arguments.output, machine(), accuracy=rows)
     return int(failed)
 
 

@@ -1,27 +1,30 @@
-"""Inputs, reference and peers that the attention benchmarks share."""
+"""Self-attention's inputs, and each contender's call on them."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
+import peers
 import torch
-from problem import DTYPES, Case, Expected, normal
-from torch.nn.attention import SDPBackend, sdpa_kernel
+from problem import DTYPES, Case, indices, normal
+from reference import Sequence
 
-SCORES_AT_ONCE = 1 << 28
+SHAPE_KEYS = {"batch", "seq", "lengths", "heads", "kv_heads", "dim", "v_dim", "dtype", "logit_std"}
+ATTENTION_KEYS = SHAPE_KEYS | {"causal", "window_left", "forward_only"}
 
 
 class AttentionInputs:
-    """Self-attention over [batch, seq, heads, dim], or packed [tokens, heads, dim] if the case has `lengths`."""
+    """[batch, seq, heads, dim], or packed [tokens, heads, dim] if the case has `lengths`."""
 
     def __init__(self, case: Case) -> None:
         self.packed = "lengths" in case
         self.lengths: list[int] = case["lengths"] if self.packed else [case["seq"]] * case["batch"]
         self.longest = max(self.lengths)
         self.heads: int = case["heads"]
-        self.kv_heads: int = case["kv_heads"]
+        self.kv_heads: int = case.get("kv_heads") or self.heads
         self.dim: int = case["dim"]
         self.v_dim: int = case.get("v_dim") or self.dim
         self.causal: bool = case["causal"]
@@ -32,89 +35,61 @@ class AttentionInputs:
 
         tokens = (sum(self.lengths),) if self.packed else (len(self.lengths), self.longest)
         self.out_shape = (*tokens, self.heads, self.v_dim)
-        self.q = normal(*tokens, self.heads, self.dim, dtype=self.dtype)
+        self.q = normal(*tokens, self.heads, self.dim, dtype=self.dtype, deviation=case.get("logit_std", 1))
         self.k = normal(*tokens, self.kv_heads, self.dim, dtype=self.dtype)
         self.v = normal(*tokens, self.kv_heads, self.v_dim, dtype=self.dtype)
         self.starts = [0, *itertools.accumulate(self.lengths)]
-        self.cu_seqlens = torch.tensor(self.starts, dtype=torch.int32, device="cuda") if self.packed else None
+        self.cu_seqlens = indices(self.starts) if self.packed else None
+
+    def sequences(self) -> Iterator[Sequence]:
+        for start, end in itertools.pairwise(self.starts):
+            yield Sequence(*(tensor.flatten(0, -3)[start:end] for tensor in (self.q, self.k, self.v)))
+
+    def logits(self, scores: torch.Tensor, head: torch.Tensor, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+        if self.causal:
+            scores = scores.masked_fill(key > query, float("-inf"))
+        if self.window_left is not None:
+            scores = scores.masked_fill(key < query - self.window_left, float("-inf"))
+        return scores
 
     def visible_pairs(self, length: int) -> int:
         reach = length if self.window_left is None else self.window_left
         return sum((row + 1 if self.causal else length) - max(0, row - reach) for row in range(length))
 
-    def forward_flops(self) -> float:
+    def flops(self, backward: bool = False) -> float:
         pairs = sum(self.visible_pairs(length) * self.lengths.count(length) for length in set(self.lengths))
-        return 2.0 * pairs * self.heads * (self.dim + self.v_dim)
+        return 2.0 * pairs * self.heads * (3 * self.dim + 2 * self.v_dim if backward else self.dim + self.v_dim)
 
-    def moonkiln_fields(self) -> dict[str, Any]:
-        """The descriptor's fields, outputs aside."""
-        fields: dict[str, Any] = {"q": self.q, "k": self.k, "v": self.v, "causal": self.causal}
-        if self.window_left is not None:
-            fields |= {"has_window_left": True, "window_left": self.window_left}
-        if self.packed:
-            fields |= {"cu_seqlens_q": self.cu_seqlens, "cu_seqlens_k": self.cu_seqlens}
-        return fields
+    def options(self) -> dict[str, Any]:
+        """What the descriptor and the Python function call by the same names."""
+        return {"causal": self.causal, "cu_seqlens_q": self.cu_seqlens, "cu_seqlens_k": self.cu_seqlens}
 
-    def hidden_keys(self, length: int) -> torch.Tensor | None:
-        if not self.causal and self.window_left is None:
-            return None
-        visible = torch.ones(length, length, dtype=torch.bool, device="cuda")
-        if self.causal:
-            visible.tril_()
-        if self.window_left is not None:
-            visible.triu_(-self.window_left)
-        return ~visible
+    def descriptor_fields(self) -> dict[str, Any]:
+        """Outputs aside."""
+        window = {"has_window_left": self.window_left is not None, "window_left": self.window_left}
+        return {"q": self.q, "k": self.k, "v": self.v} | self.options() | window
 
-    def blocks(self, of_heads: torch.Tensor | None = None) -> Iterator[tuple[slice, torch.Tensor, torch.Tensor | None]]:
-        """Splits the problem into pieces whose scores fit in memory: (tokens, query heads, hidden keys)."""
-        wanted = torch.arange(self.heads, device="cuda") if of_heads is None else of_heads
-        for start, end in itertools.pairwise(self.starts):
-            if length := end - start:
-                hidden = self.hidden_keys(length)
-                for heads in wanted.split(max(1, SCORES_AT_ONCE // length**2)):
-                    yield slice(start, end), heads, hidden
+    def window(self, unbounded: int | None = -1) -> tuple[int | None, int | None]:
+        return unbounded if self.window_left is None else self.window_left, unbounded
 
-    def block_of(self, tensor: torch.Tensor, tokens: slice, heads: torch.Tensor) -> torch.Tensor:
-        """[heads, tokens, dim] in fp32; a KV head is repeated for each of its query heads."""
-        rows = tensor.flatten(0, -3)[tokens].to(self.out_dtype)
-        return rows[:, heads // (self.heads // rows.shape[1])].transpose(0, 1).float()
-
-    def twin_probabilities(self, scores: torch.Tensor) -> torch.Tensor:
-        if not self.is_fp8:
-            return scores.to(self.dtype).softmax(-1)
-        unnormalised = (scores - scores.amax(-1, keepdim=True)).exp_()
-        return (unnormalised.to(self.dtype).float() / unnormalised.sum(-1, keepdim=True)).to(self.out_dtype)
-
-    def expected_out(self) -> Expected:
-        """Every element of the output, as [tokens, heads, dim]."""
-        exact = torch.empty(self.starts[-1], self.heads, self.v_dim, device="cuda")
-        twin = torch.empty_like(exact, dtype=self.out_dtype)
-        for tokens, heads, hidden in self.blocks():
-            q, k, v = (self.block_of(tensor, tokens, heads) for tensor in (self.q, self.k, self.v))
-            scores = (q * self.dim**-0.5) @ k.transpose(1, 2)
-            if hidden is not None:
-                scores.masked_fill_(hidden, float("-inf"))
-            exact[tokens, heads] = (scores.softmax(-1) @ v).transpose(0, 1)
-            twin[tokens, heads] = (self.twin_probabilities(scores) @ v.to(self.out_dtype)).transpose(0, 1)
-        return Expected("out", exact, twin)
+    def run_package(self, mk: ModuleType, *qkv: torch.Tensor, **more: Any) -> torch.Tensor:
+        return mk.attention(*qkv, window=self.window(), **self.options(), **more)
 
     def peer_names(self) -> list[str]:
         if self.is_fp8:
-            return []
+            return peers.installed("fa3")
         cudnn = ["cudnn"] if not self.packed and self.window_left is None else []
-        return cudnn + (["fa2"] if self.v_dim == self.dim else [])
+        return cudnn + (["fa2"] if self.v_dim == self.dim else []) + peers.installed("fa3", "fa4")
 
     def run_peer(self, name: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         """The peer's output in Moonkiln's layout. It is differentiable."""
-        return {"cudnn": self.cudnn, "fa2": self.fa2}[name](q, k, v)
-
-    def cudnn(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-        q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
-        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-            out = torch.nn.functional.scaled_dot_product_attention(
-                q, k, v, is_causal=self.causal, enable_gqa=self.heads != self.kv_heads
-            )
-        return out.transpose(1, 2)
+        if name == "cudnn":
+            return peers.sdpa(name, q, k, v, self.causal)
+        if name == "fa2":
+            return self.fa2(q, k, v)
+        if name == "fa4":
+            return self.flash(name, q, k, v, window_size=self.window(unbounded=None))[0]
+        return self.flash("fa3", q, k, v, window_size=self.window(), deterministic=name == "fa3-deterministic")
 
     def fa2(self, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         """The operator behind SDPA's flash back end, which also takes windows and packed batches."""
@@ -126,3 +101,12 @@ class AttentionInputs:
             q, k, v, starts, starts, longest, longest, 0.0, self.causal, False, **window
         )[0]
         return out
+
+    def flash(self, peer: str, *qkv: torch.Tensor, **options: Any) -> Any:
+        """FlashAttention-3 and 4 name their functions and arguments alike."""
+        module = peers.module_of(peer)
+        if not self.packed:
+            return module.flash_attn_func(*qkv, causal=self.causal, **options)
+        options |= {"cu_seqlens_q": self.cu_seqlens, "cu_seqlens_k": self.cu_seqlens}
+        options |= {"max_seqlen_q": self.longest, "max_seqlen_k": self.longest}
+        return module.flash_attn_varlen_func(*qkv, causal=self.causal, **options)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-from table import Comparison
+from store import Ratio
 
 # In pixels. A row of a panel is the case's name, its bar, its ratio and its peer.
 MARGIN, LEGEND, GUTTER = 18, 62, 18
@@ -54,8 +54,8 @@ class Scale:
         return self.low <= 10 * ratio <= self.high
 
 
-def scale_for(comparisons: list[Comparison]) -> Scale:
-    ratios = [0.9, 1.1, *(c.ratio for c in comparisons)]
+def scale_for(cases: list[Ratio]) -> Scale:
+    ratios = [0.9, 1.1, *(c.value for c in cases)]
     return Scale(math.floor(10 * max(min(ratios), LOWEST)), math.ceil(10 * min(max(ratios), HIGHEST)))
 
 
@@ -70,14 +70,14 @@ def bar(start: float, end: float, middle: float, classes: str, pointed: bool = F
     return f'<polygon points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in corners)}" class="{classes}"/>'
 
 
-def height_of(cases: list[Comparison]) -> int:
+def height_of(cases: list[Ratio]) -> int:
     return HEADING + ROW * len(cases) + AXIS
 
 
-def panel(cases: list[Comparison], scale: Scale) -> Iterator[str]:
-    mean, bottom = statistics.geometric_mean(c.ratio for c in cases), HEADING + ROW * len(cases)
-    yield text(0, 13, cases[0].operation, "title")
-    yield text(PANEL, 13, f"geometric mean {mean:.2f}", "end quiet")
+def panel(title: str, cases: list[Ratio], scale: Scale) -> Iterator[str]:
+    mean, bottom = statistics.geometric_mean(c.value for c in cases), HEADING + ROW * len(cases)
+    yield text(0, 13, title, "title")
+    yield text(PANEL, 13, f"mean {mean:.2f}", "end quiet")
     for tenths in range(scale.low, scale.high + 1):
         x = scale.x(tenths / 10)
         yield f'<path d="M{x:.1f} {HEADING}V{bottom}" class="grid"/>'
@@ -85,16 +85,16 @@ def panel(cases: list[Comparison], scale: Scale) -> Iterator[str]:
             yield text(x, bottom + 13, f"{tenths / 10:.1f}", "middle" if tenths == 10 else "middle quiet")
     for index, c in enumerate(cases):
         middle = HEADING + ROW * (index + 0.5)
-        classes = ("ahead" if c.ratio >= 1 else "behind") + " estimate" * c.is_estimate
+        classes = ("ahead" if c.value >= 1 else "behind") + " estimate" * c.is_estimate
         yield text(NAME - 8, middle + 4, c.case, "end")
-        yield bar(scale.x(1), scale.x(c.ratio), middle, classes, pointed=not scale.holds(c.ratio))
-        yield text(NAME + PLOT + 34, middle + 4, f"{c.ratio:.2f}", "end")
-        yield text(NAME + PLOT + 39, middle + 4, c.peer, "quiet")
+        yield bar(scale.x(1), scale.x(c.value), middle, classes, pointed=not scale.holds(c.value))
+        yield text(NAME + PLOT + 34, middle + 4, f"{c.value:.2f}", "end")
+        yield text(NAME + PLOT + 39, middle + 4, "~" * c.is_estimate + c.peer, "quiet")
     yield f'<path d="M{scale.x(1):.1f} {HEADING - 2}V{bottom + 2}" class="par"/>'
 
 
 def legend() -> Iterator[str]:
-    yield text(0, 13, "Moonkiln's speed over that of the best peer in each case", "title")
+    yield text(0, 13, "Moonkiln's speed over that of the best peer in each case, and the geometric means", "title")
     for x, classes, meaning in (
         (0, "ahead", "faster"),
         (80, "behind", "slower"),
@@ -108,22 +108,22 @@ def placed(x: int, y: int, elements: Iterator[str]) -> list[str]:
     return [f'<g transform="translate({x} {y})">', *elements, "</g>"]
 
 
-def draw(comparisons: list[Comparison]) -> str:
-    operations = dict.fromkeys(c.operation for c in comparisons)
-    panels = [[c for c in comparisons if c.operation == operation] for operation in operations]
-    heights = [height_of(cases) for cases in panels]
-    on_the_left = min(range(1, len(panels) + 1), key=lambda count: max(sum(heights[:count]), sum(heights[count:])))
-    scale, elements, height = scale_for(comparisons), placed(MARGIN, MARGIN, legend()), 0
+def draw(by_title: dict[str, list[Ratio]]) -> str:
+    panels = list(by_title.items())
+    heights = [height_of(cases) for _, cases in panels]
+    on_the_left = min(range(len(panels), -1, -1), key=lambda count: max(sum(heights[:count]), sum(heights[count:])))
+    scale = scale_for([case for _, cases in panels for case in cases])
+    elements, height = placed(MARGIN, MARGIN, legend()), 0
     for column, stacked in enumerate((panels[:on_the_left], panels[on_the_left:])):
         y = MARGIN + LEGEND
-        for cases in stacked:
-            elements += placed(MARGIN + column * (PANEL + GUTTER), y, panel(cases, scale))
+        for title, cases in stacked:
+            elements += placed(MARGIN + column * (PANEL + GUTTER), y, panel(title, cases, scale))
             y += height_of(cases)
         height = max(height, y)
     width = 2 * (MARGIN + PANEL) + GUTTER
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
-        "<!-- Drawn by tools/chart from the table in performance.md. -->",
+        "<!-- Drawn by tools/chart from results.json. -->",
         "<title>Moonkiln against the best peer of each case</title>",
         f"<style>{STYLE}</style>",
         f'<rect x="0.5" y="0.5" width="{width - 1}" height="{height - 1}" rx="6" class="card"/>',

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from itertools import accumulate
+from types import ModuleType
 from typing import Any
 
 import torch
 from library import Candidate
-from problem import Case, Expected, Problem, Run, normal, poisoned
+from problem import Case, Expected, Peers, Problem, Run, indices, normal, poisoned
 
 FEW_ROWS = 64
 """With fewer than this in the average group, a case is scored in bytes."""
@@ -29,14 +29,20 @@ class GroupedProblem(Problem):
     """y = x w^T in bf16. Subclasses change the dtype or the form."""
 
     workloads = "grouped_gemm"
+    keys = {"groups", "rows", "n", "k", "split"}
     dtype = torch.bfloat16
     output = "y"
+
+    @classmethod
+    def takes(cls, case: Case) -> bool:
+        """Sustained cases are costly, so a form has to ask for them."""
+        return "seconds" not in case
 
     def __init__(self, case: Case) -> None:
         groups, m, n, k = case["groups"], case["rows"], case["n"], case["k"]
         ends = list(accumulate(group_sizes(case)))
         self.spans = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-        self.offsets = torch.tensor(ends, dtype=torch.int32, device="cuda")
+        self.offsets = indices(ends)
         self.shapes = {"x": (m, k), "w": (groups, n, k), "y": (m, n)}
         self.inputs = {
             name: normal(*shape, dtype=self.dtype) for name, shape in self.shapes.items() if name != self.output
@@ -56,7 +62,8 @@ class GroupedProblem(Problem):
     def reference(self, group: int) -> torch.Tensor:
         return self.inputs["x"][self.sampled(group)].float() @ self.inputs["w"][group].float().T
 
-    def sample(self, result: torch.Tensor) -> torch.Tensor:
+    @staticmethod
+    def sample(result: torch.Tensor) -> torch.Tensor:
         return result[::SAMPLE_STEP]
 
     def twin(self, exact: torch.Tensor) -> torch.Tensor:
@@ -65,16 +72,24 @@ class GroupedProblem(Problem):
     def check(self, result: torch.Tensor) -> None:
         if self.expected is None:
             exact = torch.cat([self.reference(group) for group in range(len(self.spans))])
-            self.expected = Expected(self.output, exact, self.twin(exact))
-        self.expected.check(self.sample(result))
+            self.expected = Expected(self.output, exact, self.twin(exact), self.sample)
+        self.expected.check(result)
 
-    def moonkiln(self, candidate: Candidate) -> Run:
+    def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.shapes[self.output], dtype=torch.bfloat16)
         form = candidate.library.header.constants["MK_GEMM_" + {"y": "FORWARD", "x": "DX", "w": "DW"}[self.output]]
         fields = self.inputs | self.fields | {self.output: out, "form": form}
         return candidate.prepare("grouped_gemm", fields, result=out)
 
-    def torch_peer(self, a: torch.Tensor, b: torch.Tensor) -> dict[str, Callable[[], Run]]:
+    def package(self, mk: ModuleType) -> Run:
+        if self.output == "y":
+            return partial(mk.grouped_gemm, self.inputs["x"], self.inputs["w"], **self.fields)
+        leaf = normal(*self.shapes[self.output], dtype=self.dtype).requires_grad_()
+        operands = self.inputs | {self.output: leaf}
+        y = mk.grouped_gemm(operands["x"], operands["w"], **self.fields)
+        return lambda: torch.autograd.grad(y, leaf, self.inputs["y"], retain_graph=True)[0]
+
+    def torch_peer(self, a: torch.Tensor, b: torch.Tensor) -> Peers:
         return {"torch": lambda: partial(torch._grouped_mm, a, b, self.offsets)}
 
 
@@ -94,7 +109,7 @@ class ScaledProblem(GroupedProblem):
     def reference(self, group: int) -> torch.Tensor:
         return super().reference(group) * self.x_scale[self.sampled(group), None] * self.w_scale[group]
 
-    def peers(self) -> dict[str, Callable[[], Run]]:
+    def peers(self) -> Peers:
         arguments = (self.inputs["x"], self.inputs["w"].mT, self.x_scale, self.w_scale, self.offsets)
         run = partial(torch._scaled_grouped_mm, *arguments, out_dtype=torch.bfloat16, use_fast_accum=self.fast_accum)
         return {self.peer_name: lambda: run}

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
-from library import Candidate
+from library import Candidate, NotServedError
 
 Case = dict[str, Any]
 Run = Callable[[], Any]
 """Puts one call on the current stream and returns its result."""
+Peers = dict[str, Callable[[], Run]]
+"""Each is set up only when called, so that its failure is its own."""
 
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "e4m3": torch.float8_e4m3fn}
-UNITS = {"TFLOP/s": 1e12, "GB/s": 1e9}
+COMMON_KEYS = {"name", "seconds", "between"}
 
 
 class WrongResultError(Exception):
@@ -24,13 +27,22 @@ class WrongResultError(Exception):
 class Problem(ABC):
     """One case of one operation: its inputs on the GPU, and the ways to run it."""
 
+    title: str
+    """What the tables call the operation."""
     workloads: str
     """The key of its cases in workloads.json. Cases under the module's own name are its too."""
+    keys: set[str]
+    """What a case may hold besides COMMON_KEYS."""
     unit: str
-    work: float
-    """FLOPs or bytes in one call."""
+    """TFLOP/s, GB/s or us."""
+    work: float = 0
+    """FLOPs or bytes in one call, unless the unit is us."""
+    mode: str | None = None
+    """An option that Moonkiln is given and that is not its default, such as fast_fp8."""
     in_graph: bool = True
     """False: time a plain loop of calls."""
+    anchors_only: tuple[str, ...] = ()
+    """Peers that do another job, and run only to scale the recorded figures of those that do this one."""
 
     @classmethod
     def takes(cls, case: Case) -> bool:
@@ -40,21 +52,25 @@ class Problem(ABC):
     @abstractmethod
     def __init__(self, case: Case) -> None: ...
 
-    @abstractmethod
-    def moonkiln(self, candidate: Candidate) -> Run: ...
+    def library(self, candidate: Candidate) -> Run:
+        """Moonkiln through its C API."""
+        raise NotServedError("it is timed only with --package")
 
-    @abstractmethod
-    def peers(self) -> dict[str, Callable[[], Run]]:
-        """The peers that can run this case. Each is set up only when called, so that its failure is its own."""
+    def package(self, mk: ModuleType) -> Run:
+        """Moonkiln through moonkiln.torch."""
+        raise NotServedError("it is timed only through a library")
+
+    def peers(self) -> Peers:
+        return {}
 
     @abstractmethod
     def check(self, result: Any) -> None:
         """Raises WrongResultError unless `result`, from a contender's first call, is right."""
 
 
-def normal(*shape: int, dtype: torch.dtype) -> torch.Tensor:
+def normal(*shape: int, dtype: torch.dtype, deviation: float = 1) -> torch.Tensor:
     drawn_as = dtype if dtype.itemsize > 1 else torch.bfloat16
-    return torch.randn(shape, dtype=drawn_as, device="cuda").to(dtype)
+    return torch.empty(shape, dtype=drawn_as, device="cuda").normal_(std=deviation).to(dtype)
 
 
 def poisoned(*shape: int, dtype: torch.dtype) -> torch.Tensor:
@@ -62,20 +78,32 @@ def poisoned(*shape: int, dtype: torch.dtype) -> torch.Tensor:
     return torch.full(shape, float("nan"), dtype=dtype, device="cuda")
 
 
-class Expected:
-    """An fp32 result. The bound is twice the error of `twin`, the same mathematics in the input dtype."""
+def indices(values: list[int]) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.int32, device="cuda")
 
-    def __init__(self, name: str, exact: torch.Tensor, twin: torch.Tensor) -> None:
-        self.name = name
-        self.exact = exact
+
+class Expected:
+    """The part of a result that `sample` takes, in fp32. The bound is twice the error of `twin`, which is the same
+    mathematics in the input dtype. The rest of the result need only be finite."""
+
+    def __init__(
+        self,
+        name: str,
+        exact: torch.Tensor,
+        twin: torch.Tensor,
+        sample: Callable[[torch.Tensor], torch.Tensor] = lambda whole: whole,
+    ) -> None:
+        self.name, self.exact, self.sample = name, exact, sample
         self.bound = 2 * float((twin.float() - exact).abs().max()) + 1e-4
 
-    def check(self, got: torch.Tensor) -> None:
-        got = got.float().reshape(self.exact.shape)
+    def check(self, whole: torch.Tensor) -> None:
+        if not whole.isfinite().all():
+            raise WrongResultError(f"{self.name}{(~whole.isfinite()).nonzero()[0].tolist()} is not finite")
+        got = self.sample(whole).float().reshape(self.exact.shape)
         wrong = ~((got - self.exact).abs() <= self.bound)
         if wrong.any():
             at = tuple(wrong.nonzero()[0].tolist())
             raise WrongResultError(
-                f"{self.name}{list(at)} is {float(got[at]):.5g}, expected {float(self.exact[at]):.5g} "
+                f"{self.name}{list(at)} of the sample is {float(got[at]):.5g}, expected {float(self.exact[at]):.5g} "
                 f"within {self.bound:.2g}; {int(wrong.sum())} of {wrong.numel()} are wrong"
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from attention import AttentionInputs
 from library import Candidate
-from problem import Case, Problem, Run, WrongResultError, normal, poisoned
+from problem import Case, Peers, Problem, Run, WrongResultError, normal, poisoned
 
 
 @dataclass
@@ -66,7 +66,7 @@ class Ring:
     def thd(self, op: str, **fields: Any) -> Run:
         library = self.candidate.library
         fields["op"] = library.header.constants[f"MK_THD_{op}"]
-        return Candidate(self.candidate.name, library).prepare("thd", fields, None)
+        return self.candidate.unforced().prepare("thd", fields, None)
 
     def step(self, direction: str, rank: int, index: int) -> tuple[Any, dict[str, Any]]:
         """The step, and the inputs of its attention."""
@@ -124,6 +124,7 @@ class RingProblem(Problem):
     """The peer is Moonkiln's own unsplit attention, whose result is also the reference."""
 
     workloads = "ring"
+    keys = {"ranks", "overlap", "lengths", "heads", "kv_heads", "dim", "dtype", "causal"}
     unit = "TFLOP/s"
     backward: bool
 
@@ -133,12 +134,12 @@ class RingProblem(Problem):
         self.in_graph = not self.overlap
         q = self.inputs.q
         self.whole = Shard(q, torch.stack((self.inputs.k, self.inputs.v)), normal(*q.shape, dtype=q.dtype))
-        self.work = self.inputs.forward_flops() * (2.5 if self.backward else 1)
+        self.work = self.inputs.flops(self.backward)
         self.unsplit: Run | None = None
 
     def prepare_unsplit(self, candidate: Candidate) -> Run:
         whole = self.whole
-        forward = self.inputs.moonkiln_fields() | {"out": whole.out, "lse": whole.lse}
+        forward = self.inputs.descriptor_fields() | {"out": whole.out, "lse": whole.lse}
         run = candidate.prepare("attention_forward", forward, None)
         if self.backward:
             run()
@@ -147,7 +148,7 @@ class RingProblem(Problem):
         run()
         return run
 
-    def moonkiln(self, candidate: Candidate) -> Run:
+    def library(self, candidate: Candidate) -> Run:
         assert self.inputs.cu_seqlens is not None, "a ring's case needs lengths"
         self.unsplit = self.unsplit or self.prepare_unsplit(candidate)
         ring = Ring(candidate, self.whole, self.inputs.cu_seqlens, self.ranks, self.inputs.causal)
@@ -157,7 +158,7 @@ class RingProblem(Problem):
         forward()
         return in_sequence(ring.backward(), ring)
 
-    def peers(self) -> dict[str, Callable[[], Run]]:
+    def peers(self) -> Peers:
         unsplit = self.unsplit
         return {"unsplit": lambda: unsplit} if unsplit else {}
 

@@ -12,7 +12,7 @@ from multiprocessing.connection import Connection
 from results import Row
 from worker import Job, Running, Settings, work
 
-PEER_SECONDS = 120  # peers and references may load or compile code on first use
+COMPILE_SECONDS = 120  # peers, references and the package may load or compile code on first use
 CRASHES_ALLOWED = 3
 
 
@@ -45,7 +45,7 @@ class Supervisor:
     def listen(self, worker: Connection) -> Iterator[Row]:
         self.running = Running(None)
         while self.jobs:
-            seconds = PEER_SECONDS if self.running.is_peer else self.timeout
+            seconds = COMPILE_SECONDS if self.running.may_compile else self.timeout
             if not worker.poll(seconds):
                 raise WorkerLostError(f"no answer in {seconds:g} s")
             try:
@@ -69,7 +69,7 @@ class Supervisor:
             raise SystemExit(f"bench: cannot use the GPU: {reason}")
         if contender is None or contender in self.jobs[0].barred:
             job = self.jobs.pop(0)
-            yield Row(job.operation, job.case["name"], failed=reason)
+            yield Row(job.operation, job.case["name"], job.problem.title, failed=reason)
             return
         self.jobs[0].barred[contender] = reason
         self.crashes[contender] += 1

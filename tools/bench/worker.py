@@ -6,15 +6,23 @@ import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from fnmatch import fnmatch
 from functools import partial
 from multiprocessing.connection import Connection
 
+import recorded
 import timing
 import torch
+import yardsticks
 from library import Candidate, NotServedError
-from problem import UNITS, Case, Problem, Run
+from options import matches
+from package import Package
+from problem import Case, Problem, Run
 from results import Entry, Row
+
+STANDS_IN_FOR = {"fa2": "cudnn"}
+"""A peer that is always the slower of two runs only where the other does not, unless it is asked for."""
+RECORDED_ON = (9, 0)
+"""Scaling cannot carry a figure to another generation of GPU."""
 
 
 @dataclass
@@ -28,9 +36,10 @@ class Job:
 
 @dataclass
 class Settings:
-    candidates: list[Candidate]
+    candidates: list[Candidate | Package]
     peers: list[str]
     rounds: int
+    sustained_rounds: int
     check: bool
 
 
@@ -39,7 +48,7 @@ class Running:
     """Tells the supervisor whom to blame if nothing more is heard. No contender means the case's own set-up."""
 
     contender: str | None
-    is_peer: bool = True
+    may_compile: bool = True
 
 
 def describe(error: Exception) -> str:
@@ -52,14 +61,14 @@ class Contest:
 
     def __init__(self, job: Job, settings: Settings, supervisor: Connection) -> None:
         self.job, self.settings, self.supervisor = job, settings, supervisor
-        self.row = Row(job.operation, job.case["name"])
+        self.row = Row(job.operation, job.case["name"], job.problem.title)
         self.runs: dict[str, Run] = {}
 
     @contextmanager
     def turn_of(self, name: str) -> Iterator[None]:
         """An error in the block ends only this contender."""
         entry = self.row.entries[name]
-        self.supervisor.send(Running(name, entry.is_peer))
+        self.supervisor.send(Running(name, may_compile=entry.is_peer or name == Package.name))
         try:
             yield
         except NotServedError as reason:
@@ -79,7 +88,7 @@ class Contest:
             torch.cuda.synchronize()
             if self.settings.check:
                 problem.check(result)
-            self.runs[name] = run
+            self.runs[name] = timing.after_tiny_kernel(run) if self.job.case.get("between") else run
 
     def make_bursts(self, in_graph: bool) -> dict[str, timing.Burst]:
         first_times, bursts = [], {}
@@ -89,38 +98,65 @@ class Contest:
         calls = timing.calls_in_graph(min(first_times, default=1)) if in_graph else timing.LOOP_CALLS
         for name, run in list(self.runs.items()):
             with self.turn_of(name):
-                bursts[name] = timing.Burst(run, calls, in_graph)
+                bursts[name] = timing.Burst(run, calls, in_graph, self.job.case.get("seconds", 0))
         return bursts
 
     def time(self, problem: Problem) -> None:
         bursts = self.make_bursts(problem.in_graph)
         samples: dict[str, list[float]] = {name: [] for name in bursts}
-        for _ in range(self.settings.rounds):
+        for _ in range(self.settings.sustained_rounds if self.job.case.get("seconds") else self.settings.rounds):
             for name in list(self.runs):
                 with self.turn_of(name):
                     samples[name].append(bursts[name].seconds_per_call())
         for name in self.runs:
             seconds, entry = statistics.median(samples[name]), self.row.entries[name]
             entry.microseconds = seconds * 1e6
-            entry.rate = problem.work / seconds / UNITS[problem.unit]
+            entry.figure = timing.figure_of(seconds, problem.work, problem.unit)
             entry.spread = max(samples[name]) / min(samples[name]) - 1
+
+    def enter_candidate(self, problem: Problem, candidate: Candidate | Package) -> None:
+        if isinstance(candidate, Package):
+            return self.enter(problem, candidate.name, partial(candidate.prepare, problem.package), is_peer=False)
+        candidate.last_kernel = None
+        self.enter(problem, candidate.name, partial(problem.library, candidate), is_peer=False)
+        self.row.entries[candidate.name].kernel = candidate.last_kernel
+
+    def enter_peers(self, problem: Problem) -> None:
+        for name, set_up in problem.peers().items():
+            is_needless = not self.settings.peers and STANDS_IN_FOR.get(name) in self.runs
+            if matches(name, self.settings.peers) and not is_needless:
+                self.enter(problem, name, set_up, is_peer=True)
+
+    def estimate_absent_peers(self, problem: Problem) -> None:
+        row = self.row
+        if row.figures(of_peers=False) and torch.cuda.get_device_capability() == RECORDED_ON:
+            measured = row.figures(of_peers=True)
+            row.estimates = recorded.estimates(row.operation, row.case, row.unit, measured, yardsticks.measure)
+        for name in problem.anchors_only:
+            row.entries.pop(name, None)
+            row.estimates.pop(name, None)
 
     def hold(self) -> Row:
         self.supervisor.send(Running(None))
         torch.manual_seed(0)
         problem = self.job.problem(self.job.case)
-        self.row.unit = problem.unit
+        self.row.unit, self.row.mode = problem.unit, problem.mode
         torch.cuda.synchronize()
         for candidate in self.settings.candidates:
-            candidate.last_kernel = None
-            self.enter(problem, candidate.name, partial(problem.moonkiln, candidate), is_peer=False)
-            self.row.entries[candidate.name].kernel = candidate.last_kernel
-        for name, set_up in problem.peers().items():
-            if any(fnmatch(name, pattern) for pattern in self.settings.peers):
-                self.enter(problem, name, set_up, is_peer=True)
-        self.time(problem)
+            self.enter_candidate(problem, candidate)
+        if self.runs:
+            self.enter_peers(problem)
+            self.time(problem)
         self.supervisor.send(Running(None))
+        self.estimate_absent_peers(problem)
         return self.row
+
+
+def make_room() -> None:
+    """The allocator keeps the memory of old graphs, and cannot give it back in the middle of a capture."""
+    free, total = torch.cuda.mem_get_info()
+    if free < total / 2:
+        torch.cuda.empty_cache()
 
 
 def machine() -> dict[str, str]:
@@ -139,5 +175,6 @@ def work(jobs: list[Job], settings: Settings, supervisor: Connection) -> None:
         torch.cuda.set_stream(torch.cuda.Stream())  # the default stream cannot be captured
         for job in jobs:
             supervisor.send(Contest(job, settings, supervisor).hold())
+            make_room()
     except Exception as error:
         supervisor.send(describe(error))

@@ -2,4 +2,5 @@ from ring import RingProblem
 
 
 class RingBackward(RingProblem):
+    title = "Ring attention, backward"
     backward = True

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,7 +24,9 @@ def summed(lengths: torch.Tensor) -> torch.Tensor:
 class Thd(Problem):
     """Each method named after an op sets up its fields, `expected` and `work`."""
 
+    title = "THD helpers"
     workloads = "thd"
+    keys = {"op", "sequences", "tokens", "heads", "dim", "dtype", "padded"}
     unit = "GB/s"
 
     def __init__(self, case: Case) -> None:
@@ -152,16 +153,13 @@ class Thd(Problem):
         self.expected = {"out": out.lerp(step.float(), share), "lse": lse.logaddexp(step_lse)}
         self.work = 2 * out.nbytes + step.nbytes + 3 * lse.nbytes
 
-    def moonkiln(self, candidate: Candidate) -> Run:
+    def library(self, candidate: Candidate) -> Run:
         """Each candidate works on its own copy of the outputs, since most are also inputs."""
         copies = {id(self.fields[name]): self.fields[name].clone() for name in self.expected}
         fields = {name: copies.get(id(value), value) for name, value in self.fields.items()}
         known = candidate.library.header.constants
         fields |= {name: known[f"MK_THD_{value.upper()}"] for name, value in self.constants.items()}
         return candidate.prepare("thd", fields, result=fields)
-
-    def peers(self) -> dict[str, Callable[[], Run]]:
-        return {}
 
     def check(self, result: dict[str, Any]) -> None:
         for name, expected in self.expected.items():

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from functools import partial
+from itertools import accumulate
+from types import ModuleType
+from typing import Any
+
+import peers
+from kv_cache import CACHE_KEYS, CacheProblem
+from library import Candidate
+from problem import Case, Peers, Run, indices, poisoned
+
+
+class Serving(CacheProblem):
+    """A server's step: chunks of prefill and decoding requests, together in one forward call."""
+
+    title = "Mixed batches, in one call"
+    workloads = "serving"
+    keys = CACHE_KEYS | {"requests"}
+    unit = "us"
+
+    def __init__(self, case: Case) -> None:
+        requests = [(new, keys) for count, new, keys in case["requests"] for _ in range(count)]
+        super().__init__(case, [new for new, _ in requests], [keys for _, keys in requests])
+        self.cu_seqlens_q = indices([0, *accumulate(self.new_tokens)])
+
+    def options(self) -> dict[str, Any]:
+        return super().options() | {"cu_seqlens_q": self.cu_seqlens_q}
+
+    def library(self, candidate: Candidate) -> Run:
+        out = poisoned(*self.q.shape[:-1], self.v_dim, dtype=self.q.dtype)
+        fields = {"q": self.q, "out": out} | self.options()
+        return self.rotating(lambda k, v: candidate.prepare("attention_forward", fields | {"k": k, "v": v}, out))
+
+    def package(self, mk: ModuleType) -> Run:
+        attention = partial(mk.attention, max_seqlen_q=max(self.new_tokens), **self.options())
+        return self.rotating(lambda k, v: partial(attention, self.q, k, v))
+
+    def peers(self) -> Peers:
+        fa3 = partial(self.fa3, self.q, cu_seqlens_q=self.cu_seqlens_q, max_seqlen_q=max(self.new_tokens))
+        return dict.fromkeys(peers.installed("fa3"), fa3)

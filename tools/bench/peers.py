@@ -1,0 +1,34 @@
+"""Reaches the peers' own Python interfaces. Those outside PyTorch take part only where they are installed."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+SDPA_BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "fa2": SDPBackend.FLASH_ATTENTION}
+MODULES = {"fa3": "flash_attn_interface", "fa4": "flash_attn.cute", "flashmla": "flash_mla", "deepgemm": "deep_gemm"}
+
+
+@cache
+def module_of(peer: str) -> Any:
+    """None if it is not installed."""
+    try:
+        return importlib.import_module(MODULES[peer])
+    except ImportError:
+        return None
+
+
+def installed(*peers: str) -> list[str]:
+    return [peer for peer in peers if module_of(peer)]
+
+
+def sdpa(peer: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False) -> torch.Tensor:
+    """One of PyTorch's back ends, on [batch, seq, heads, dim]."""
+    with sdpa_kernel(SDPA_BACKENDS[peer]):
+        return torch.nn.functional.scaled_dot_product_attention(
+            *(tensor.transpose(1, 2) for tensor in (q, k, v)), is_causal=causal, enable_gqa=q.shape[2] != k.shape[2]
+        ).transpose(1, 2)
