@@ -77,7 +77,7 @@ class GroupedProblem(Problem):
 
     def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.shapes[self.output], dtype=torch.bfloat16)
-        form = candidate.library.header.constants["MK_GEMM_" + {"y": "FORWARD", "x": "DX", "w": "DW"}[self.output]]
+        form = candidate.library.api.constants["MK_GEMM_" + {"y": "FORWARD", "x": "DX", "w": "DW"}[self.output]]
         fields = self.inputs | self.fields | {self.output: out, "form": form}
         return candidate.prepare("grouped_gemm", fields, result=out)
 

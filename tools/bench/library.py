@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from header import Header
+from api import Api
 
 BEST = "best"
 DTYPE_CONSTANTS = {
@@ -27,25 +28,28 @@ class NotServedError(Exception):
 
 
 class Library:
-    def __init__(self, path: Path, header: Path) -> None:
-        self.header = Header(header.read_text())
+    def __init__(self, path: Path, record: Path) -> None:
+        """`record` is the moonkiln.json of this bundle, or of any later one: descriptors only grow."""
+        if not (declarations := json.loads(record.read_text()).get("api")):
+            raise ValueError(f"{record} does not describe the API; name a newer moonkiln.json with --record")
+        self.api = Api(declarations)
         self.symbols = ctypes.CDLL(str(path.resolve()))
         self.functions: dict[str, Any] = {}
-        info_type = self.header.type("mk_kernel_info")
+        info_type = self.api.type("mk_kernel_info")
         infos = [info_type.from_address(self.call("mk_kernel_at", i)) for i in range(self.call("mk_kernel_count"))]
         self.kernels = {info.name.decode(): info for info in infos if info.role == info.op}
 
     def call(self, name: str, *arguments: Any) -> Any:
         if name not in self.functions:
             function = self.symbols[name]
-            function.restype, function.argtypes = self.header.signature(name)
+            function.restype, function.argtypes = self.api.signature(name)
             self.functions[name] = function
         return self.functions[name](*arguments)
 
     def must(self, name: str, *arguments: Any) -> None:
         status = self.call(name, *arguments)
         if status != 0:
-            not_served = status in (self.header.constants[f"MK_ERROR_{s}"] for s in ("UNSUPPORTED", "NOT_IN_BUNDLE"))
+            not_served = status in (self.api.constants[f"MK_ERROR_{s}"] for s in ("UNSUPPORTED", "NOT_IN_BUNDLE"))
             raise (NotServedError if not_served else RuntimeError)(self.call("mk_last_error").decode())
 
     @cached_property
@@ -56,8 +60,8 @@ class Library:
         return context
 
     def tensor(self, tensor: torch.Tensor) -> Any:
-        dtype = self.header.constants[DTYPE_CONSTANTS[tensor.dtype]]
-        return self.header.type("mk_tensor")(
+        dtype = self.api.constants[DTYPE_CONSTANTS[tensor.dtype]]
+        return self.api.type("mk_tensor")(
             data=tensor.data_ptr(), dtype=dtype, rank=tensor.dim(), shape=tuple(tensor.shape), stride=tensor.stride()
         )
 
@@ -96,7 +100,7 @@ class Candidate:
     last_kernel: str | None = None
 
     def __post_init__(self) -> None:
-        if self.family != BEST and f"MK_FAMILY_{self.family.upper()}" not in self.library.header.constants:
+        if self.family != BEST and f"MK_FAMILY_{self.family.upper()}" not in self.library.api.constants:
             raise ValueError(f"there is no family '{self.family}'")
 
     def fits(self, operation: str) -> bool:
@@ -109,9 +113,9 @@ class Candidate:
         library = self.library
         if not any(info.op.decode() == operation for info in library.kernels.values()):
             raise NotServedError(f"the library has no {operation}")
-        descriptor = library.fill(library.header.descriptor_of(operation)(), fields)
+        descriptor = library.fill(library.api.descriptor_of(operation)(), fields)
         if self.family != BEST:
-            descriptor.family = library.header.constants[f"MK_FAMILY_{self.family.upper()}"]
+            descriptor.family = library.api.constants[f"MK_FAMILY_{self.family.upper()}"]
         if self.kernel:
             usual = library.plan(operation, descriptor).kernel.decode()
             if not self.fits(operation) or library.trait(self.kernel, "head_dim") != library.trait(usual, "head_dim"):

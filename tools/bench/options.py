@@ -10,6 +10,7 @@ from library import BEST, Candidate, Library
 from package import Package
 
 KIT = Path(__file__).resolve().parents[1]
+RECORD = "moonkiln.json"
 
 
 def comma_list(text: str) -> list[str]:
@@ -34,7 +35,9 @@ def make_parser(program: str, description: str) -> argparse.ArgumentParser:
     }.items():
         parser.add_argument(flag, type=comma_list, action="extend", default=[], metavar="LIST", help=meaning)
     parser.add_argument("--package", action="store_true", help="call moonkiln.torch, alone or beside --library")
-    parser.add_argument("--header", type=Path, help="the libraries' moonkiln.h (default: beside each, or in the kit)")
+    parser.add_argument(
+        "--record", type=Path, help="the libraries' moonkiln.json (default: beside each, or Moonkiln's)"
+    )
     return parser
 
 
@@ -46,8 +49,8 @@ def library_candidates(arguments: argparse.Namespace) -> list[Candidate]:
     candidates = []
     for path in paths:
         name = path.stem.removeprefix("lib") if stems_differ else str(path)
-        headers = (path.with_suffix(".h"), path.with_name("moonkiln.h"), KIT / "moonkiln.h")
-        library = Library(path, arguments.header or next(filter(Path.exists, headers), headers[1]))
+        records = (path.with_name(RECORD), KIT / RECORD, KIT.parent / "generated" / RECORD)
+        library = Library(path, arguments.record or next(filter(Path.exists, records), records[0]))
         for family in arguments.family or ([] if arguments.kernel else [BEST]):
             candidates.append(Candidate(name if family == BEST else f"{name}:{family}", library, family=family))
         for kernel in library.kernels:

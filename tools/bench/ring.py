@@ -65,7 +65,7 @@ class Ring:
 
     def thd(self, op: str, **fields: Any) -> Run:
         library = self.candidate.library
-        fields["op"] = library.header.constants[f"MK_THD_{op}"]
+        fields["op"] = library.api.constants[f"MK_THD_{op}"]
         return self.candidate.unforced().prepare("thd", fields, None)
 
     def step(self, direction: str, rank: int, index: int) -> tuple[Any, dict[str, Any]]:

@@ -157,7 +157,7 @@ class Thd(Problem):
         """Each candidate works on its own copy of the outputs, since most are also inputs."""
         copies = {id(self.fields[name]): self.fields[name].clone() for name in self.expected}
         fields = {name: copies.get(id(value), value) for name, value in self.fields.items()}
-        known = candidate.library.header.constants
+        known = candidate.library.api.constants
         fields |= {name: known[f"MK_THD_{value.upper()}"] for name, value in self.constants.items()}
         return candidate.prepare("thd", fields, result=fields)
 

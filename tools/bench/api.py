@@ -1,0 +1,1 @@
+../../bindings/moonkiln/_api.py

@@ -1,1 +1,0 @@
-../../bindings/moonkiln/_header.py
