@@ -59,3 +59,11 @@ Test(command_line, runs_from_anywhere_and_loads_no_outside_script) {
   run(0, "env -i LUA_PATH='./?.lua' ./" GENERATE "64 -o 'b c/$d;' && diff -r a 'b c/$d;'");
   run(1, "grep -rF -e \"$ROOT\" -e \"$WORKSPACE\" a");
 }
+
+Test(command_line, takes_every_name_that_nvcc_has_for_a_gpu_or_says_why_not) {
+  run_and_find(0, "moonkiln list --op thd --arch sm_110", "_mma_sm110");
+  run_and_find(0, "moonkiln list --op thd --arch sm_100f", "_mma_sm100a");
+  run_and_find(0, "moonkiln list --op thd --arch 12.0f", "_mma_sm120");
+  run_and_find(2, "moonkiln list --op thd --arch sm_88", "portable runs on it");
+  run_and_find(2, "moonkiln list --op thd --arch sm_90f", "unknown arch");
+}
