@@ -136,7 +136,7 @@ function generate.check(folder)
   local recorded, differences = record.of_bundle(folder), {}
   for name, hash in pairs(recorded.files) do
     local text = disk.read_if_present(folder .. "/" .. name)
-    differences[name] = not text and "missing" or not record.matches(text, hash) and "edited" or nil
+    differences[name] = not text and "missing" or text and not record.matches(text, hash) and "edited" or nil
   end
   if disk.kind(folder .. "/" .. MANIFEST_NAME) ~= "file" then
     differences[MANIFEST_NAME] = "missing"

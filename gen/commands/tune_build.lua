@@ -29,13 +29,8 @@ tune_build.PLAN = "trials.json"
 tune_build.PROGRAM = "trials"
 tune_build.FORMAT = 1
 
----@type Schema
-tune_build.SCHEMA = {
-  fields = {
-    arch = "string",
-    shapes = { each = { fields = { op = "string", shape = "string", kernels = { each = "string" }, hash = "string" } } },
-  },
-}
+local PLANNED_SHAPE = { fields = { op = "string", shape = "string", kernels = { each = "string" }, hash = "string" } }
+tune_build.SCHEMA = { fields = { arch = "string", shapes = { each = PLANNED_SHAPE } } }
 
 ---@param folder string
 ---@param texts table<string, string>

@@ -143,8 +143,8 @@ static int process_isolate(lua_State *lua) {
 
 int host_open_process(lua_State *lua) {
   static const luaL_Reg functions[] = {
-      {"spawn", process_spawn},     {"wait", process_wait}, {"stop", process_stop}, {"cores", process_cores},
-      {"isolate", process_isolate}, {NULL, NULL},
+      {"spawn", process_spawn}, {"wait", process_wait},       {"stop", process_stop},
+      {"cores", process_cores}, {"isolate", process_isolate}, {NULL, NULL},
   };
   /* If the parent ignored this signal, children could not be waited for. */
   (void)signal(SIGCHLD, SIG_DFL);

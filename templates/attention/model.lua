@@ -10,6 +10,7 @@ local tables = require("gen.tables")
 ---@return Need
 return function(op, tower, why)
   local head_dim, v_head_dim = layout.round_up(tower.head_dim, 8), layout.round_up(tower.v_head_dim, 8)
+  ---@type Need
   local need = { why = why, head_dim = head_dim, dtype = tower.dtype }
   need.v_head_dim = v_head_dim ~= head_dim and v_head_dim or nil
   if head_dim ~= tower.head_dim or v_head_dim ~= tower.v_head_dim then

@@ -9,7 +9,8 @@ return function(tower, train)
     return {}
   end
   local width, inner = experts.width, experts.inner
-  local first = experts.gated and "The gate and up projections of %d experts, fused." or "The up projection of %d experts."
+  local first = experts.gated and "The gate and up projections of %d experts, fused."
+    or "The up projection of %d experts."
   return {
     { why = first:format(experts.count), dtype = dtype, n = experts.gated and 2 * inner or inner, k = width },
     { why = "Their down projection.", dtype = dtype, n = width, k = inner },

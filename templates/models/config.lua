@@ -100,7 +100,8 @@ local function find_layers(section, depth, claimed)
     end
   end
   local own = section:special_layers()
-  local is_expected = section.name:match("text_config$") or section.name:match("vision_config$")
+  local is_expected = section.name:match("text_config$")
+    or section.name:match("vision_config$")
     or (depth == 1 and #nested == 0)
   if section:value("heads") or section:value("head_dim") or (is_expected and #own == 0) then
     table.insert(own, 1, section)
@@ -140,7 +141,11 @@ function model.read(path, chosen_dtype)
   end
   local remarks = remarks_on(root, claimed)
   if #towers == 0 then
-    fault.raise_at(path, "%s", table.concat(tables.join({ problems[1] or "describes no transformer" }, remarks), "\n  "))
+    fault.raise_at(
+      path,
+      "%s",
+      table.concat(tables.join({ problems[1] or "describes no transformer" }, remarks), "\n  ")
+    )
   end
   return { towers = towers, notes = tables.join(notes, remarks) }
 end

@@ -13,7 +13,10 @@ local keys = require("templates.models.keys")
 ---@type ModelFamily[]
 local FAMILIES = {
   { types = "gemma2 t5_gemma_module vaultgemma", implies = { head_dim = 256, logit_cap = 50 } },
-  { types = "gemma4_text gemma4_unified_text diffusion_gemma_text", implies = { head_dim = 256, global_head_dim = 512 } },
+  {
+    types = "gemma4_text gemma4_unified_text diffusion_gemma_text",
+    implies = { head_dim = 256, global_head_dim = 512 },
+  },
   { types = "gemma gemma%dn?_text t5gemma2_text t5gemma2_decoder", implies = { head_dim = 256 } },
   { types = "qwen3_next qwen3_5_text qwen3_5_moe_text qwen4_exp_text", implies = { head_dim = 256 } },
   {
@@ -36,7 +39,10 @@ local FAMILIES = {
     implies = { plain_dim = 128, rotary_dim = 64, latent_rank = 512, v_head_dim = 128 },
   },
 
-  { types = "deepseek_v32 deepseek_v4 glm_moe_dsa glm5_next_text hy_v4 minimax_m3_vl_text", implies = { sparse = true } },
+  {
+    types = "deepseek_v32 deepseek_v4 glm_moe_dsa glm5_next_text hy_v4 minimax_m3_vl_text",
+    implies = { sparse = true },
+  },
   { types = "gpt_oss deepseek_v4 granite_swa granitemoe_swa hy_v4 mimo_v2_flash", implies = { sinks = true } },
   { types = "bloom mpt", implies = { alibi = true } },
   { types = "baichuan", note = "Baichuan's 13B models use ALiBi without saying so: add alibi = true for those" },
@@ -59,6 +65,14 @@ local FAMILIES = {
   },
 }
 
+---@param target table
+---@param values table?
+local function overlay(target, values)
+  for quantity, value in pairs(values or {}) do
+    target[quantity] = value
+  end
+end
+
 ---@param name string
 ---@return { implies: table, nested: table, spells: table<string, string>, note: string? } known
 return function(name)
@@ -67,11 +81,9 @@ return function(name)
     local family = FAMILIES[index]
     if keys.matches(plain_name, keys.words((family.types:gsub("%S+", "^%0$")))) then
       known.note = family.note or known.note
-      for _, field in ipairs({ "implies", "nested", "spells" }) do
-        for quantity, value in pairs(family[field] or {}) do
-          known[field][quantity] = value
-        end
-      end
+      overlay(known.implies, family.implies)
+      overlay(known.nested, family.nested)
+      overlay(known.spells, family.spells)
     end
   end
   return known

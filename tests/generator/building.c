@@ -18,5 +18,6 @@ Test(building, gives_a_generator_that_needs_no_lua_installed) {
 
 Test(building, skips_what_needs_conda_where_there_is_none) {
   run(0, "mkdir bin && ln -s $(which cksum cut) bin");
-  run_and_find(77, ". \"$ROOT/tools/setup.sh\"; PATH=bin XDG_CACHE_HOME=.; need_conda some package", "needs micromamba");
+  run_and_find(77, ". \"$ROOT/tools/setup.sh\"; PATH=bin XDG_CACHE_HOME=.; need_conda some package",
+               "needs micromamba");
 }

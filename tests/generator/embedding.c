@@ -34,7 +34,8 @@ Test(embedding, records_the_toolkit_and_blames_one_that_is_too_old) {
   fake_nvcc("");
   run(0, GENERATE "64 --embed -o out && grep '\"toolkit\":12060' out/moonkiln.json");
   fake_nvcc("exit 1");
-  run_and_find(2, "moonkiln generate --op thd --arch sm_110 --embed -o out", "needs nvcc 13.0 or later, and this is 12.6");
+  run_and_find(2, "moonkiln generate --op thd --arch sm_110 --embed -o out",
+               "needs nvcc 13.0 or later, and this is 12.6");
 }
 
 Test(embedding, ends_the_compilers_and_leaves_nothing_when_it_is_stopped) {
@@ -43,7 +44,8 @@ Test(embedding, ends_the_compilers_and_leaves_nothing_when_it_is_stopped) {
   run(128 + 15, "SIGNAL=TERM TMPDIR=scratch " GENERATE "64,128 --embed -o out; exit $?");
   run(128 + 1, "SIGNAL=HUP TMPDIR=scratch env --default-signal " GENERATE "64,128 --embed -o out; exit $?");
   run(0, "rmdir scratch && test ! -e out && test -s sleepers");
-  run(0, "timeout 20 sh -c 'while grep -s ^State:.[RS] $(sed s,.*,/proc/\\&/status, sleepers) | grep .; do sleep 0.1; done'");
+  run(0, "timeout 20 sh -c 'while grep -s ^State:.[RS] $(sed s,.*,/proc/\\&/status, sleepers) | grep .; do sleep 0.1; "
+         "done'");
 }
 
 Test(embedding, fails_on_errors_and_changes_nothing) {

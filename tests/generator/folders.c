@@ -110,6 +110,7 @@ Test(folders, whose_line_ends_git_converted_are_up_to_date) {
 Test(folders, are_untouched_when_memory_runs_out) {
   run(0, GENERATE "64 -o out && cp -a out before");
   run(0, "for kilobytes in 1000 1500 2000 3000; do (ulimit -d $kilobytes;"
-         "moonkiln generate \"$ROOT/templates/default.lua\" -o out 2>text); [ $? = 2 ] && grep memory text || exit 1; done");
+         "moonkiln generate \"$ROOT/templates/default.lua\" -o out 2>text); [ $? = 2 ] && grep memory text || exit 1; "
+         "done");
   run(0, "diff -r before out");
 }
