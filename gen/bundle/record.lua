@@ -16,6 +16,8 @@ local version = require("gen.version")
 ---@field format integer
 ---@field generator string
 ---@field form "source"|"embedded"
+---@field prefix string? Like `api`, it is for bindings, and older records lack it.
+---@field api Declaration[]?
 ---@field inputs string? Embedded form only: a hash of all that went into it, apart from nvcc.
 ---@field toolkit integer? Embedded form only: the version of that nvcc, counted as CUDA_VERSION is.
 ---@field images table<string, ImageFacts>? Embedded form only, by kernel name.
@@ -37,6 +39,8 @@ local SCHEMA = {
   fields = {
     generator = "string",
     form = "string",
+    prefix = { optional = "string" },
+    api = { optional = { fields = {} } },
     inputs = { optional = "string" },
     toolkit = { optional = "integer" },
     images = { optional = { each = { fields = { bytes = "integer", registers = "integer" } } } },
@@ -75,15 +79,20 @@ end
 
 ---@param texts table<string, string>
 ---@param embedding Embedding?
+---@param interface { prefix: string, api: table }?
 ---@return string
-function record.encode(texts, embedding)
+function record.encode(texts, embedding, interface)
   local hashes = setmetatable(record.hashes(texts), { __jsonorder = tables.sorted_keys(texts) })
   local fields = { format = FORMAT, generator = version, form = "source", files = hashes }
   if embedding then
     fields.form, fields.inputs, fields.toolkit = "embedded", embedding.inputs, embedding.toolkit
     fields.images = setmetatable(record.facts(embedding.images), { __jsonorder = tables.sorted_keys(embedding.images) })
   end
-  local order = { "format", "generator", "form", "inputs", "toolkit", "files", "images", "bytes", "registers" }
+  if interface then
+    fields.prefix, fields.api = interface.prefix, interface.api
+  end
+  local order = { "format", "generator", "form", "prefix", "inputs", "toolkit", "files", "images", "api" }
+  order = tables.join(order, { "bytes", "registers" })
   return dkjson.encode(fields, { indent = true, keyorder = order }) .. "\n"
 end
 

@@ -112,7 +112,10 @@ end
 ---@return TunedRule
 local function rule_for(result, kernels)
   local call, target = shape.parse(manifest.parse_operation(result.op), result.shape), arch.parse(result.arch)
-  local untuned = answering_to(kernels, result.untuned)
+  local usual = tables.map(kernels, function(kernel)
+    return not kernel.tuned_only and kernel or nil
+  end)
+  local untuned = answering_to(usual, result.untuned)
   if not (untuned and untuned.op == call.operation.name and call.hook.key) then
     return fault.raise("it was measured against %s, which is not in this bundle", fault.show(result.untuned))
   end

@@ -1,5 +1,6 @@
 -- The way from a manifest to a bundle in a folder, and the check that a folder still matches.
 
+local api = require("gen.bundle.api")
 local arch = require("gen.arch")
 local bundle = require("gen.bundle.sources")
 local canonical = require("gen.manifest.canonical")
@@ -97,7 +98,8 @@ function generate.bundle(wanted, folder, manifest_path)
     texts, notes = bundle.embedded_files(spec, images, toolkit), tables.join(notes, nvcc.warnings(images))
   end
   carry_inputs(texts, wanted, folder, manifest_path)
-  return #spec.kernels, tables.join(notes, output.write(folder, texts, record.encode(texts, embedding)))
+  local record_text = record.encode(texts, embedding, { prefix = spec.prefix, api = api.as_json() })
+  return #spec.kernels, tables.join(notes, output.write(folder, texts, record_text))
 end
 
 ---@param folder string

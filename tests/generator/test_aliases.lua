@@ -42,13 +42,13 @@ end
 
 local scratch <close> = disk.scratch_folder()
 
-local function outcome(winner, untuned)
+local function outcome(winner, untuned, repeats)
   local wanted = manifest.parse("return { arch = 80, kernels = { { op = 'toy' } } }", "m.lua")
   local result = { op = "toy", arch = "sm_80", shape = "rows=1", kernel = winner, untuned = untuned }
   wanted.tuning = scratch.path .. "/tuning.json"
-  disk.write(wanted.tuning, json.encode({ format = 1, results = { result } }))
+  disk.write(wanted.tuning, json.encode({ format = 1, results = { result, repeats and result } }))
   local spec, notes = generate.specify(wanted)
-  local rule, names = spec.rules[1], table.concat(tables.names(spec.kernels), " ")
+  local rule, names = spec.rules[#spec.rules], table.concat(tables.names(spec.kernels), " ")
   return notes[1] or ("%s for %s, in %s"):format(rule.kernel, rule.untuned, names)
 end
 
@@ -63,3 +63,4 @@ for _, case in ipairs({
   local found = outcome(case[1], case[2])
   assert(found:find(case[3]), found)
 end
+assert(outcome("toy_3", "toy_3", true) == "toy_3 for toy_1, in toy_1 toy_3", "a winner was taken for the untuned")
