@@ -50,7 +50,10 @@ need_conda() {
   fi
   say "Installing from conda-forge into $environment: $2"
   rm -rf "$environment"
-  echo "$2" | xargs "$installer" create -q -y -p "$environment" --override-channels -c conda-forge >/dev/null
+  if ! log=$(echo "$2" | xargs "$installer" create -y -p "$environment" --override-channels -c conda-forge 2>&1); then
+    say "$log"
+    exit 2
+  fi
   touch "$environment/complete"
 }
 
