@@ -186,7 +186,7 @@ static inline mk_view mki_lse_view(const mk_tensor *lse) {
   return view;
 }
 
-/* Checks all but out and lse, and works out their shapes. */
+/* Checks all but the shapes of out and lse, and works those out. */
 static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
@@ -199,6 +199,7 @@ static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_
   MKI_TRY(mki_attention_keys(d, p));
   MKI_TRY(mki_attention_descales(d, p));
   MKI_TRY(mki_attention_logits(d, p));
+  MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
   p->k = mki_view_of(&d->k);
   p->v = mki_view_of(&d->v);
@@ -214,7 +215,6 @@ static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_
 /* Checks out and lse, where present. */
 static inline mk_status mki_attention_outputs(mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
-  MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, a->out.rank, a->out.rank));
   MKI_TRY(mki_check_like("out", &d->out, &a->out));
   MKI_TRY(mki_check_like("lse", &d->lse, &a->lse));
   MKI_TRY(mki_check_rows("out", &d->out));

@@ -1,20 +1,19 @@
-// The one device and its primary context.
+// The one device, its primary context and those that users make.
 #include "../core/device.h"
 #include "driver.h"
 
 #include <cstdarg>
 #include <cstdio>
-#include <vector>
-
-struct CUctx_st {
-  int references;
-  bool poisoned;
-};
+#include <set>
+#include <utility>
 
 namespace {
 CUctx_st primary;
+std::set<CUcontext> created;
 bool initialised;
 thread_local std::vector<CUcontext> context_stack;
+
+bool exists(CUcontext context) { return context == &primary || created.count(context); }
 } // namespace
 
 namespace emu {
@@ -40,11 +39,30 @@ CUresult check_device(CUdevice handle) {
 
 CUresult check_context() {
   EMU_TRY(check_initialised());
-  if (context_stack.empty() || !primary.references) return CUDA_ERROR_INVALID_CONTEXT;
-  return primary.poisoned ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
+  const CUcontext context = current_context();
+  if (!exists(context) || !context->references) return CUDA_ERROR_INVALID_CONTEXT;
+  return context->poisoned ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
 }
 
-void poison_context() { primary.poisoned = true; }
+CUcontext current_context() { return context_stack.empty() ? nullptr : context_stack.back(); }
+
+CUcontext create_context(int sm_count) { return *created.insert(new CUctx_st{1, false, sm_count, {}}).first; }
+
+void enqueue(CUcontext context, std::function<void()> work) {
+  context->pending.push_back(std::move(work));
+  if (context == &primary) finish(context);
+}
+
+void finish(CUcontext context) {
+  const int all_sms = std::exchange(device.sm_count, context->sm_count ? context->sm_count : device.sm_count);
+  context_stack.push_back(context);
+  for (const auto &work : std::exchange(context->pending, {}))
+    if (!context->poisoned) work();
+  context_stack.pop_back();
+  device.sm_count = all_sms;
+}
+
+void poison_context() { current_context()->poisoned = true; }
 
 } // namespace emu
 
@@ -142,22 +160,35 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice handle) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned, CUdevice handle) {
+  EMU_API(check_device(handle));
+  *context = create_context(0);
+  return cuCtxPushCurrent(*context);
+}
+
+CUresult cuCtxDestroy_v2(CUcontext context) {
+  EMU_API(created.erase(context) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT);
+  if (current_context() == context) context_stack.pop_back();
+  delete context;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuCtxGetCurrent(CUcontext *context) {
   EMU_API(check_initialised());
-  *context = context_stack.empty() ? nullptr : context_stack.back();
+  *context = current_context();
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetDevice(CUdevice *handle) {
   EMU_API(check_initialised());
-  if (context_stack.empty()) return CUDA_ERROR_INVALID_CONTEXT;
+  if (!exists(current_context())) return CUDA_ERROR_INVALID_CONTEXT;
   *handle = 0;
   return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
   EMU_API(check_initialised());
-  if (context && context != &primary) return CUDA_ERROR_INVALID_CONTEXT;
+  if (context && !exists(context)) return CUDA_ERROR_INVALID_CONTEXT;
   if (!context_stack.empty()) context_stack.pop_back();
   if (context) context_stack.push_back(context);
   return CUDA_SUCCESS;
@@ -165,7 +196,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 
 CUresult cuCtxPushCurrent(CUcontext context) {
   EMU_API(check_initialised());
-  if (context != &primary) return CUDA_ERROR_INVALID_CONTEXT;
+  if (!exists(context)) return CUDA_ERROR_INVALID_CONTEXT;
   context_stack.push_back(context);
   return CUDA_SUCCESS;
 }
@@ -180,5 +211,7 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 
 CUresult cuCtxSynchronize() {
   EMU_API(check_context());
-  return check_no_capture();
+  EMU_TRY(check_no_capture());
+  finish(current_context());
+  return check_context();
 }

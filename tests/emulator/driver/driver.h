@@ -4,11 +4,21 @@
 
 #include <functional>
 #include <mutex>
+#include <vector>
+
+struct CUctx_st {
+  int references;
+  bool poisoned;
+  int sm_count;                               // of a green context; 0 for all
+  std::vector<std::function<void()>> pending; // work that nothing has waited for yet
+};
 
 // Entry points that bundles and tests look up by name, beyond those of cuda.h.
 extern "C" {
 CUresult cuDriverGetVersion(int *version);
 CUresult cuCtxGetDevice(CUdevice *handle);
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice handle);
+CUresult cuCtxDestroy_v2(CUcontext context);
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel);
 }
 
@@ -29,11 +39,20 @@ CUresult check_context();
 // A real driver gives only a code; this also prints the rule that was broken.
 __attribute__((format(printf, 2, 3))) CUresult refuse(CUresult error, const char *pattern, ...);
 
+CUcontext current_context(); // null if there is none
+CUcontext create_context(int sm_count);
+
+// The primary context runs work at once. Any other holds it back until it is waited for, so that what went to the wrong
+// context runs out of order.
+void enqueue(CUcontext context, std::function<void()> work);
+void finish(CUcontext context);
+
 // After a kernel's fault every call in the context fails, as on a GPU, until its last release.
 void poison_context();
 
+CUstream create_stream(CUcontext context);
 CUresult check_stream(CUstream stream);
 CUresult check_no_capture();                              // for calls that invalidate a capture in progress
-void submit(CUstream stream, std::function<void()> work); // runs it now, or records it in the stream's capture
+void submit(CUstream stream, std::function<void()> work); // enqueues it, or records it in the stream's capture
 
 } // namespace emu

@@ -30,6 +30,9 @@ template <class T> CUresult fill(CUdeviceptr to, T value, size_t count, CUstream
   return CUDA_SUCCESS;
 }
 
+// For the copies that return only once they are done.
+CUresult waited(CUresult submitted) { return submitted ? submitted : cuStreamSynchronize({}); }
+
 } // namespace
 
 CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
@@ -69,8 +72,12 @@ CUresult cuMemsetD32Async(CUdeviceptr to, unsigned value, size_t count, CUstream
   return fill(to, value, count, stream);
 }
 
-CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) { return cuMemcpyHtoDAsync(to, from, bytes, {}); }
-CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) { return cuMemcpyDtoHAsync(to, from, bytes, {}); }
+CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t bytes) {
+  return waited(cuMemcpyHtoDAsync(to, from, bytes, {}));
+}
+CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
+  return waited(cuMemcpyDtoHAsync(to, from, bytes, {}));
+}
 CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t bytes) { return cuMemcpyDtoDAsync(to, from, bytes, {}); }
 CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count) { return fill(to, value, count, {}); }
 CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) { return fill(to, value, count, {}); }

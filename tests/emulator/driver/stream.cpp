@@ -1,4 +1,4 @@
-// Streams and graphs. Work runs inside the call that submits it, unless its stream is being captured.
+// Streams and graphs. Work goes to its stream's context, unless the stream is being captured.
 #include "driver.h"
 
 #include <memory>
@@ -11,6 +11,7 @@ struct CUgraph_st {
 struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
+  CUcontext context;
   std::unique_ptr<CUgraph_st> capture;
   CUstreamCaptureMode mode;
   const void *capturing_thread;
@@ -25,6 +26,7 @@ thread_local char this_thread;
 // The null stream, CU_STREAM_LEGACY and CU_STREAM_PER_THREAD.
 bool is_builtin(CUstream stream) { return reinterpret_cast<uintptr_t>(stream) <= 2; }
 bool is_capturing(CUstream stream) { return !is_builtin(stream) && stream->capture; }
+CUcontext context_of(CUstream stream) { return is_builtin(stream) ? emu::current_context() : stream->context; }
 
 CUresult invalidate_capture(CUstream stream) {
   stream->invalidated = true;
@@ -34,6 +36,8 @@ CUresult invalidate_capture(CUstream stream) {
 } // namespace
 
 namespace emu {
+
+CUstream create_stream(CUcontext context) { return *streams.insert(new CUstream_st{context, {}, {}, {}, {}}).first; }
 
 CUresult check_stream(CUstream stream) {
   EMU_TRY(check_context());
@@ -52,8 +56,8 @@ CUresult check_no_capture() {
 void submit(CUstream stream, std::function<void()> work) {
   if (is_capturing(stream))
     stream->capture->work.push_back(std::move(work));
-  else if (check_context() == CUDA_SUCCESS)
-    work();
+  else
+    enqueue(context_of(stream), std::move(work));
 }
 
 } // namespace emu
@@ -62,7 +66,7 @@ using namespace emu;
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) {
   EMU_API(check_context());
-  *stream = *streams.insert(new CUstream_st{}).first;
+  *stream = create_stream(current_context());
   return CUDA_SUCCESS;
 }
 
@@ -75,14 +79,16 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   EMU_API(check_stream(stream));
-  return is_capturing(stream) ? invalidate_capture(stream) : CUDA_SUCCESS;
+  if (is_capturing(stream)) return invalidate_capture(stream);
+  finish(context_of(stream));
+  return context_of(stream)->poisoned ? CUDA_ERROR_LAUNCH_FAILED : CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   EMU_API(check_stream(stream));
   if (is_builtin(stream)) return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   if (stream->capture) return CUDA_ERROR_ILLEGAL_STATE;
-  *stream = {std::make_unique<CUgraph_st>(), mode, &this_thread, false};
+  *stream = {stream->context, std::make_unique<CUgraph_st>(), mode, &this_thread, false};
   return CUDA_SUCCESS;
 }
 
