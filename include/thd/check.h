@@ -62,7 +62,8 @@ MK_API mk_status mk_thd_check(mk_context *context, const mk_thd_desc *desc, mk_s
   int32_t *starts = NULL, *lengths = NULL;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_thd_prepare(&context->device, desc, &call));
+  memset(&call, 0, sizeof call);
+  MKI_TRY(mki_thd_import(desc, &call.desc, &call.rules));
   MKI_TRY(mki_thd_data(&call));
   MKI_TRY(mki_enter(context, &pushed));
   mk_status status = mki_read_back(context, &call.desc.cu_seqlens, stream, &starts);

@@ -46,6 +46,7 @@ CUresult cuMemAlloc(CUdeviceptr *pointer, size_t bytes) {
 CUresult cuMemFree(CUdeviceptr pointer) {
   EMU_API(check_context());
   EMU_TRY(check_no_capture());
+  finish(current_context());
   return !pointer || free_global(host_view(pointer)) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
