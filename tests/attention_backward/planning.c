@@ -25,6 +25,7 @@ static mk_status plan_for(int compute_capability, call *c, mk_plan *plan) {
 }
 
 static mk_plan plan_of(int compute_capability, call c) {
+  require_all_kernels();
   mk_plan plan;
   cr_assert_eq(plan_for(compute_capability, &c, &plan), MK_OK, "%s", mk_last_error());
   return plan;
@@ -111,6 +112,7 @@ Test(planning, workspace_grows_linearly_with_tokens) {
 }
 
 Test(planning, a_launch_needs_what_a_plan_does_not) {
+  require_all_kernels();
   mk_context *context = test_context();
   static _Alignas(256) char never_touched[256];
   call c = call_of(1000, 128);

@@ -21,6 +21,7 @@ static const char *kernel_for(int batch, int queries, int capacity, bool packed_
 
 // Kernels round differently, and callers expect the same bits from a cache with room to spare as from a tight one.
 Test(planning, spare_room_for_keys_does_not_change_the_kernel) {
+  require_all_kernels();
   rng r = rng_named("spare room");
   for (int i = 0; i < 500; i++) {
     const int batch = rng_between(&r, 1, 16), queries = rng_between(&r, 1, 3000), spare = rng_between(&r, 1, 8000);

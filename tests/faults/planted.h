@@ -1,11 +1,14 @@
-// The faults that can be planted in a real kernel.
+// Faults planted in real kernels must fail the suites' own checks, and the same mutants must pass with none planted.
 #pragma once
 
-typedef enum {
+enum {
   NO_FAULT,
   DROPPED_LOAD_WAIT,
   DROPPED_PRODUCT_WAIT,
+  DROPPED_STORE_WAIT,
+  DROPPED_PROXY_FENCE,
   DROPPED_BLOCK_BARRIER,
+  IGNORED_COUNTER,
   WRONG_BARRIER_COUNT,
   WRONG_BYTE_COUNT,
   WRONG_SWIZZLE,
@@ -23,16 +26,26 @@ typedef enum {
   DROPPED_FENCE_AFTER,
   WRONG_LANE_QUARTER,
   DROPPED_DEALLOCATION,
-} planted_fault;
+  DROPPED_BLOCK_WAIT, // last, since the wait's number is added
+};
+
+typedef struct {
+  const char *(*install)(void); // puts it in the place of the bundle's kernel, and returns that kernel's name
+  int block_waits;              // how many calls wait for another block
+} mutant;
 
 #ifdef __cplusplus
-extern "C" {
-#endif
-extern planted_fault planted;
-// Each puts a mutant in the place of the bundle's kernel, and returns that kernel's name.
-const char *install_mma_mutant(void);
-const char *install_wgmma_mutant(void);
-const char *install_tcgen05_mutant(void);
-#ifdef __cplusplus
-}
+extern "C" int planted;
+#else
+#include "support/kernels.h"
+
+extern int planted;
+
+// Chooses the mutant and the case for what follows.
+void plant_in(const mutant *m, void (*case_to_run)(const test_kernel *kernel));
+// `complaint` is as for expect_outcome.
+void expect_fault(const char *name, int fault, const char *complaint);
+
+#define EXPECT(fault, complaint) expect_fault(#fault, fault, complaint)
+#define WRONG_ANSWER "are wrong, in"
 #endif

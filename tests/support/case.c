@@ -12,7 +12,7 @@ enum { FAILURES_PER_KERNEL = 4, GPU_SECONDS = 90, EMULATED_SECONDS = 120 };
 static char label[1024];
 static const char *kernel_name;
 static int cases, kernel_failures;
-static bool any_failed;
+static bool any_failed, exits_on_failure;
 
 static void print_in_signal(const char *text) {
   if (write(STDERR_FILENO, text, strlen(text)) < 0) _exit(EXIT_FAILURE);
@@ -67,11 +67,16 @@ void case_fail(const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(cause, sizeof cause, format, arguments);
   va_end(arguments);
+  if (exits_on_failure) {
+    fprintf(stderr, "%s\n%s\n", label, cause);
+    _exit(EXIT_FAILURE);
+  }
   any_failed = true;
   kernel_failures += kernel_name != NULL;
   cr_expect_fail("%s\n%s", label, cause);
 }
 
+void case_exit_on_failure(void) { exits_on_failure = true; }
 const char *case_label(void) { return label; }
 int case_count(void) { return cases; }
 bool case_any_failed(void) { return any_failed; }

@@ -12,6 +12,8 @@ bool case_begin(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void case_set_kernel(const char *name);
 // Fails the test, which goes on.
 void case_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+// For a process that a test has forked, whose failure is not the test's: it prints the cause, and exits.
+void case_exit_on_failure(void);
 const char *case_label(void);
 int case_count(void);
 bool case_any_failed(void);

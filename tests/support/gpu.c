@@ -15,9 +15,6 @@
 enum { STREAM_NON_BLOCKING = 1, CAPTURE_MODE_GLOBAL = 0, ERROR_STUB_LIBRARY = 34, ERROR_NO_DEVICE = 100 };
 enum { LARGE_BYTES = 1 << 30 };
 
-// Calls the driver function `name`, whose parameter list is `parameters`. Device addresses pass as pointers.
-#define DRIVER_CALL(name, parameters, ...) gpu_check(((int(*) parameters)gpu_symbol(#name))(__VA_ARGS__), #name)
-
 static void *library;
 static void *primary_context;
 

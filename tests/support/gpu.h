@@ -14,6 +14,9 @@ void gpu_require_hardware(const char *need);
 void *gpu_symbol(const char *name);
 void gpu_check(int result, const char *call);
 
+// Calls the driver function `name`, whose parameter list is `parameters`. Device addresses pass as pointers.
+#define DRIVER_CALL(name, parameters, ...) gpu_check(((int(*) parameters)gpu_symbol(#name))(__VA_ARGS__), #name)
+
 void *gpu_alloc(size_t bytes);
 void gpu_free(void *device);
 void gpu_fill(void *device, unsigned char byte, size_t bytes);

@@ -41,6 +41,13 @@ static inline int size_around(int tile, int which) {
 // Opens the device, or skips the test. The context lasts as long as the process.
 mk_context *test_context(void);
 
+// For a test of which kernel is chosen: skips it in a build that was narrowed with --only.
+#ifdef SOME_KERNELS_ONLY
+#define require_all_kernels() cr_skip_test("needs kernels that --only left out")
+#else
+#define require_all_kernels() ((void)0)
+#endif
+
 #define EXPECT_OK(call) expect_ok(call, #call)
 bool expect_ok(mk_status status, const char *call);
 

@@ -1,5 +1,6 @@
 -- Makes a GPU kit, or one shared library. See tools/kit.
 
+local api = require("gen.bundle.api")
 local arch = require("gen.arch")
 local argparse = require("argparse")
 local deferred = require("tools.build.deferred")
@@ -7,6 +8,7 @@ local disk = require("gen.disk")
 local fault = require("gen.fault")
 local graph = require("tools.build.graph")
 local nvcc = require("gen.bundle.nvcc")
+local record = require("gen.bundle.record")
 local shell = require("tools.build.shell")
 local suites = require("tools.build.suites")
 local tables = require("gen.tables")
@@ -29,6 +31,13 @@ end
 local function install(binary, destination)
   disk.make_folder(disk.parent(destination))
   shell.must({ "strip", "--strip-unneeded", binary, "-o", destination })
+end
+
+---The benchmarks read the API from a bundle's record.
+---@param folder string
+---@param prefix string
+local function write_record(folder, prefix)
+  disk.write(folder .. "/" .. record.NAME, record.encode({}, nil, { prefix = prefix, api = api.as_json() }))
 end
 
 ---@param selection Selection
@@ -94,13 +103,11 @@ end
 ---@param options table
 ---@param backend Backend
 ---@return table<string, string> binaries The target that makes each, by its path in the kit.
----@return table<string, string> headers Likewise.
 local function describe_kit(options, backend)
-  local binaries, headers = {}, {}
-  local function add_library(name, header, selection, home)
+  local binaries = {}
+  local function add_library(name, selection, home)
     if #selection.variants > 0 then
       binaries[name] = describe_library(selection, backend, home)
-      headers[header] = home .. "/bundle/moonkiln.h"
     end
   end
 
@@ -112,11 +119,11 @@ local function describe_kit(options, backend)
   end
   local selection = #options.suite > 0 and select_for_suites(chosen, options.only)
     or units.select(units.DEFAULT_MANIFEST, options.only)
-  add_library("libmoonkiln.so", "moonkiln.h", selection, LIBRARY_HOME)
+  add_library("libmoonkiln.so", selection, LIBRARY_HOME)
   -- These have a library of their own, so that the other stays the default bundle.
   local tcgen05 = { prefix = "", variants = suites.tcgen05_variants(chosen, options.only) }
-  add_library("libtcgen05.so", "libtcgen05.h", tcgen05, TCGEN05_HOME)
-  return binaries, headers
+  add_library("libtcgen05.so", tcgen05, TCGEN05_HOME)
+  return binaries
 end
 
 ---@param binaries table<string, string> See `describe_kit`.
@@ -134,7 +141,7 @@ end
 ---@param options table
 ---@param backend Backend
 local function make_kit(options, backend)
-  local binaries, headers = describe_kit(options, backend)
+  local binaries = describe_kit(options, backend)
   if not options.output then
     disk.remove_tree(DEFAULT_KIT)
   end
@@ -146,9 +153,10 @@ local function make_kit(options, backend)
   else
     build_into(binaries, kit)
   end
-  for name, path in pairs(headers) do
-    disk.write(kit .. "/" .. name, disk.read(path))
+  if binaries["libmoonkiln.so"] then
+    disk.write(kit .. "/moonkiln.h", disk.read(LIBRARY_HOME .. "/bundle/moonkiln.h"))
   end
+  write_record(kit, "")
   shell.must({ "cp", "-RT", "tools/gpu-kit", kit })
   shell.must({ "cp", "-RLT", "tools/bench", kit .. "/benchmarks" })
   for _, suite in ipairs(suites.find(options.suite)) do
@@ -180,9 +188,13 @@ end
 ---@type Backend
 local backend = { name = "gpu", host = arch.parse(options.host) }
 if options.library then
-  local library = describe_library(units.select(options.library, options.only), backend, LIBRARY_HOME)
+  local selection, output = units.select(options.library, options.only), options.output or "build/libmoonkiln.so"
+  local library = describe_library(selection, backend, LIBRARY_HOME)
   build({ library })
-  install(library, options.output or "build/libmoonkiln.so")
+  install(library, output)
+  if not disk.kind(disk.parent(output) .. "/manifest.lua") then -- a bundle's own record must stay
+    write_record(disk.parent(output), selection.prefix)
+  end
 else
   make_kit(options, backend)
 end

@@ -1,5 +1,6 @@
 -- Finds the test suites, and says how each is built. A suite is a folder under tests/ that holds:
 --   *.c            Criterion tests, linked into one program
+--   sweep.c        among them; its test `sweep` is run again, short, with threads in random orders
 --   manifest.lua   its bundle; with one it also gets tests/support/, and runs on either back end
 --   generate.lua   returns more sources, as { [path] = text }; it too makes the suite use a back end
 --   *.cu           more kernels
@@ -22,6 +23,7 @@ local units = require("tools.build.units")
 ---@field manifest string?
 ---@field generator string?
 ---@field has_kernels boolean
+---@field has_sweep boolean
 ---@field runs_on_gpu boolean
 
 local suites = {}
@@ -45,6 +47,7 @@ local function describe(name)
   local suite = {
     name = name,
     sources = files_in(folder, "%.c$"),
+    has_sweep = disk.kind(folder .. "/sweep.c") ~= nil,
     manifest = files_in(folder, "^manifest%.lua$")[1],
     generator = files_in(folder, "^generate%.lua$")[1],
     scripts = tables.map(files_in(folder, "^test_"), function(path)
@@ -145,9 +148,10 @@ end
 ---@param source string
 ---@param home string The folder under build/ whose bundle it is compiled against.
 ---@param backend Backend
+---@param defines string?
 ---@return string object
-local function test_object(source, home, backend)
-  local flags = includes_of(home) .. (backend.name == "emulator" and " $emulated" or "")
+local function test_object(source, home, backend, defines)
+  local flags = ("%s %s %s"):format(includes_of(home), backend.name == "emulator" and "$emulated" or "", defines or "")
   return graph.add("test_object", object_path(source, home .. "/" .. backend.name), { source }, flags)
 end
 
@@ -189,7 +193,7 @@ function suites.program(suite, backend, only)
     inputs = tables.join(units.bundle_objects(selection, home, backend), shared_objects(suite, backend))
   end
   for _, source in ipairs(suite.sources) do
-    inputs[#inputs + 1] = test_object(source, home, backend)
+    inputs[#inputs + 1] = test_object(source, home, backend, only and "-DSOME_KERNELS_ONLY")
   end
   inputs = tables.join(inputs, suites.cuda_objects(suite, backend))
   inputs[#inputs + 1] = is_emulated and suites.emulator() or nil

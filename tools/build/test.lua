@@ -3,6 +3,7 @@
 local disk = require("gen.disk")
 local fault = require("gen.fault")
 local graph = require("tools.build.graph")
+local json = require("gen.json")
 local nvcc = require("gen.bundle.nvcc")
 local shell = require("tools.build.shell")
 local suites = require("tools.build.suites")
@@ -17,11 +18,13 @@ With no SUITE, runs all that this machine allows. A suite is a folder under test
   --gpu           run on the GPU rather than the emulator
   --nvcc          only compile the kernels for the GPU, and show their registers
   --only PATTERN  build only the kernels whose names match a Lua pattern
-Other flags, such as --filter 'suite/*' or --verbose, go to Criterion.
+Other flags, such as --filter 'suite/*' or --verbose, go to Criterion. With any, scripts and random orders are left out.
 MOONKILN_JOBS sets how many compilers or tests run at once, and MOONKILN_EMULATE which GPU is emulated.]]
 
 local STATUS_SKIPPED = 77
-local TCGEN05_SEEDS = { 1, 2 }
+local SEEDS = { 1, 2 }
+---Criterion's words for a test that --filter left out. One that skips itself gives its own reason.
+local FILTERED_OUT = "The test was skipped."
 
 ---@class TestOptions
 ---@field names string[]
@@ -80,11 +83,26 @@ local function build(title, describe, keep_going)
   return nil
 end
 
+---@param path string Criterion's report, which a crash may leave absent or cut short.
+---@param title string
+local function count_report(path, title)
+  local report = json.decode(disk.read_if_present(path) or "") or {}
+  local skipped = report.skipped or 0
+  for _, suite in ipairs(report.test_suites or {}) do
+    for _, test in ipairs(suite.tests) do
+      skipped = skipped - (test.messages and test.messages[1] == FILTERED_OUT and 1 or 0)
+    end
+  end
+  count("passed", title, report.passed or 0)
+  count("failed", title, report.failed or 0)
+  count("skipped", title, skipped)
+end
+
 ---@param title string
 ---@param describe fun(): string Adds build statements, and returns the program.
 ---@param environment string[]
----@param options TestOptions
-local function run_criterion(title, describe, environment, options)
+---@param flags string[] For Criterion.
+local function run_criterion(title, describe, environment, flags)
   local targets = build(title, function()
     return { describe() }
   end)
@@ -94,11 +112,9 @@ local function run_criterion(title, describe, environment, options)
   local report = targets[1] .. ".json"
   os.remove(report)
   local command = { targets[1], "--jobs=" .. shell.JOBS, "--json=" .. report }
-  local status = shell.run(tables.join({ "env" }, environment, command, options.criterion))
-  local text, failed_before = disk.read_if_present(report) or "", totals.failed
-  for _, outcome in ipairs({ "passed", "failed", "skipped" }) do
-    count(outcome, title, tonumber(text:match('"' .. outcome .. '": (%d+)')) or 0)
-  end
+  local status = shell.run(tables.join({ "env" }, environment, command, flags))
+  local failed_before = totals.failed
+  count_report(report, title)
   if status ~= 0 and totals.failed == failed_before then
     count("failed", ("%s (status %d)"):format(title, status))
   end
@@ -146,51 +162,68 @@ local function run_on_gpu(suite, options)
   else
     run_criterion(title, function()
       return suites.program(suite, { name = "gpu" }, options.only)
-    end, {}, options)
+    end, {}, options.criterion)
   end
 end
 
 ---@class Emulation
 ---@field title string
 ---@field environment string[]
+---@field flags string[] For Criterion.
 
----No hardware has confirmed the tcgen05 kernels, so they get runs of their own, in several orders.
+---One run on Hopper, and one on Blackwell for the tcgen05 kernels.
 ---@param suite Suite
----@param only string?
+---@param options TestOptions
 ---@return Emulation[]
-local function emulations(suite, only)
-  local chosen = os.getenv("MOONKILN_EMULATE")
-  local usual = { title = "emulated", environment = { "MOONKILN_EMULATE=" .. (chosen or "sm_90a") } }
-  local _, tcgen05 = fault.catch(suites.tcgen05_variants, { suite }, only) -- the build reports a bad manifest
+local function emulated_gpus(suite, options)
+  local chosen, flags = os.getenv("MOONKILN_EMULATE"), options.criterion
+  local usual = { title = "emulated", environment = { "MOONKILN_EMULATE=" .. (chosen or "sm_90a") }, flags = flags }
+  local _, tcgen05 = fault.catch(suites.tcgen05_variants, { suite }, options.only) -- the build reports a bad manifest
   if chosen or not (tcgen05 and tcgen05[1]) then
     return { usual }
   end
   table.insert(usual.environment, "MOONKILN_TEST_FAMILY=mma,wgmma")
-  local blackwell = { "MOONKILN_EMULATE=sm_100a", "MOONKILN_TEST_FAMILY=tcgen05" }
-  local all = #tcgen05 < #units.select(suite.manifest, only).variants and { usual } or {}
-  all[#all + 1] = { title = "emulated as sm_100a", environment = blackwell }
-  for _, seed in ipairs(os.getenv("MOONKILN_EMULATE_SEED") and {} or TCGEN05_SEEDS) do
-    local environment = tables.join(blackwell, { "MOONKILN_EMULATE_SEED=" .. seed, "MOONKILN_TEST_DEPTH=quick" })
-    all[#all + 1] = { title = "emulated as sm_100a with seed " .. seed, environment = environment }
+  local environment = { "MOONKILN_EMULATE=sm_100a", "MOONKILN_TEST_FAMILY=tcgen05" }
+  local blackwell = { title = "emulated as sm_100a", environment = environment, flags = flags }
+  return #tcgen05 < #units.select(suite.manifest, options.only).variants and { usual, blackwell } or { blackwell }
+end
+
+---Some races show only when threads run in another order, so the short sweep is repeated in random ones.
+---@param suite Suite
+---@param options TestOptions
+---@return Emulation[]
+local function emulations(suite, options)
+  local gpus, shuffled = emulated_gpus(suite, options), {}
+  if #options.criterion > 0 or os.getenv("MOONKILN_EMULATE_SEED") or not suite.has_sweep then
+    return gpus
   end
-  return all
+  for _, gpu in ipairs(gpus) do
+    for _, seed in ipairs(SEEDS) do
+      shuffled[#shuffled + 1] = {
+        title = ("%s with seed %d"):format(gpu.title, seed),
+        environment = tables.join(gpu.environment, { "MOONKILN_EMULATE_SEED=" .. seed, "MOONKILN_TEST_DEPTH=quick" }),
+        flags = { "--filter=*/sweep" },
+      }
+    end
+  end
+  return tables.join(gpus, shuffled)
 end
 
 ---@param suite Suite
 ---@param options TestOptions
 local function run_on_host(suite, options)
   if suite.has_kernels then
-    for _, emulation in ipairs(emulations(suite, options.only)) do
+    for _, emulation in ipairs(emulations(suite, options)) do
       run_criterion(suite.name .. ", " .. emulation.title, function()
         return suites.program(suite, { name = "emulator" }, options.only)
-      end, emulation.environment, options)
+      end, emulation.environment, emulation.flags)
     end
   elseif #suite.sources > 0 then
     run_criterion(suite.name, function()
       return suites.host_program(suite)
-    end, {}, options)
+    end, {}, options.criterion)
   end
-  for _, script in ipairs(suite.scripts) do
+  for _, script in ipairs(#options.criterion == 0 and suite.scripts or {}) do
     run_script(script)
   end
 end
