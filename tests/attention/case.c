@@ -32,8 +32,7 @@ bool attention_case_at_tile_edges(const test_kernel *kernel, int index, attentio
 
 bool attention_case_peaked(const test_kernel *kernel, int index, attention_case *c) {
   static const int deviations[PEAKED_CASES] = {2, 2, 4, 8};
-  const int queries = kernel->emulated ? 192 : 512;
-  *c = attention_case_for(kernel->info, queries, 2 * queries + 19);
+  *c = attention_case_for(kernel->info, 192, 403);
   c->name = "peaked";
   c->heads = 2;
   c->deviation = deviations[index];

@@ -58,6 +58,8 @@ static void differentiate_row(const attention_problem *p, const attention_given 
   if (lse == -INFINITY) return;
   const double *query = attention_query(p, row), *dout = array_row(&given->dout, s->q_batch, token, row.head);
   twinned delta = delta_of(p, given, s->q_batch, token, row.head);
+  // Where one key has all the weight, dP and delta cancel, and leave the rounding of their f32 sums.
+  const double residue = 4 * delta.size * dtype_epsilon(MK_F32) / dtype_epsilon(p->dtype);
 
   if (p->sinks.values) {
     double weight = exp(p->sinks.values[row.head] - lse);
@@ -73,7 +75,7 @@ static void differentiate_row(const attention_problem *p, const attention_given 
     double dp = vector_dot(dout, attention_value(p, row, key), p->v.shape[3]);
     twinned ds = {row.scale * exact * slope.exact * (dp - delta.exact),
                   row.scale * dtype_round(p->dtype, weight.twin * slope.twin * (dp - delta.twin)),
-                  row.scale * exact * fabs(dp - delta.exact)};
+                  row.scale * exact * (fabs(dp - delta.exact) + residue)};
     add_multiple(row_of(&g->dq, s->q_batch, token, row.head), ds, attention_key(p, row, key));
     add_multiple(row_of(&g->dk, s->k_batch, s->k_start + key, row.kv_head), ds, query);
     add_multiple(row_of(&g->dv, s->k_batch, s->k_start + key, row.kv_head), weight, dout);
