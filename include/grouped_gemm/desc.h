@@ -11,7 +11,7 @@ typedef struct mki_gemm {
   mk_grouped_gemm_desc desc;
   int64_t m, n, k;
   mk_tensor result;           /* contiguous, with no data */
-  mk_tensor left, right, out; /* as in mk_gemm_problem, each with a last stride of 1 */
+  mk_tensor x, w, out; /* as in mk_gemm_problem, each with a last stride of 1 */
   mk_gemm_form kernel_form;   /* a w that is stored as [G, K, N] trades forward for dx, and dx for forward */
   mk_gemm_problem problem;
 } mki_gemm;
@@ -128,7 +128,7 @@ static inline mk_tensor mki_gemm_result(const mki_gemm *g) {
                     g->n);
 }
 
-/* Sorts x, w and y into left, right and out. An absent output counts as contiguous. */
+/* Gives x, w and y their places in the kernel's product. An absent output counts as contiguous. */
 static inline mk_status mki_gemm_arrange(mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   const mk_tensor *x = mki_present(&d->x) ? &d->x : &g->result, *y = mki_present(&d->y) ? &d->y : &g->result;
@@ -142,14 +142,14 @@ static inline mk_status mki_gemm_arrange(mki_gemm *g) {
 
   if (d->form == MK_GEMM_DW) {
     g->kernel_form = MK_GEMM_DW;
-    g->left = flipped ? *x : *y;
-    g->right = flipped ? *y : *x;
+    g->x = flipped ? *x : *y;
+    g->w = flipped ? *y : *x;
     g->out = w;
   } else {
     const bool dx = d->form == MK_GEMM_DX;
     g->kernel_form = dx != flipped ? MK_GEMM_DX : MK_GEMM_FORWARD;
-    g->left = dx ? *y : *x;
-    g->right = w;
+    g->x = dx ? *y : *x;
+    g->w = w;
     g->out = dx ? *x : *y;
   }
   return mki_check_writable(mki_gemm_output_name(d->form), &g->out);
@@ -171,18 +171,18 @@ static inline void mki_gemm_fill_problem(mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   const bool dx = d->form == MK_GEMM_DX, dw = d->form == MK_GEMM_DW;
   mk_gemm_problem *p = &g->problem;
-  p->left = mki_matrices_of(&g->left);
-  p->right = mki_matrices_of(&g->right);
+  p->x = mki_matrices_of(&g->x);
+  p->w = mki_matrices_of(&g->w);
   p->out = mki_matrices_of(&g->out);
   p->rows = (int32_t)(dw ? g->out.shape[1] : g->m);
   p->columns = (int32_t)g->out.shape[g->out.rank - 1];
-  p->depth = (int32_t)(dw ? g->m : g->left.shape[1]);
-  p->aligned = mki_has_aligned_rows(&g->left) && mki_has_aligned_rows(&g->right) && mki_has_aligned_rows(&g->out);
-  p->left_rows = (const int32_t *)(dx ? d->y_rows.data : d->x_rows.data);
+  p->depth = (int32_t)(dw ? g->m : g->x.shape[1]);
+  p->aligned = mki_has_aligned_rows(&g->x) && mki_has_aligned_rows(&g->w) && mki_has_aligned_rows(&g->out);
+  p->x_rows = (const int32_t *)(dx ? d->y_rows.data : d->x_rows.data);
   p->out_rows = (const int32_t *)(dx ? d->x_rows.data : d->y_rows.data);
-  p->left_scale = (const float *)d->x_scale.data;
+  p->x_scale = (const float *)d->x_scale.data;
   p->row_weights = (const float *)d->token_weights.data;
-  p->right_scale = mki_matrices_of(&d->w_scale);
+  p->w_scale = mki_matrices_of(&d->w_scale);
   p->bias = mki_matrices_of(&d->bias);
   p->bias_is_f32 = d->bias.dtype == MK_F32;
   p->add = d->add;

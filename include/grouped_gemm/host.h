@@ -34,16 +34,16 @@ static inline int64_t mki_gemm_typical_rows(const mki_gemm *g) {
 
 /* The N and K that the kernel's form sees. */
 static inline int32_t mki_gemm_kernel_n(const mki_gemm *g) {
-  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->right).shape[1];
+  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->w).shape[1];
 }
 
 static inline int32_t mki_gemm_kernel_k(const mki_gemm *g) {
-  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->right).shape[2];
+  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->w).shape[2];
 }
 
 static inline bool mki_gemm_fits(const mki_row *row, const mki_gemm *g) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)row->traits;
-  return traits->dtype == g->left.dtype && traits->form == g->kernel_form &&
+  return traits->dtype == g->x.dtype && traits->form == g->kernel_form &&
          (g->desc.fast_accum || !traits->fast_accum) && (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
          (!traits->n || traits->n == mki_gemm_kernel_n(g)) && (!traits->k || traits->k == mki_gemm_kernel_k(g));
 }
@@ -62,20 +62,21 @@ static inline double mki_gemm_cost(const mki_row *row, const mk_device *device, 
 static inline void mki_gemm_describe(const void *call, char *text, size_t size) {
   const mki_gemm *g = (const mki_gemm *)call;
   const bool needs_mma = !g->problem.aligned && g->desc.family != MK_FAMILY_MMA;
-  (void)snprintf(text, size, "dtype = \"%s\", form = \"%s\"%s", mk_dtype_name(g->left.dtype),
+  (void)snprintf(text, size, "dtype = \"%s\", form = \"%s\"%s", mk_dtype_name(g->x.dtype),
                  mki_gemm_form_name(g->kernel_form), needs_mma ? ", family = \"mma\"" : "");
 }
 
-/* Shorter tiles than the kernel's tallest can fill the last wave of teams, or the only one. They cost more
- * energy, and a GPU at its power limit gains little from a full wave, so the gain must be clear. */
-static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int64_t tiles_across, int64_t teams) {
+/* Shorter tiles than the kernel's tallest can fill the last wave of clusters, or the only one. They cost more
+ * energy, and a GPU at its power limit gains little from a full wave, so the gain must be 7% or more. */
+static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int64_t tiles_across, int64_t clusters) {
   const int64_t rows = mki_gemm_typical_rows(g), fewest = mki_ceil_div(rows, tile_m);
   const int64_t shortest = g->kernel_form == MK_GEMM_DW ? 64 : 32;
   int64_t best = fewest;
   double best_time = HUGE_VAL;
   for (int64_t tiles = fewest; tiles < fewest + 8 && (tiles == fewest || tiles * shortest <= rows); tiles++) {
+    /* A tile's time, in rows: that of its products, or that of loading its x and a fixed amount of w. */
     const double height = (double)rows / (double)tiles, products = height + 16, loads = 0.4 * height + 110;
-    const double waves = ceil((double)tiles * (double)tiles_across / (double)teams);
+    const double waves = ceil((double)tiles * (double)tiles_across / (double)clusters);
     const double time = waves * (products > loads ? products : loads);
     if (time < 0.93 * best_time) {
       best = tiles;
@@ -96,19 +97,19 @@ static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_laun
       mki_min(l->row->blocks_per_sm, device->shared_bytes_per_sm / (l->row->info.shared_bytes + 1024));
   mk_gemm_schedule *s = &l->schedule;
 
-  /* A pair of blocks shares its loads of left. Unless tiles are short, that is worth an idle block now and then. */
+  /* A pair of blocks shares its loads of x. Unless tiles are short, that is worth an idle block now and then. */
   const bool pairs = uses_tma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
-  s->team = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
-  s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->team);
-  const int64_t teams = device->sm_count * mki_max(blocks_per_sm, 1) / s->team;
+  s->cluster_blocks = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
+  s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->cluster_blocks);
+  const int64_t clusters = device->sm_count * mki_max(blocks_per_sm, 1) / s->cluster_blocks;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
-  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
+  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, clusters) : traits->tile_m;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
                                : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
   const double most_tiles = p->group_count ? (double)row_tiles * s->column_tiles : 0;
   MKI_SUPPORT(most_tiles < 0x1p30, "the output has up to %.0f tiles; it must have fewer than 2^30", most_tiles);
-  l->blocks = mki_min((int64_t)most_tiles, teams) * s->team;
+  l->blocks = mki_min((int64_t)most_tiles, clusters) * s->cluster_blocks;
   return MK_OK;
 }
 
@@ -146,8 +147,8 @@ static inline mk_status mki_matrix_map(const mk_context *context, const mk_tenso
   return mki_encode_map(context, &layout, map);
 }
 
-/* A map whose copies stop at the end of any run of rows, which it takes for a sequence with one head. */
-static inline mk_status mki_run_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
+/* A map whose copies stop at the end of any span of rows, which it takes for a sequence with one head. */
+static inline mk_status mki_span_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
   const int32_t row = tensor->rank - 2;
   const mk_tensor sequence = mk_tensor3_strided(tensor->data, tensor->dtype, tensor->shape[row], 1,
                                                 tensor->shape[row + 1], tensor->stride[row], 0, 1);
@@ -159,17 +160,17 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
   const mki_gemm *g = &l->gemm;
   /* No map can describe an empty tensor. With no depth every load is out of bounds, so out serves as well as any. */
-  mk_tensor stand_in = mk_tensor2(g->out.data, g->left.dtype, 1, MKI_DATA_ALIGNMENT / 2);
-  const mk_tensor *left = g->problem.depth ? &g->left : &stand_in, *right = g->problem.depth ? &g->right : &stand_in;
-  MKI_TRY(mki_run_map(context, &g->out, &params->out_map));
+  mk_tensor stand_in = mk_tensor2(g->out.data, g->x.dtype, 1, MKI_DATA_ALIGNMENT / 2);
+  const mk_tensor *x = g->problem.depth ? &g->x : &stand_in, *w = g->problem.depth ? &g->w : &stand_in;
+  MKI_TRY(mki_span_map(context, &g->out, &params->out_map));
   if (g->kernel_form == MK_GEMM_DW) {
-    MKI_TRY(mki_run_map(context, left, &params->left_maps[0]));
-    return mki_run_map(context, right, &params->right_map);
+    MKI_TRY(mki_span_map(context, x, &params->x_maps[0]));
+    return mki_span_map(context, w, &params->w_map);
   }
-  for (int32_t index = 0; index < MK_LEFT_MAPS; index++)
+  for (int32_t index = 0; index < MK_X_MAPS; index++)
     MKI_TRY(
-        mki_matrix_map(context, left, (index + 1) * traits->tile_m / (2 * MK_LEFT_MAPS), &params->left_maps[index]));
-  return mki_matrix_map(context, right, g->kernel_form == MK_GEMM_DX ? 64 : traits->tile_n, &params->right_map);
+        mki_matrix_map(context, x, (index + 1) * traits->tile_m / (2 * MK_X_MAPS), &params->x_maps[index]));
+  return mki_matrix_map(context, w, g->kernel_form == MK_GEMM_DX ? 64 : traits->tile_n, &params->w_map);
 }
 
 static inline mk_status mki_gemm_run(mk_context *context, const mki_gemm_launch *l, mk_stream stream) {
@@ -177,13 +178,12 @@ static inline mk_status mki_gemm_run(mk_context *context, const mki_gemm_launch 
   if (l->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_gemm_maps(context, l, &params));
   params.problem = l->gemm.problem;
   params.schedule = l->schedule;
-  return mki_launch(context, l->row, &params, l->blocks, l->schedule.team, stream);
+  return mki_launch(context, l->row, &params, l->blocks, l->schedule.cluster_blocks, stream);
 }
 
 MK_API mk_status mk_grouped_gemm_plan(const mk_device *device, const mk_grouped_gemm_desc *desc, mk_plan *plan) {
   mki_gemm_launch launch;
-  MKI_TRY(mki_gemm_prepare(device, desc, &launch));
-  return mki_export("plan", plan, &launch.plan, sizeof launch.plan);
+  return mki_export_plan(mki_gemm_prepare(device, desc, &launch), &launch.plan, plan);
 }
 
 MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc *desc, void *workspace,

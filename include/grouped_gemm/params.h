@@ -1,9 +1,9 @@
-/* A grouped GEMM as kernels see it: out[row][column] is the sum of left[row][i] * right[column][i] over the depth. */
+/* A grouped GEMM as kernels see it: out[row][column] is the sum of x[row][i] * w[column][i] over the depth. */
 #pragma once
 
 #include "../core/params.h"
 
-#define MK_LEFT_MAPS 4
+#define MK_X_MAPS 4
 
 /* A matrix for each group, or with a group stride of 0 one for all. Strides count bytes. */
 typedef struct mk_matrices {
@@ -11,35 +11,36 @@ typedef struct mk_matrices {
   int64_t group_stride, row_stride;
 } mk_matrices;
 
-/*            left   right   out   groups divide
- *   forward  x      w       y     the rows
- *   dx       y      w^T     x     the rows
- *   dw       y^T    x^T     w     the depth      */
+/* Kernels name their operands after the forward product. In the other forms, these tensors take those places:
+ *            x     w     out   groups divide
+ *   forward  x     w     y     the rows
+ *   dx       y     w^T   x     the rows
+ *   dw       y^T   x^T   w     the depth      */
 typedef struct mk_gemm_problem {
-  mk_matrices left, right, out; /* as they are stored, whether or not the form transposes them */
+  mk_matrices x, w, out; /* as they are stored, whether or not the form transposes them */
   int32_t rows, columns, depth;
   int32_t aligned; /* every stored row is made of aligned 16-byte chunks */
 
   const int32_t *groups; /* NULL if one group has everything */
   int32_t group_count, groups_are_ends;
 
-  const int32_t *left_rows, *out_rows; /* NULL if rows are in order */
-  const float *left_scale, *row_weights;
-  mk_matrices right_scale, bias;
+  const int32_t *x_rows, *out_rows; /* NULL if rows are in order */
+  const float *x_scale, *row_weights;
+  mk_matrices w_scale, bias;
   int32_t bias_is_f32, add;
 } mk_gemm_problem;
 
-/* A group's rows are split evenly into the fewest tiles of about tile_rows. A team of blocks takes one such tile at a
+/* A group's rows are split evenly into the fewest tiles of about tile_rows. A cluster takes one such tile at a
  * time, and each of its blocks the next tile of columns. */
 typedef struct mk_gemm_schedule {
   int32_t tile_rows;
-  int32_t team;         /* blocks */
-  int32_t column_tiles; /* of a team's width */
+  int32_t cluster_blocks; /* 1, or 2 for a pair */
+  int32_t column_tiles; /* of a cluster's width */
 } mk_gemm_schedule;
 
 typedef struct mk_grouped_gemm_params {
-  mk_tensor_map left_maps[MK_LEFT_MAPS]; /* for the kernels that use TMA; map i copies i + 1 eighths of a whole tile */
-  mk_tensor_map right_map, out_map;
+  mk_tensor_map x_maps[MK_X_MAPS]; /* for the kernels that use TMA; map i copies i + 1 eighths of a whole tile */
+  mk_tensor_map w_map, out_map;
   mk_gemm_problem problem;
   mk_gemm_schedule schedule;
 } mk_grouped_gemm_params;

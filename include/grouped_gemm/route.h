@@ -81,8 +81,7 @@ static inline mk_status mki_route_check_data(const mk_route_desc *d) {
 
 MK_API mk_status mk_route_plan(const mk_device *device, const mk_route_desc *desc, mk_plan *plan) {
   mki_routing routing;
-  MKI_TRY(mki_route_prepare(device, desc, &routing));
-  return mki_export("plan", plan, &routing.plan, sizeof routing.plan);
+  return mki_export_plan(mki_route_prepare(device, desc, &routing), &routing.plan, plan);
 }
 
 MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *workspace, size_t workspace_bytes,

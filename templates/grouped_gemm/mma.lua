@@ -15,9 +15,9 @@ function mma.configure(k)
   k.threads, k.blocks_per_sm = 32 * WARPS, 1
   k.warp_rows, k.warp_columns = WARP_ROWS, k.tile_n * (k.tile_m // WARP_ROWS) // WARPS
   k.stages = k.tile_m == 128 and 3 or 4 -- 96 KB, which every GPU has
-  k.row_step, k.speed = 16, 300
+  k.row_step, k.speed = 16, 300 -- TFLOP/s on an H100, as in wgmma.lua
   k.memory = layout.new()
-  k.left, k.right = operands.lay_out(k, k.memory, k.stages)
+  k.x, k.w = operands.lay_out(k, k.memory, k.stages)
 end
 
 return mma

@@ -4,8 +4,8 @@ local operands = {}
 ---@param k table the kernel
 ---@param memory Layout
 ---@param stages integer
----@return Tile left
----@return Tile right
+---@return Tile x
+---@return Tile w
 function operands.lay_out(k, memory, stages)
   ---@param name string
   ---@param extent integer
@@ -16,7 +16,7 @@ function operands.lay_out(k, memory, stages)
     end
     return memory:tile(name, extent, k.tile_k, k.dtype, stages)
   end
-  return tile("left", k.tile_m), tile("right", k.tile_n)
+  return tile("x", k.tile_m), tile("w", k.tile_n)
 end
 
 return operands

@@ -2,6 +2,8 @@
 local arch = require("gen.arch")
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
+local forms = require("templates.grouped_gemm.forms")
+local hopper_code = require("templates.shared.hopper_code")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
 
@@ -13,13 +15,6 @@ local FAMILIES = {
 
 local TILE_N = 128
 
---- Which of N and K is which side of the product; include/grouped_gemm/params.h has the table.
-local FORMS = {
-  forward = { name = "forward", enum = "MK_GEMM_FORWARD", columns = "n", depth = "k" },
-  dx = { name = "dx", enum = "MK_GEMM_DX", columns = "k", depth = "n", right_transposed = true },
-  dw = { name = "dw", enum = "MK_GEMM_DW", columns = "k", rows = "n", left_transposed = true, right_transposed = true },
-}
-
 ---@return table kernel one for every GPU
 local function route()
   local memory, threads = layout.new(), 512
@@ -29,6 +24,7 @@ local function route()
     role = "route",
     family = "mma",
     arch = arch.find("portable"),
+    extra_gencode = hopper_code,
     template = "grouped_gemm/route",
     params = "mk_route_params",
     threads = threads,
@@ -41,7 +37,7 @@ end
 ---@param variant Variant
 ---@return table[]
 local function kernels(variant)
-  local family, form, is_fp8 = FAMILIES[variant.family], FORMS[variant.form], variant.dtype.bytes == 1
+  local family, form, is_fp8 = FAMILIES[variant.family], forms[variant.form], variant.dtype.bytes == 1
   if is_fp8 and variant.form ~= "forward" then
     fault.raise("form = %s takes no e4m3; legal values of dtype: bf16, f16", variant.form)
   end

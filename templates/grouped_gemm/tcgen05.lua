@@ -12,14 +12,16 @@ local OWN_BYTES = 64 -- of shared memory, for their barriers and address
 ---@param k table the kernel, which gains its threads and memory
 ---@param variant Variant
 function tcgen05.configure(k, variant)
-  k.out_rows = k.tile_m == tcgen05.TILE_M and k.tile_m // 2 or k.tile_m -- which buys a fourth stage
-  k.row_step = k.form.left_transposed and 64 or 16
+  k.staged_rows = k.tile_m == tcgen05.TILE_M and k.tile_m // 2 or k.tile_m -- which buys a fourth stage
+  k.row_step = k.form.x_transposed and 64 or 16
   k.speed = 1 -- not measured
   k.threads, k.blocks_per_sm = 32 * (4 + CONSUMER_WARPS), 1
   k.gather_warps = 2
-  tma.lay_out(k, variant.arch.shared_limit - OWN_BYTES)
-  k.memory:barriers("sums_full", 1, ACCUMULATORS)
-  k.memory:barriers("sums_empty", CONSUMER_WARPS, ACCUMULATORS)
+  tma.lay_out(k, variant.arch.shared_limit - OWN_BYTES, 1)
+  k.sums_barriers = {
+    k.memory:barriers("sums_full", 1, ACCUMULATORS),
+    k.memory:barriers("sums_empty", CONSUMER_WARPS, ACCUMULATORS),
+  }
   k.tensor = tcgen05_layout.new(k.memory)
   k.sums = k.tensor:columns("sums", k.tile_m, assert(dtype.find("f32")), ACCUMULATORS)
   k.tensor_columns = k.tensor.allocated

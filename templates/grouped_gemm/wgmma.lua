@@ -25,15 +25,15 @@ function wgmma.configure(k, variant)
   k.promotes = k.scaled and not k.fast_accum
   -- Staging half of the tallest tile at a time buys a fourth stage, where registers can hold the other half meanwhile.
   k.defers = k.tile_m == wgmma.TILE_M and not k.promotes
-  k.out_rows = k.defers and k.tile_m // 2 or k.tile_m
-  k.row_step = k.form.left_transposed and 64 or 16
+  k.staged_rows = k.defers and k.tile_m // 2 or k.tile_m
+  k.row_step = k.form.x_transposed and 64 or 16
   k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m
   k.heights = heights(k)
-  k.speed = k.promotes and 1350 or k.scaled and 1500 or 780
+  k.speed = k.promotes and 1350 or k.scaled and 1500 or 780 -- TFLOP/s on an H100, for dispatch to compare
   k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
   k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
   k.gather_warps = 3
-  tma.lay_out(k, variant.arch.shared_limit)
+  tma.lay_out(k, variant.arch.shared_limit, 4 * CONSUMERS)
 end
 
 return wgmma
