@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -15,6 +16,20 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 NEEDS = """Building Moonkiln needs a C compiler, ninja and Lua 5.4. On Debian or Ubuntu:
   apt-get install {packages}"""
+GLIBC_PARTS = re.compile(r"lib(c|m|dl|pthread|rt)\.so\.\d|ld-linux.*")
+OLDEST_GLIBC_MINOR = 17
+
+
+def platform_tag(binaries: list[Path]) -> str:
+    """manylinux, from the newest glibc that they need, unless they need any other library too."""
+    platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+    command = ["readelf", "--wide", "--dynamic", "--version-info", *map(str, binaries)]
+    listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    minors = [int(minor) for minor in re.findall(r"\bGLIBC_2\.(\d+)", listing)]
+    minors += [36] if "GLIBC_ABI_DT_RELR" in listing else []  # the one version that is not named by its number
+    if not minors or not all(map(GLIBC_PARTS.fullmatch, re.findall(r"\(NEEDED\).*\[(.*)\]", listing))):
+        return platform
+    return platform.replace("linux", f"manylinux_2_{max(OLDEST_GLIBC_MINOR, *minors)}")
 
 
 class NativeParts(BuildHookInterface):
@@ -31,7 +46,7 @@ class NativeParts(BuildHookInterface):
         files = (path for path in sorted(native.rglob("*")) if path.is_file())
         build_data["force_include"] |= {str(path): f"moonkiln/{path.relative_to(native.parent)}" for path in files}
         # Nothing links to Python or to a framework, so only the platform counts.
-        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data["tag"] = "py3-none-" + platform_tag([native / "moonkiln", *native.glob("*.so")])
         build_data["pure_python"] = False
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
@@ -66,6 +81,6 @@ class NativeParts(BuildHookInterface):
         if manifest != "none":
             bundle = Path(self.scratch.name, "bundle")
             self.run("build/moonkiln", "generate", manifest, "--embed", "-o", bundle)
-            if json.loads((bundle / "moonkiln.json").read_bytes()).get("prefix"):
+            if json.loads((bundle / "moonkiln.json").read_bytes())["prefix"]:
                 raise RuntimeError(f"{manifest} has a prefix; the kernels of a wheel take none")
             self.compile(bundle, library)

@@ -1,5 +1,6 @@
 """Moonkiln's kernels from Python. Import moonkiln.torch, moonkiln.jax, moonkiln.transformers or moonkiln.compat."""
 
 from moonkiln._bundles import load_bundle
+from moonkiln._settings import configure, preload
 
-__all__ = ["load_bundle"]
+__all__ = ["configure", "load_bundle", "preload"]

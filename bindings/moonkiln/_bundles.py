@@ -27,6 +27,11 @@ and then, here, call moonkiln.load_bundle(DIR)."""
 on_load: list[Callable[[], None]] = []  # each drops the calls that a framework has prepared
 
 
+def forget_prepared_calls() -> None:
+    for forget in on_load:
+        forget()
+
+
 def record_of(bundle: Path) -> dict[str, Any]:
     """It has the bundle's prefix, form and API."""
     path = bundle / "moonkiln.json"
@@ -59,8 +64,7 @@ def load_bundle(folder: str | os.PathLike[str]) -> None:
         _build.load_emulator()
     api = Api([*record["api"], *API.declarations.values()])  # the built-in calls keep the wheel's own structs
     loaded[emulated].insert(0, Library(_build.library_of_bundle(bundle, emulated), record["prefix"], api))
-    for forget in on_load:
-        forget()
+    forget_prepared_calls()
 
 
 @cache
@@ -72,6 +76,11 @@ def planner() -> Library:
 @cache
 def shipped() -> list[Library]:
     return [Library(path) for path in _build.NATIVE.glob("kernels.so")]
+
+
+def at_hand(emulated: bool) -> list[Library]:
+    """The libraries that need no building, in the order in which a call tries them."""
+    return loaded[emulated] + ([] if emulated else shipped())
 
 
 @cache
@@ -130,7 +139,7 @@ def build_for(descriptor: Descriptor, device: Any, emulated: bool) -> Library:
 def serve(descriptor: Descriptor, ordinal: int) -> tuple[Library, Any]:
     """The library for this call on this GPU, and its plan."""
     emulated, device = ordinal == EMULATOR, planning_device(ordinal)
-    libraries = [each for each in loaded[emulated] + ([] if emulated else shipped()) if can_plan(each, descriptor)]
+    libraries = [each for each in at_hand(emulated) if can_plan(each, descriptor)]
     for library in libraries:
         if plan := try_plan(library, library.device(max(ordinal, 0)), descriptor):
             return library, plan

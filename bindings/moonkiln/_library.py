@@ -16,12 +16,15 @@ REFUSALS = [API.constants[f"MK_ERROR_{name}"] for name in ("INVALID", "UNSUPPORT
 NOT_IN_BUNDLE = API.constants["MK_ERROR_NOT_IN_BUNDLE"]
 
 
+context_options = {"sm_margin": 0, "no_dependent_launch": False}  # the fields of mk_options
+
+
 class Library:
     def __init__(self, path: Path, prefix: str = "", api: Api = API) -> None:
         self.path, self.prefix, self.api = path, prefix, api
         self.symbols = ctypes.CDLL(str(path))
         self.functions: dict[str, Any] = {}
-        self.contexts: dict[int, ctypes.c_void_p] = {}
+        self.contexts: dict[tuple[int, ...], ctypes.c_void_p] = {}  # by ordinal and options
         self.lock = threading.Lock()
         if (version := self["mk_abi_version"]()) != API.constants["MK_ABI_VERSION"]:
             raise ValueError(f"{path} has ABI version {version}; regenerate its bundle with this version of moonkiln")
@@ -31,6 +34,8 @@ class Library:
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.functions:
+            if name not in self:
+                raise ValueError(f"a loaded bundle lacks {name}; generate it again with this version of moonkiln")
             function = self.symbols[self.prefix + name]
             function.restype, function.argtypes = self.api.signature(name)
             self.functions[name] = function
@@ -50,12 +55,18 @@ class Library:
 
     def context(self, ordinal: int) -> ctypes.c_void_p:
         """It lasts as long as the process, since captured graphs refer to its kernels."""
+        options = dict(context_options)
+        key = (ordinal, *options.values())
         with self.lock:
-            if ordinal not in self.contexts:
+            if key not in self.contexts:
                 context = ctypes.c_void_p()
-                self.call("mk_create", ctypes.byref(context), ordinal)
-                self.contexts[ordinal] = context
-            return self.contexts[ordinal]
+                if any(options.values()):
+                    chosen = sized("mk_options", **options)
+                    self.call("mk_create_with_options", ctypes.byref(context), ordinal, ctypes.byref(chosen))
+                else:
+                    self.call("mk_create", ctypes.byref(context), ordinal)  # older bundles have only this
+                self.contexts[key] = context
+            return self.contexts[key]
 
     def device(self, ordinal: int) -> Any:
         return API.type("mk_device").from_address(self["mk_device_of"](self.context(ordinal)))

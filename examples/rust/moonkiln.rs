@@ -53,7 +53,7 @@ extern "C" {
     fn mk_last_error() -> *const c_char;
     pub fn mk_create(context: *mut *mut c_void, device_ordinal: i32) -> i32;
     pub fn mk_destroy(context: *mut c_void);
-    pub fn mk_device_of(context: *mut c_void) -> *const Device;
+    pub fn mk_device_of(context: *const c_void) -> *const Device;
     pub fn mk_tensor4(data: *const c_void, dtype: i32, n0: i64, n1: i64, n2: i64, n3: i64) -> Tensor;
     pub fn mk_attention_forward_plan(device: *const Device, desc: *const AttentionDesc, plan: *mut Plan) -> i32;
     pub fn mk_attention_forward(

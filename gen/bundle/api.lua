@@ -22,10 +22,8 @@ local api = {}
 ---@field result Typed?
 ---@field parameters Typed[]?
 
-local KEY_ORDER = {}
-for key in ("kind name const type pointers count text value note about result parameters fields values"):gmatch("%S+") do
-  KEY_ORDER[#KEY_ORDER + 1] = key
-end
+local KEY_ORDER = { "kind", "name", "const", "type", "pointers", "count", "text", "value", "note", "about" }
+KEY_ORDER = tables.join(KEY_ORDER, { "result", "parameters", "fields", "values" })
 
 --- Lua reads these operators as C does.
 ---@param expression string|integer

@@ -93,7 +93,12 @@ function c_syntax.mentions(chunk)
 end
 
 local value = "=" * (opaque + parentheses + braces + (1 - S(",;}"))) ^ 0
-local enumerators = "enum" * space * C(identifier) ^ -1 * space * "{" * (opaque + value + C(identifier) + (1 - P("}"))) ^ 0
+local enumerators = "enum"
+  * space
+  * C(identifier) ^ -1
+  * space
+  * "{"
+  * (opaque + value + C(identifier) + (1 - P("}"))) ^ 0
 local declared = C(identifier) * #(space * S("([{=,;")) + identifier
 local nested = opaque + value + "(*" * C(identifier) + parentheses + braces + brackets
 local DECLARED = Ct("#define" * space * C(identifier) + #P("#") + (enumerators + nested + declared + 1) ^ 0)

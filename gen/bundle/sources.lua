@@ -93,7 +93,8 @@ end
 local function header_of(spec, embedded)
   local names = names_for(spec)
   names.api, names.prototypes = headers.join("api"), api.prototypes()
-  names.host = { includes = headers.join("host").includes, text = host_code.of(spec.operations or folders_of(spec.kernels)) }
+  names.host =
+    { includes = headers.join("host").includes, text = host_code.of(spec.operations or folders_of(spec.kernels)) }
   names.rules, names.embedded = spec.rules or {}, embedded or false
   return template.render("templates/bundle/moonkiln.h.in", names)
 end

@@ -151,10 +151,14 @@ typedef enum mki_verdict {
 #define MKI_OBSERVE(row, verdict, cost) (void)0
 #endif
 
+/* An alias counts only if no kernel of the bundle has that name itself. */
 static inline bool mki_is_named(const mki_row *row, const char *name) {
-  for (const char *const *alias = row->aliases; alias && *alias; alias++)
-    if (strcmp(*alias, name) == 0) return true;
-  return strcmp(row->info.name, name) == 0;
+  const char *const *alias = row->aliases;
+  while (alias && *alias && strcmp(*alias, name) != 0) alias++;
+  if (!alias || !*alias) return strcmp(row->info.name, name) == 0;
+  for (int32_t index = 0; index < mk_kernel_count(); index++)
+    if (strcmp(mki_rows()[index].info.name, name) == 0) return row == &mki_rows()[index];
+  return true;
 }
 
 static inline mki_verdict mki_judge(const mki_row *row, const mk_device *device, const mki_request *request,

@@ -4,13 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import moonkiln
 import moonkiln.torch as mk
 import pytest
 import torch
-from moonkiln import _bundles
+from moonkiln import _bundles, _library
 from moonkiln._descriptor import Array, Descriptor
 from moonkiln._operations import OPERATIONS
 from moonkiln.torch import _launch
@@ -66,6 +67,19 @@ def test_install_from_git_with_kernels(sdist, tmp_path):
     url = f"git+file://{tmp_path}/repository"
     run(*PIP_INSTALL, tmp_path / "site", "--no-cache-dir", url, cwd=tmp_path, MOONKILN_WHEEL_KERNELS=str(manifest))
     assert plan_of_installed(tmp_path / "site").startswith("thd_index")
+
+
+def test_the_wheel_has_a_true_manylinux_tag_and_the_licences():
+    wheels = list(ROOT.glob("build/python/dist/*.whl"))
+    if not (wheels and shutil.which("auditwheel")):
+        pytest.skip("needs the wheel and the auditwheel of test_with_pytest")
+    verdict = " ".join(run("auditwheel", "show", wheels[0]).split())
+    assert f'consistent with the following platform tag: "{wheels[0].stem.split("-")[-1]}"' in verdict
+    assert "-manylinux_2_" in wheels[0].name
+    with zipfile.ZipFile(wheels[0]) as wheel:
+        (notices,) = (wheel.read(name).decode() for name in wheel.namelist() if name.endswith("THIRD_PARTY_LICENSES"))
+    for library in ("Lua ", "LuaFileSystem", "LPeg", "argparse", "dkjson", "libmd"):
+        assert library in notices
 
 
 def test_the_command_passes_on_the_status():
@@ -128,6 +142,34 @@ def test_a_missing_kernel_is_built_once_or_explained(tmp_path, monkeypatch):
         assert _bundles.try_plan(library, device, descriptor).kernel.startswith(b"attention_decode_d")
 
 
+def test_the_plan_names_the_missing_entry():
+    descriptor, device = odd_call()
+    plan, _ = _bundles.plan_of(_bundles.planner(), device, descriptor)
+    assert plan.missing.startswith(b'{ op = "attention_decode", head_dim = ')
+    assert plan.missing.endswith(b'arch = "sm_90a" }')
+
+
+def test_configure_reaches_the_device_of_later_calls():
+    inputs = qkv((1, 9), (1, 9))
+
+    def sm_count_and_result():
+        result = mk.attention(*inputs)
+        (call,) = _launch.prepared.values()
+        return _library.API.type("mk_device").from_address(call.library["mk_device_of"](call.context)).sm_count, result
+
+    moonkiln.configure()
+    all_sms, before = sm_count_and_result()
+    try:
+        moonkiln.configure(sm_margin=1, dependent_launch=False)
+        fewer_sms, after = sm_count_and_result()
+    finally:
+        moonkiln.configure(sm_margin=0, dependent_launch=True)
+    assert fewer_sms == all_sms - 1 and sm_count_and_result()[0] == all_sms
+    torch.testing.assert_close(after, before)
+    with pytest.raises(ValueError, match="sm_margin is -1"):
+        moonkiln.configure(sm_margin=-1)
+
+
 def test_a_loaded_bundle_comes_first(tmp_path, monkeypatch):
     inputs = qkv((1, 9), (1, 9))
     before = mk.attention(*inputs)
@@ -137,6 +179,9 @@ def test_a_loaded_bundle_comes_first(tmp_path, monkeypatch):
     )
     monkeypatch.setitem(_bundles.loaded, DEVICE == "cpu", [])
     moonkiln.load_bundle(tmp_path)
+    moonkiln.preload()
+    with pytest.raises(ValueError, match="device_ordinal is 99"):
+        moonkiln.preload(99)
     torch.testing.assert_close(mk.attention(*inputs), before, atol=2e-2, rtol=2e-2)
     assert [call.library.prefix for call in _launch.prepared.values()] == ["mine_"]
     _launch.prepared.clear()
