@@ -24,6 +24,8 @@ Test(abi, fields_keep_their_offsets) {
   cr_expect(sizeof(mk_tensor) == 96 && offsetof(mk_tensor, shape) == 16 && offsetof(mk_tensor, stride) == 56);
   cr_expect(offsetof(mk_device, compute_capability) == 4 && offsetof(mk_device, families_left_out) == 20);
   cr_expect(offsetof(mk_plan, workspace_bytes) == 24 && offsetof(mk_plan, outputs) == 48);
+  cr_expect(offsetof(mk_plan, missing) == 624);
+  cr_expect(offsetof(mk_options, sm_margin) == 4 && offsetof(mk_options, no_dependent_launch) == 9);
   cr_expect(offsetof(mk_kernel_info, family) == 40 && offsetof(mk_kernel_info, shared_bytes) == 48);
   cr_expect(offsetof(mk_attention_desc, q) == 16 && offsetof(mk_attention_desc, cu_seqlens_q) == 496);
   cr_expect(offsetof(mk_attention_desc, scale) == 1648 && offsetof(mk_attention_desc, has_scale) == 1668);

@@ -1,7 +1,9 @@
 // What a context asks of the driver. This file has an implementation of its own, so that it can listen in.
 #define MOONKILN_IMPLEMENTATION
 #define MOONKILN_STATIC
+#ifndef MOONKILN_SEPARATE_KERNELS
 #define MOONKILN_SEPARATE_KERNELS
+#endif
 #define MKI_TOOLKIT_VERSION toolkit_version
 static int toolkit_version;
 

@@ -4,7 +4,15 @@ return {
   kernels = {
     { op = "attention_forward", head_dim = 64, dtype = "bf16" },
     { op = "attention_forward", head_dim = 128, dtype = "bf16", paged = true },
-    { op = "attention_forward", head_dim = 64, dtype = "f16", q_dtype = "f32", softcap = true, alibi = true, mask = true },
+    {
+      op = "attention_forward",
+      head_dim = 64,
+      dtype = "f16",
+      q_dtype = "f32",
+      softcap = true,
+      alibi = true,
+      mask = true,
+    },
     { op = "attention_backward", head_dim = 64, dtype = "bf16" },
     { op = "attention_decode", head_dim = { 64, 128 }, dtype = "bf16", arch = "portable" },
     { op = "attention_decode", head_dim = 576, dtype = "bf16", arch = "sm_90a" },
