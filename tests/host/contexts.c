@@ -5,9 +5,6 @@
 #include "operations.h"
 #include "support/gpu.h"
 
-// Calls the driver function `name`, whose parameter list is `parameters`.
-#define DRIVER_CALL(name, parameters, ...) gpu_check(((int(*) parameters)gpu_symbol(#name))(__VA_ARGS__), #name)
-
 enum { RESOURCE_SMS = 1, GREEN_DEFAULT_STREAM = 1, STREAM_NON_BLOCKING = 1 };
 
 typedef struct {
