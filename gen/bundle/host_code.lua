@@ -113,6 +113,8 @@ function host_code.fields(name)
     local declaration = c_syntax.parse(chunk)
     if declaration and declaration.fields then
       return tables.names(declaration.fields)
+    elseif declaration and declaration.kind == "alias" then
+      return host_code.fields(declaration.type)
     end
   end
   return nil
