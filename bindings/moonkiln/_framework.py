@@ -9,8 +9,10 @@ T = TypeVar("T")
 
 
 class Framework(Protocol[T]):
-    def run(self, name: str, arrays: Mapping[str, T | None], options: Mapping[str, Any]) -> Sequence[T]:
-        """The results of the operation of this name or, if it updates arrays, those."""
+    def run(
+        self, name: str, arrays: Mapping[str, T | None], options: Mapping[str, Any], out: T | None = None
+    ) -> Sequence[T]:
+        """The arrays that the operation of this name updates, then its results. Attention may be given its `out`."""
 
     def autocast(self, *arrays: T) -> tuple[T, ...]: ...
 

@@ -48,10 +48,33 @@ class Functions(Generic[T]):
         k_scale: T | None = None,
         v_scale: T | None = None,
         fast_fp8: bool = False,
+        out: T | None = None,
     ) -> Any:
-        """softmax(scale q k^T) v, on [B, S, H, D] or packed [T, H, D]. Gives out, or (out, lse) with return_lse.
+        """softmax(scale q k^T) v. Gives out, shaped like q with v's head dim, or (out, lse) with return_lse.
 
-        The arguments are the fields of mk_attention_desc. The kernels have no need of max_seqlen_q and max_seqlen_k."""
+        Rows outside every sequence, and rows that see no key, are 0.
+
+        Args:
+            q: [B, Sq, H, D], or packed [Tq, H, D], in bf16, f16 or e4m3.
+            k, v: [B, Sk, Hk, D], packed [Tk, Hk, D], or paged [pages, page size, Hk, D]. Hk divides H.
+            causal: A query sees no key past its position. Query i stands at i + Lk - Lq, or at i with top_left.
+            window: How far a query sees to its (left, right); -1 is no bound.
+            scale: 1 / sqrt(D) by default.
+            cu_seqlens_q, cu_seqlens_k: [B + 1], for a packed side: the row at which each sequence starts.
+            max_seqlen_q, max_seqlen_k: Hints that other libraries need. The results do not depend on them.
+            deterministic: Equal calls give equal gradients, bit for bit.
+            return_lse: Also gives the natural log of each row's sum, as f32 [B, H, Sq] or packed [H, Tq].
+            seqlens_q, seqlens_k: [B]: how many of each sequence's rows are in use.
+            page_table: [B, pages for a sequence]. It needs the keys' lengths.
+            batch_idx: [B]: the row of k and v, or of page_table, that each sequence uses.
+            softcap: If positive, a logit z becomes softcap * tanh(z / softcap).
+            alibi_slopes: [H] or [B, H]: slope * |position - key| is subtracted from each logit.
+            mask: [B, H, Sq, Sk], any of them 1. A float mask is added to the logits, and False hides a key.
+            sinks: [H]: one more logit in every row's sum, with no value.
+            q_scale, k_scale, v_scale: [1], [Hk] or [B, Hk]: what stored e4m3 values are multiplied by.
+            fast_fp8: With e4m3, the softmax's weights may be rounded to e4m3 too, which drifts over many keys.
+            out: In PyTorch, the tensor to write to. The call then has no gradient.
+        """
         q, k, v = self.framework.autocast(q, k, v)
         arrays = {
             "q": q,
@@ -72,7 +95,7 @@ class Functions(Generic[T]):
         }
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options["fast_fp8"], options["deterministic"] = fast_fp8, deterministic
-        results = self.framework.run("attention", arrays, options)
+        results = self.framework.run("attention", arrays, options, out)
         return tuple(results) if return_lse else results[0]
 
     def decode(
@@ -101,10 +124,23 @@ class Functions(Generic[T]):
         q_scale: T | None = None,
         k_scale: T | None = None,
         v_scale: T | None = None,
+        out: T | None = None,
     ) -> Any:
         """Attention of a few new tokens over the first `seqlens` keys of a cache that already holds them.
 
-        With unmerged, out is f32, and out and lse have a leading axis of splits, which `merge` removes."""
+        Gives out, or (out, lse) with return_lse. Arguments that are not listed mean what they do in `attention`.
+
+        Args:
+            q: [B, Sq, H, D], or packed [Tq, H, D] with cu_seqlens_q.
+            k_cache, v_cache: [B, Sk, Hk, D], packed or paged, in 16 bits or e4m3.
+            seqlens: [B]: the keys in use, the new ones included. None means all.
+            max_seqlen_q: For a packed q, no sequence has more tokens than this; 16 by default.
+            split_size: Keys in a split, so that a sequence gives the same bits in any batch. With 0, the batch's
+                keys are dealt evenly to the GPU.
+            unmerged: With a split_size, out is f32, and out and lse have a leading axis of splits for `merge`.
+        """
+        if unmerged and out is not None:
+            raise ValueError("out cannot take unmerged splits")
         q, k, v = self.framework.autocast(q, k_cache, v_cache)
         arrays = {
             "q": q,
@@ -125,7 +161,7 @@ class Functions(Generic[T]):
         }
         options = self.logits(causal, window, scale, softcap, False, return_lse)
         options["max_seqlen_q"], options["split_size"], options["unmerged"] = max_seqlen_q, split_size, unmerged
-        results = self.framework.run("decode", arrays, options)
+        results = self.framework.run("decode", arrays, options, out)
         return tuple(results) if return_lse else results[0]
 
     def logits(
@@ -143,7 +179,9 @@ class Functions(Generic[T]):
         }
 
     def merge(self, outs: T, lses: T) -> tuple[T, T]:
-        """Combines results over disjoint keys, which lie along the leading axis, into one (out, lse)."""
+        """Combines results over disjoint keys, which lie along the leading axis, into one (out, lse).
+
+        outs is [n, B, S, H, D] and lses f32 [n, B, H, S], or packed [n, T, H, D] and [n, H, T]."""
         out, lse = self.framework.run("merge", {"outs": outs, "lses": lses}, {})
         return out, lse
 
@@ -171,8 +209,18 @@ class Functions(Generic[T]):
     ) -> T:
         """(x w^T + bias) * token_weights, where each group of rows of x [M, K] has its own matrix in w [G, N, K].
 
-        With x_rows, row m of the groups is row x_rows[m] of x, which may then have any number of rows.
-        With add_to, row m is added to row rows[m] of that tensor, or to row m, and the sum is the result."""
+        Gives [M, N], with 0 in the rows past the last group.
+
+        Args:
+            sizes, offsets: [G], one or the other: each group's count of rows, or the row at which it ends.
+            x_scale, w_scale: What stored e4m3 values are multiplied by: one for each row of x, and [G, N].
+            fast_accum: e4m3 sums may stay in the tensor cores, which keep fewer bits than f32.
+            bias: [G, N].
+            token_weights: [M].
+            add_to: Row m is added to row rows[m] of this tensor, or to row m, and the sum is the result.
+            rows: [M], with add_to.
+            x_rows: [M]: row m of the groups is row x_rows[m] of x, which may then have any number of rows.
+        """
         x, w = self.framework.autocast(x, w)
         arrays = {"x": x, "w": w, "sizes": sizes, "offsets": offsets, "x_scale": x_scale, "w_scale": w_scale}
         arrays |= {"bias": bias, "token_weights": token_weights, "x_rows": x_rows}

@@ -121,4 +121,6 @@ def gradients(f: Framework[Any], name: str, call: Forward, incoming: Sequence[An
     if all(gradient is None for gradient in incoming):
         return {}
     found = GRADIENTS[name](f, call, *incoming)
+    if lacking := [array for array in call.needed if array not in found]:
+        raise ValueError(f"Moonkiln's {name} has no gradient for {', '.join(lacking)}")
     return {array: found[array] for array in call.needed}

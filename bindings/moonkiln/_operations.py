@@ -11,9 +11,9 @@ from types import SimpleNamespace as Arguments
 from typing import Any
 
 from moonkiln._descriptor import Array, Fields, Result
+from moonkiln._dtypes import INT32_MAX
 
 FP8 = "float8_e4m3fn"
-INT32_MAX = 2**31 - 1
 Options = dict[str, type]
 
 
@@ -54,12 +54,14 @@ def widened(dtype: str) -> str:
 
 ATTENTION = """q k v cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k page_table batch_idx q_scale k_scale v_scale
     alibi_slopes mask sinks"""
+# Each of these numbers turns on a feature of the logits, and fills the descriptor's field of its name.
+FEATURES: Options = {"softcap": float}
 LOGITS: Options = {
     "causal": bool,
     "window_left": int,
     "window_right": int,
     "scale": float,
-    "softcap": float,
+    **FEATURES,
     "top_left": bool,
     "fast_fp8": bool,
     "deterministic": bool,  # for the gradients
@@ -67,18 +69,26 @@ LOGITS: Options = {
 
 
 def attention_inputs(a: Arguments) -> Fields:
-    fields = taken(a, ATTENTION + " causal scale softcap top_left fast_fp8") | {"has_scale": a.scale is not None}
+    fields = taken(a, " ".join([ATTENTION, "causal scale top_left fast_fp8", *FEATURES]))
+    fields["has_scale"] = a.scale is not None
     for side in ("window_left", "window_right"):
         if (bound := getattr(a, side)) is not None and bound >= 0:
             fields |= {side: bound if bound < INT32_MAX else INT32_MAX, f"has_{side}": True}
     return fields
 
 
+def check_out(out: Any, result: Any) -> None:
+    if out.shape != result.shape or out.dtype != result.dtype:
+        raise ValueError(f"out is {out.dtype} {list(out.shape)}; it must be {result.dtype} {list(result.shape)}")
+
+
 def attention_results(a: Arguments) -> Fields:
     q, has_gaps = a.q.shape, a.cu_seqlens_q or a.seqlens_q
     out = Result((*q[:-1], *a.v.shape[-1:]), widened(a.q.dtype), fill=0 if has_gaps else None)
     lse = Result((*q[:-3], *q[-2:-1], *q[-3:-2]), "float32", fill=-math.inf if has_gaps else None)
-    return {"out": out, "lse": lse if a.with_lse else None}
+    if given := getattr(a, "out", None):
+        check_out(given, out)
+    return {"out": given or out, "lse": lse if a.with_lse else None}
 
 
 @operation("attention_forward", ATTENTION, **LOGITS, with_lse=bool)
@@ -116,6 +126,13 @@ def decode(a: Arguments) -> Fields:
     for name, one in attention_results(a).items():
         fields[f"split_{name}"] = Result((split_count(a), *one.shape), "float32", fill=one.fill)
     return fields | {"attention": attention_inputs(a)}
+
+
+# The same calls, writing to the caller's tensor.
+INTO = {
+    each.name: Operation(each.function, ATTENTION + " out!", each.options, each.describe)
+    for each in (OPERATIONS["attention"], OPERATIONS["decode"])
+}
 
 
 @operation("attention_merge", "outs lses")

@@ -18,7 +18,10 @@ UPDATES = {
 
 
 class Thd(Generic[T]):
-    """Moves and merges the rows of packed sequences [T, H, D], for context parallelism; see mk_thd_op.
+    """Moves and merges the rows of packed sequences [T, H, D], for context parallelism.
+
+    Over W ranks, a sequence is cut into 2W equal chunks. Rank r holds chunk r as its first half, and chunk 2W - 1 - r
+    as its second. An LSE is f32, packed [H, T] or padded [B, H, S].
 
     The correct_ functions, copy_valid, fold and accumulate return their first arguments, updated: in PyTorch in place,
     and in JAX as new arrays."""

@@ -10,6 +10,7 @@ from reference import DEVICE
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 if DEVICE == "cpu":
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 
 
 def pytest_configure(config):

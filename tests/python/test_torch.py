@@ -1,3 +1,4 @@
+import contextlib
 import math
 import threading
 from functools import partial
@@ -6,7 +7,7 @@ import moonkiln.torch as mk
 import pytest
 import reference as ref
 import torch
-from moonkiln.torch import _launch
+from moonkiln.torch import _gaps, _launch
 from reference import BF16, DEVICE, FP8, check, ints, normal, qkv, starts
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -206,6 +207,51 @@ def test_thd_moves_have_gradients():
         check(ours, lambda t, rows=rows: t[rows], normal(12, 2, 8, grad=True))
 
 
+def test_small_tensors_are_cast_to_the_kernels_dtypes():
+    q, k, v = qkv((8,), (8,))
+    sinks, ends = normal(4, grad=True), ints([0, 3, 5]).cumsum(0)
+    got = mk.attention(q, k, v, cu_seqlens_q=ends, cu_seqlens_k=ends, sinks=sinks)
+    exact = mk.attention(q, k, v, cu_seqlens_q=ends.int(), cu_seqlens_k=ends.int(), sinks=sinks.float())
+    assert torch.equal(got, exact)
+    assert torch.equal(*(torch.autograd.grad(out.sum(), sinks)[0] for out in (got, exact)))
+
+    is_seen = torch.rand(1, 1, 8, 8, device=DEVICE) < 0.5
+    inputs = q[None], k[None], v[None], None
+    assert torch.equal(mk.decode(*inputs, mask=is_seen), mk.decode(*inputs, mask=is_seen.float().log()))
+
+    weights, experts = normal(4, 8).topk(2)
+    experts[0, 0] = 2**32 + 1  # out of range, and so dropped
+    expected = mk.route(experts.clamp(max=8).int(), 8, weights.float())
+    assert all(map(torch.equal, mk.route(experts, 8, weights), expected)) and expected.offsets[-1] == 7
+
+
+@pytest.mark.parametrize("function", [mk.attention, partial(mk.decode, seqlens=None)], ids=["attention", "decode"])
+@pytest.mark.parametrize("way", ["out", "out, watched", "out, no thd kernel", "large"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_only_the_gaps_are_filled(function, way, packed, monkeypatch):
+    inputs = qkv((12,) if packed else (2, 6), (2, 9))
+    lengths = {"cu_seqlens_q": ints([1, 5, 10])} if packed else {"seqlens_q": ints([6, 2])}
+    expected = function(*inputs, **lengths, return_lse=True)
+    out = torch.full((*inputs[0].shape[:-1], 128), math.nan, dtype=BF16, device=DEVICE)[..., :64]
+    monkeypatch.setattr(_launch, "prepared", {})
+    monkeypatch.setattr(_gaps, "FEWEST_ELEMENTS", 0)
+    monkeypatch.setattr(_gaps, "lacking_thd", {-1, 0} if way == "out, no thd kernel" else set())
+    with ref.Recorder() if way == "out, watched" else contextlib.nullcontext():
+        results = function(*inputs, **lengths, return_lse=True, out=None if way == "large" else out)
+        alone = function(*inputs, **lengths, out=None if way == "large" else out)
+    assert all(map(torch.equal, (*results, alone), (*expected, expected[0]))) and (alone is out or way == "large")
+    folds = [call for call in _launch.prepared.values() if call.operation.name == "thd_fold"]
+    assert bool(folds) == (way != "out, no thd kernel")
+
+
+def test_out_is_checked():
+    q, k, v = qkv((1, 9), (1, 9))
+    with pytest.raises(ValueError, match=r"out is bfloat16 \[1, 9, 2, 64\]; it must be bfloat16 \[1, 9, 4, 64\]"):
+        mk.attention(q, k, v, out=torch.empty_like(k))
+    with pytest.raises(RuntimeError, match="attention with out works in place and has no gradient"):
+        mk.attention(q, k, v.requires_grad_(), out=torch.empty_like(q))
+
+
 def test_autocast():
     inputs = qkv((1, 9), (1, 9), dtype=torch.float32, grad=True)
     with torch.autocast(DEVICE, BF16):
@@ -287,11 +333,12 @@ def test_threads_do_not_share_a_descriptor():
         (lambda q, k, v: mk.attention(q[:, :, :3], k, v), "q has 3 heads and k has 2; those of q must be a positive"),
         (lambda q, k, v: mk.attention(q[0, 0, 0], k, v), "q.rank is 1; it must be from 3 to 4"),
         (lambda q, k, v: mk.attention(q[None, None], k, v), "q.rank is 6"),
-        (lambda q, k, v: mk.attention(q.double(), k, v), "q.dtype is float64"),
+        (lambda q, k, v: mk.attention(q.double(), k, v), "q.dtype is float64.*Cast q to bfloat16"),
+        (lambda q, k, v: mk.attention(q.float(), k.float(), v.float()), "Cast q, k, v to bfloat16"),
         (lambda q, k, v: mk.attention(q, k, v, scale=math.nan), "scale is nan; it must be finite"),
         (lambda q, k, v: mk.attention(q, k, v, scale=normal()), "scale is a tensor"),
         (lambda q, k, v: mk.decode(q, k, v, [1]), "seqlens_k is of type list; it must be a tensor"),
-        (lambda q, k, v: mk.decode(q, k, v, ints([1]).long()), "seqlens_k.dtype is int64"),
+        (lambda q, k, v: mk.decode(q, k, v, normal(1)), "seqlens_k.dtype is bf16"),
         (lambda q, k, v: mk.decode(q, k, v, ints([1]), split_size=2**32), "split_size is 4294967296; it must fit"),
         (lambda q, k, v: mk.decode(q, k, v, ints([1]), unmerged=True), "unmerged needs a split_size"),
         (lambda q, k, v: mk.decode(q, k, v, None, batch_idx=ints([0])).sum().backward(), "takes no batch_idx"),
@@ -299,7 +346,7 @@ def test_threads_do_not_share_a_descriptor():
         (lambda q, k, v: mk.grouped_gemm(q[0, 0], k[0, :1], x_rows=ints([[0]])), "x_rows.rank is 2"),
         (lambda q, k, v: mk.route(ints([[0]]), -1), "groups is -1; it must be positive"),
         (lambda q, k, v: mk.route(ints([0]), 1), "experts.rank is 1"),
-        (lambda q, k, v: mk.route(ints([[0]]), 1, normal(1, 1)), "weights.dtype is bf16"),
+        (lambda q, k, v: mk.route(ints([[0]]), 1, ints([[1]])), "weights.dtype is i32"),
         (lambda q, k, v: mk.thd.read_half(q[0], ints([0, 8]), 2), "half is 2; it must be 0 or 1"),
     ],
 )

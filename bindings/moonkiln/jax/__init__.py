@@ -1,10 +1,11 @@
-"""Moonkiln for JAX, with the same functions as moonkiln.torch."""
+"""Moonkiln for JAX, with the functions of moonkiln.torch except ring_attention."""
 
 from moonkiln._functions import Functions
 from moonkiln._thd import Thd
+from moonkiln.jax._call import call
 from moonkiln.jax._ops import JAX
 
-__all__ = ["attention", "decode", "grouped_gemm", "merge", "route", "thd"]
+__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "route", "thd"]
 
 _functions = Functions(JAX)
 attention = _functions.attention

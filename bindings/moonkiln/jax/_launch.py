@@ -16,9 +16,11 @@ import numpy as np
 from moonkiln import _build, _bundles
 from moonkiln._cache import cached, digest
 from moonkiln._descriptor import Array, Descriptor, results_in
+from moonkiln._dtypes import with_advice
 from moonkiln._framework import dtype_name
-from moonkiln._library import Library
+from moonkiln._library import Library, context_options
 from moonkiln._operations import Operation
+from moonkiln.jax._sharding import varying_like
 
 TARGET = "moonkiln"
 
@@ -51,7 +53,7 @@ def ordinals() -> list[int]:
 
 def add_target(library: Library, function: str) -> int:
     """The key is the same in every process, so that JAX's compilation cache can serve the program."""
-    key = int(digest([str(library.path), function])[:15], 16)
+    key = int(digest([str(library.path), function, repr(context_options)])[:15], 16)
     for ordinal in ordinals():
         device, add = max(ordinal, 0), handler(ordinal == _bundles.EMULATOR).moonkiln_add_target
         add(ctypes.c_int64(key), device, library[f"mk_{function}"], library["mk_last_error"], library.context(device))
@@ -61,8 +63,11 @@ def add_target(library: Library, function: str) -> int:
 def launch(operation: Operation, inputs: Mapping[str, jax.Array], options: Mapping[str, Any]) -> list[jax.Array]:
     arrays = {name: Array(array.shape, dtype_name(array)) for name, array in inputs.items()}
     fields = operation.fields(arrays, options)
-    descriptor = Descriptor(operation.function, fields)
-    library, plan = _bundles.serve(descriptor, ordinals()[0])
+    try:
+        descriptor = Descriptor(operation.function, fields)
+        library, plan = _bundles.serve(descriptor, ordinals()[0])
+    except ValueError as refusal:
+        raise with_advice(refusal, arrays) from None
 
     # A result that starts from a value is an operand too, and XLA gives the two one buffer.
     results: list[Array] = [arrays[name] for name in operation.updated]
@@ -84,4 +89,5 @@ def launch(operation: Operation, inputs: Mapping[str, jax.Array], options: Mappi
     types.append(jax.ShapeDtypeStruct((plan.workspace_bytes + plan.workspace_alignment,), np.uint8))
     call = jax.ffi.ffi_call(TARGET, types, vmap_method="sequential", input_output_aliases=aliases)
     key = np.int64(add_target(library, operation.function))
-    return list(call(*operands, key=key, descriptor=words, addresses=np.array(addresses, np.int64).ravel())[:-1])
+    attributes = {"key": key, "descriptor": words, "addresses": np.array(addresses, np.int64).ravel()}
+    return varying_like(call(*varying_like(operands, operands), **attributes)[:-1], operands)

@@ -11,9 +11,11 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from moonkiln import _bundles
+from moonkiln._dtypes import converted
 from moonkiln._gradients import NEEDS_RESULTS, Forward, gradients
 from moonkiln._operations import OPERATIONS
 from moonkiln.jax._launch import launch
+from moonkiln.jax._sharding import SPLITTABLE, Layout, explicitly_sharded, has_explicit_axes, partitioned, varying_like
 
 
 class Static(NamedTuple):
@@ -24,8 +26,21 @@ class Static(NamedTuple):
     options: tuple[tuple[str, Any], ...]
 
 
+def layout_of(static: Static, arrays: Sequence[jax.Array]) -> Layout | None:
+    if static.operation not in SPLITTABLE:
+        return None
+    return Layout.of(OPERATIONS[static.operation], dict(zip(static.arrays, arrays, strict=True)), dict(static.options))
+
+
 def evaluate(static: Static, *arrays: jax.Array) -> list[jax.Array]:
-    return launch(OPERATIONS[static.operation], dict(zip(static.arrays, arrays, strict=True)), dict(static.options))
+    def call(*parts: jax.Array) -> list[jax.Array]:
+        return launch(OPERATIONS[static.operation], dict(zip(static.arrays, parts, strict=True)), dict(static.options))
+
+    mesh = jax.sharding.get_abstract_mesh()
+    is_manual = bool(mesh.manual_axes) and len(mesh.manual_axes) == len(mesh.axis_names)
+    if jax.device_count() > 1 and not is_manual and (layout := layout_of(static, arrays)):
+        return partitioned(call, layout)(*arrays)
+    return call(*arrays)
 
 
 def forward(static: Static, *primals: Any) -> tuple[list[jax.Array], Any]:
@@ -51,15 +66,30 @@ differentiable.defvjp(forward, backward, symbolic_zeros=True)
 
 @partial(jax.jit, static_argnums=0)
 def moonkiln(static: Static, *arrays: jax.Array) -> list[jax.Array]:
-    return differentiable(static, *arrays)
+    def call(*parts: jax.Array) -> list[jax.Array]:
+        return differentiable(static, *varying_like(parts, parts))
+
+    return explicitly_sharded(call, layout_of(static, arrays), arrays) if has_explicit_axes(arrays) else call(*arrays)
 
 
 _bundles.on_load.append(jax.clear_caches)
 
 
 class Jax:
-    def run(self, name: str, arrays: Mapping[str, jax.Array | None], options: Mapping[str, Any]) -> list[jax.Array]:
+    def run(
+        self,
+        name: str,
+        arrays: Mapping[str, jax.Array | None],
+        options: Mapping[str, Any],
+        out: jax.Array | None = None,
+    ) -> list[jax.Array]:
+        if out is not None:
+            raise ValueError("out is for PyTorch; a JAX array cannot be written to")
         present = {key: array for key, array in arrays.items() if array is not None}
+        for key, array in present.items():
+            if not hasattr(array, "dtype"):
+                raise ValueError(f"{key} is of type {type(array).__name__}; it must be an array")
+            present[key] = converted(self, key, array)
         for key, value in options.items():
             if isinstance(value, jax.Array):
                 raise ValueError(f"{key} is a JAX array; it must be a Python number, and static under jit")

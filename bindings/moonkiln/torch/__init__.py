@@ -1,10 +1,11 @@
 """Moonkiln for PyTorch."""
 
 from moonkiln._functions import Functions
+from moonkiln.torch._call import call
 from moonkiln.torch._ops import PYTORCH
 from moonkiln.torch._ring import ring_attention, thd
 
-__all__ = ["attention", "decode", "grouped_gemm", "merge", "ring_attention", "route", "thd"]
+__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "ring_attention", "route", "thd"]
 
 _functions = Functions(PYTORCH)
 attention = _functions.attention

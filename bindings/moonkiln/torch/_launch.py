@@ -12,6 +12,7 @@ import torch
 
 from moonkiln import _bundles
 from moonkiln._descriptor import Array, Descriptor, contiguous_strides, results_in
+from moonkiln._dtypes import with_advice
 from moonkiln._framework import dtype_name
 from moonkiln._operations import Operation
 
@@ -63,7 +64,10 @@ class Prepared:
         results = results_in(fields)
         self.copied: list[str] = []
         while True:
-            self.descriptor = Descriptor(operation.function, fields)
+            try:
+                self.descriptor = Descriptor(operation.function, fields)
+            except ValueError as refusal:
+                raise with_advice(refusal, arrays) from None
             try:
                 self.library, self.plan = _bundles.serve(self.descriptor, self.ordinal)
                 break
@@ -103,7 +107,7 @@ class Prepared:
             if array.strides and name not in updated and any(str(refusal).startswith(f"{f}.stride") for f in fields):
                 array.strides = None
                 return self.copied.append(name)
-        raise refusal
+        raise with_advice(refusal, arrays) from None
 
     def launch(self, tensors: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         words, ordinal, allocate, stream, start = self.words, self.ordinal, self.allocate_here, None, None
@@ -135,19 +139,21 @@ class Prepared:
         if not (moved and isinstance(error, ValueError)):
             raise error
         tensors = {**tensors, **{name: tensors[name].clone() for name in moved}}
-        return prepare(self.operation, tensors, self.options).launch([*tensors.values()])
+        return prepare(self.operation, tensors, self.options, type(self)).launch([*tensors.values()])
 
 
 prepared: dict[tuple[Any, ...], Prepared] = {}
 _bundles.on_load.append(prepared.clear)
 
 
-def prepare(operation: Operation, tensors: Tensors, options: Mapping[str, Any]) -> Prepared:
+def prepare(
+    operation: Operation, tensors: Tensors, options: Mapping[str, Any], plan: Callable[..., Prepared] = Prepared
+) -> Prepared:
     layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in tensors.values()]
     key = (operation, get_ident(), *options, *options.values(), *tensors, *layouts)
     call = prepared.get(key)
     if call is None:
         if len(prepared) >= MOST_PREPARED:
             prepared.clear()
-        call = prepared[key] = Prepared(operation, tensors, options)
+        call = prepared[key] = plan(operation, tensors, options)
     return call

@@ -17,14 +17,17 @@ from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
 from moonkiln._descriptor import Array, results_in
+from moonkiln._dtypes import USUAL, converted
 from moonkiln._framework import dtype_name
 from moonkiln._gradients import NEEDS_RESULTS, Forward, gradients
-from moonkiln._operations import OPERATIONS, Operation
+from moonkiln._operations import INTO, OPERATIONS, Operation, check_out
+from moonkiln.torch._gaps import plan_call
 from moonkiln.torch._launch import Prepared, Tensors, prepare
 
 SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float"}
 AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+USUAL_DTYPES = {name: getattr(torch, dtype) for name, dtype in USUAL.items()}
 
 
 def save(ctx: Any, operation: Operation, tensors: tuple[Tensor, ...], results: tuple[Tensor, ...]) -> None:
@@ -59,7 +62,7 @@ def register(operation: Operation) -> Any:
 
     def real(*arguments: Any) -> list[Tensor] | None:
         tensors, options = by_name(arguments)
-        return list(prepare(operation, tensors, options).launch([*tensors.values()])) or None
+        return list(prepare(operation, tensors, options, plan_call).launch([*tensors.values()])) or None
 
     def fake(*arguments: Any) -> list[Tensor] | None:
         tensors, options = by_name(arguments)
@@ -117,8 +120,12 @@ def is_watched() -> bool:
 
 
 class PyTorch:
-    def run(self, name: str, arrays: Mapping[str, Tensor | None], options: Mapping[str, Any]) -> Sequence[Tensor]:
+    def run(
+        self, name: str, arrays: Mapping[str, Tensor | None], options: Mapping[str, Any], out: Tensor | None = None
+    ) -> Sequence[Tensor]:
         operation, tensors, wants_gradient, dispatches = OPERATIONS[name], {}, False, is_watched()
+        if out is not None:
+            operation, arrays = INTO[name], {**arrays, "out": out}
         for key, tensor in arrays.items():
             if tensor is None:
                 continue
@@ -126,21 +133,28 @@ class PyTorch:
                 if not isinstance(tensor, Tensor):
                     raise ValueError(f"{key} is of type {type(tensor).__name__}; it must be a tensor")
                 dispatches = True
+            if key in USUAL_DTYPES and tensor.dtype != USUAL_DTYPES[key]:
+                tensor = converted(self, key, tensor)
             tensors[key], wants_gradient = tensor, wants_gradient or tensor.requires_grad
         records = wants_gradient and torch.is_grad_enabled()
         if records and operation.updated:
-            raise RuntimeError(f"Moonkiln's {name} works in place and has no gradient; call it under torch.no_grad()")
+            what = name if out is None else f"{name} with out"
+            raise RuntimeError(f"Moonkiln's {what} works in place and has no gradient; call it under torch.no_grad()")
         if forward_ad._current_level >= 0 and any(forward_ad.unpack_dual(t)[1] is not None for t in tensors.values()):
             raise RuntimeError(f"Moonkiln's {name} has no forward-mode derivative")
+        if dispatches and out is not None:  # the op is functional, so that a compiler is free to place its result
+            result, *others = self.run(name, {**tensors, "out": None}, options)
+            check_out(out, result)
+            return out.copy_(result), *others
         if dispatches:
             results = OPS[name](*map(tensors.get, operation.arrays), *map(options.get, operation.options))
         elif records:
-            results = record(prepare(operation, tensors, options), *tensors.values())
+            results = record(prepare(operation, tensors, options, plan_call), *tensors.values())
         else:
-            results = prepare(operation, tensors, options).launch([*tensors.values()])
+            results = prepare(operation, tensors, options, plan_call).launch([*tensors.values()])
             for key in operation.updated:
                 torch.autograd.graph.increment_version(tensors[key])
-        return [tensors[key] for key in operation.updated] if operation.updated else results
+        return [*(tensors[key] for key in operation.updated), *(results or ())] if operation.updated else results
 
     def autocast(self, *arrays: Tensor) -> tuple[Tensor, ...]:
         device = "cuda" if arrays[0].is_cuda else "cpu"
