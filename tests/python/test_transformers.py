@@ -12,17 +12,23 @@ LENGTH = 24
 SIZES = {"vocab_size": 96, "hidden_size": 128, "intermediate_size": 64, "num_hidden_layers": 2, "pad_token_id": 0}
 DECODER = SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 64, "eos_token_id": None}
 DECODER |= {"initializer_range": 0.08}  # so that attention is far from uniform
+TOKENS = {"bos_token_id": 1, "eos_token_id": 2, "cls_token_id": 1, "sep_token_id": 2, "initializer_range": 0.3}
+CHUNKS = {"attention_chunk_size": 5, "no_rope_layers": [1, 0], "moe_layers": [], "intermediate_size_mlp": 64}
 CONFIGS = {
     "llama": lambda: transformers.LlamaConfig(**DECODER),
     "sliding": lambda: transformers.MistralConfig(**DECODER, sliding_window=6),
     "encoder": lambda: transformers.BertConfig(**SIZES, num_attention_heads=2, initializer_range=0.08),
+    "two-sided": lambda: transformers.ModernBertConfig(**SIZES | TOKENS, num_attention_heads=2, local_attention=8),
+    "chunks": lambda: transformers.Llama4TextConfig(**DECODER | CHUNKS),
+    "odd head dim": lambda: transformers.LlamaConfig(**DECODER | {"head_dim": 60}),
 }
+ENCODERS = ("encoder", "two-sided")
 PADDING = {"none": slice(0), "left": slice(7), "right": slice(15, None), "hole": slice(5, 9)}
 
 
 def models(name):
     """Ours, the exact one and the low one."""
-    kind = transformers.AutoModelForMaskedLM if name == "encoder" else transformers.AutoModelForCausalLM
+    kind = transformers.AutoModelForMaskedLM if name in ENCODERS else transformers.AutoModelForCausalLM
     ours = kind.from_config(CONFIGS[name](), attn_implementation="moonkiln").to(DEVICE, BF16).eval()
     low = copy.deepcopy(ours)
     low.set_attn_implementation("sdpa")
@@ -55,7 +61,11 @@ def assert_same_training(name, inputs):
 
 @pytest.mark.parametrize(
     "name, padding",
-    [*(("llama", each) for each in PADDING), ("sliding", "left"), ("sliding", "none"), ("encoder", "right")],
+    [
+        *(("llama", each) for each in PADDING),
+        *(("sliding", "left"), ("sliding", "none"), ("encoder", "right")),
+        *(("two-sided", "right"), ("chunks", "left"), ("odd head dim", "none")),
+    ],
 )
 def test_logits_and_gradients(name, padding):
     assert_same_training(name, batch(padding))
@@ -109,3 +119,107 @@ def test_decoding_compiles_to_one_graph(name):
 def test_dropout_is_refused():
     with pytest.raises(ValueError, match="the attention dropout is 0.1"):
         models("encoder")[0].train()(**batch("none"))
+
+
+def flattened(lengths, keep):
+    documents = [{"input_ids": torch.randint(3, 96, (length,)).tolist()} for length in lengths]
+    collate = transformers.DataCollatorWithFlattening(return_flash_attn_kwargs=True, return_seq_idx=True)
+    return {key: value.to(DEVICE) for key, value in collate(documents).items() if key in ("input_ids", *keep)}
+
+
+def assert_each_document_is_alone(logits, others, inputs, lengths):
+    documents = inputs["input_ids"][:, : sum(lengths)].split(lengths, 1)
+    alone = (torch.cat([model(document).logits for document in documents], 1) for model in others)
+    assert_near(logits[:, : sum(lengths)], *alone)
+
+
+CU_SEQ_LENS = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k")
+
+
+@pytest.mark.parametrize("padding", [None, 0, 3], ids=["no mask", "ones", "padded"])
+@pytest.mark.parametrize(
+    "name, keep, lengths",
+    [
+        ("llama", ("position_ids",), [11, 1, 12]),
+        ("llama", ("position_ids",), [4, 6]),  # few enough for decode
+        ("sliding", CU_SEQ_LENS, [11, 13]),
+        ("llama", ("seq_idx",), [11, 13]),
+        ("encoder", CU_SEQ_LENS, [11, 13]),
+    ],
+)
+@torch.no_grad()
+def test_a_flattened_batch(name, keep, lengths, padding):
+    (ours, *others), inputs = models(name), flattened(lengths, keep)
+    if padding is not None:
+        inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
+        inputs = {key: torch.nn.functional.pad(t, (0, padding)) if t.dim() == 2 else t for key, t in inputs.items()}
+    assert_each_document_is_alone(ours(**inputs).logits, others, inputs, lengths)
+
+
+def test_cu_seq_lens_that_leave_out_tokens_are_refused():
+    inputs = flattened([11, 13], CU_SEQ_LENS)
+    with pytest.raises(ValueError, match="cu_seq_lens_k to rise from 0 and to cover every token"):
+        models("llama")[0](**inputs | {"cu_seq_lens_k": inputs["cu_seq_lens_k"] // 2})
+
+
+def compiled(model, **options):
+    torch._dynamo.reset()
+    return torch.compile(model, fullgraph=True, backend="aot_eager", **options)
+
+
+@pytest.mark.parametrize(
+    "name, padding, use_cache",
+    [("llama", None, False), ("llama", None, True), ("sliding", "left", True), ("two-sided", "right", None)],
+)
+def test_training_compiles_to_one_graph(name, padding, use_cache):
+    (ours, *others), inputs = models(name), batch(padding or "none") | {"use_cache": use_cache}
+    is_real = (inputs["attention_mask"] if padding else inputs.pop("attention_mask")).bool()
+
+    def step(model):
+        logits = model(**inputs).logits[is_real]
+        return logits, *torch.autograd.grad(logits.float().logsumexp(-1).sum(), model.get_input_embeddings().weight)
+
+    for results in zip(*map(step, (compiled(ours), *others)), strict=True):
+        assert_near(*results)
+
+
+@torch.no_grad()
+def test_a_compiled_model_finds_documents_and_holes():
+    (ours, *others), inputs = models("llama"), flattened([11, 13], ["position_ids"])
+    assert_each_document_is_alone(compiled(ours)(**inputs).logits, others, inputs, [11, 13])
+    (ours, *others), inputs = models("sliding"), batch("hole")
+    assert_near(*(model(**inputs).logits[inputs["input_ids"].bool()] for model in (compiled(ours), *others)))
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_keeps_the_padding(reentrant):
+    inputs, gradients = batch("left"), []
+    for model in models("sliding"):
+        model.train().gradient_checkpointing_enable({"use_reentrant": reentrant})
+        model(**inputs).logits[inputs["input_ids"].bool()].float().logsumexp(-1).sum().backward()
+        gradients.append(model.get_input_embeddings().weight.grad)
+    assert_near(*gradients)
+
+
+@pytest.mark.filterwarnings("ignore:.*computes its own attention")
+@pytest.mark.parametrize("kind", ["falcon", "gptj", "bloom", "mpt", "mpnet"])
+def test_models_with_their_own_attention_are_refused(kind):
+    sizes = {"vocab_size": 96, "hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.AutoConfig.for_model(kind, **sizes)
+    with pytest.raises(ValueError, match=f"{kind} computes its own attention"):
+        transformers.AutoModel.from_config(config, attn_implementation="moonkiln").to(DEVICE)(**batch("none"))
+
+
+def test_one_that_needs_nothing_of_ours_runs_with_a_warning():
+    config = transformers.DebertaV2Config(**SIZES, num_attention_heads=2)
+    with pytest.warns(UserWarning, match="deberta-v2 computes its own attention"):
+        model = transformers.AutoModel.from_config(config, attn_implementation="moonkiln").to(DEVICE)
+    assert model(**batch("none")).last_hidden_state.isfinite().all()
+
+
+def test_a_float32_model_gets_advice():
+    model, inputs = models("llama")[0].float(), batch("none")
+    with pytest.raises(ValueError, match="load it with dtype=torch.bfloat16"):
+        model(**inputs)
+    with torch.autocast(DEVICE, BF16):
+        assert model(**inputs).logits.isfinite().all()
