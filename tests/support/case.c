@@ -14,6 +14,11 @@ static const char *kernel_name;
 static int cases, kernel_failures;
 static bool any_failed, exits_on_failure;
 
+// Cases free and allocate megabytes, and by default the sanitizer takes fresh pages for each.
+const char *__asan_default_options(void) { // NOLINT(bugprone-reserved-identifier)
+  return "quarantine_size_mb=16:allocator_release_to_os_interval_ms=-1";
+}
+
 static void print_in_signal(const char *text) {
   if (write(STDERR_FILENO, text, strlen(text)) < 0) _exit(EXIT_FAILURE);
 }

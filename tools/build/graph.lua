@@ -65,7 +65,7 @@ end
 ---@return boolean succeeded
 function graph.build(targets, keep_going)
   local settings = {
-    "cache = " .. (HAS_CCACHE and "CCACHE_NOHASHDIR=1 ccache" or ""),
+    "cache = " .. (HAS_CCACHE and "CCACHE_NOHASHDIR=1 CCACHE_DEPEND=1 ccache" or ""),
     ("nvcc = '%s'"):format(nvcc.find() or "nvcc"),
   }
   disk.make_folder(FOLDER)

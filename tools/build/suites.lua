@@ -145,16 +145,6 @@ function suites.host_program(suite)
   return graph.add("host_program", folder .. "/test", objects)
 end
 
----@param source string
----@param home string The folder under build/ whose bundle it is compiled against.
----@param backend Backend
----@param defines string?
----@return string object
-local function test_object(source, home, backend, defines)
-  local flags = ("%s %s %s"):format(includes_of(home), backend.name == "emulator" and "$emulated" or "", defines or "")
-  return graph.add("test_object", object_path(source, home .. "/" .. backend.name), { source }, flags)
-end
-
 ---@param suite Suite
 ---@return boolean
 local function uses_attention(suite)
@@ -166,14 +156,14 @@ local function uses_attention(suite)
   return false
 end
 
+---Every suite and back end takes the same objects. They have no sanitizer, since the references run in them.
 ---@param suite Suite
----@param backend Backend
 ---@return string[] objects Of the test code that it shares with other suites.
-local function shared_objects(suite, backend)
+local function shared_objects(suite)
   units.write_bundle(units.select("tests/support/manifest.lua"), SHARED_HOME)
   local attention = uses_attention(suite) and files_in("tests/attention", "%.c$") or {}
   return tables.map(tables.join(files_in("tests/support", "%.c$"), attention), function(source)
-    return test_object(source, SHARED_HOME, backend)
+    return graph.add("test_object", object_path(source, SHARED_HOME), { source }, includes_of(SHARED_HOME))
   end)
 end
 
@@ -190,10 +180,11 @@ function suites.program(suite, backend, only)
     if #selection.variants == 0 then
       fault.raise("no kernel matches %s; see `build/moonkiln list %s`", only, suite.manifest)
     end
-    inputs = tables.join(units.bundle_objects(selection, home, backend), shared_objects(suite, backend))
+    inputs = tables.join(units.bundle_objects(selection, home, backend), shared_objects(suite))
   end
+  local flags = includes_of(home) .. (is_emulated and " $emulated" or "") .. (only and " -DSOME_KERNELS_ONLY" or "")
   for _, source in ipairs(suite.sources) do
-    inputs[#inputs + 1] = test_object(source, home, backend, only and "-DSOME_KERNELS_ONLY")
+    inputs[#inputs + 1] = graph.add("test_object", object_path(source, folder), { source }, flags)
   end
   inputs = tables.join(inputs, suites.cuda_objects(suite, backend))
   inputs[#inputs + 1] = is_emulated and suites.emulator() or nil

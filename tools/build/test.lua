@@ -22,6 +22,9 @@ Other flags, such as --filter 'suite/*' or --verbose, go to Criterion. With any,
 MOONKILN_JOBS sets how many compilers or tests run at once, and MOONKILN_EMULATE which GPU is emulated.]]
 
 local STATUS_SKIPPED = 77
+---Several scripts build the emulator as a user would. Through ccache, only the first of them pays for that.
+local CACHED_CXX = "/usr/lib/ccache/g++"
+local SCRIPTS_CXX = os.getenv("CXX") or disk.kind(CACHED_CXX) and CACHED_CXX or "g++"
 local SEEDS = { 1, 2 }
 ---Criterion's words for a test that --filter left out. One that skips itself gives its own reason.
 local FILTERED_OUT = "The test was skipped."
@@ -126,7 +129,7 @@ local function run_script(script)
     return script:match("%.lua$") and {} or { suites.emulator() }
   end)
   if is_built then
-    local status = shell.run({ script })
+    local status = shell.run({ "env", "CXX=" .. SCRIPTS_CXX, script })
     count(status == 0 and "passed" or status == STATUS_SKIPPED and "skipped" or "failed", script)
   end
 end
