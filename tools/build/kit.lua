@@ -192,8 +192,9 @@ if options.library then
   local library = describe_library(selection, backend, LIBRARY_HOME)
   build({ library })
   install(library, output)
-  if not disk.kind(disk.parent(output) .. "/manifest.lua") then -- a bundle's own record must stay
-    write_record(disk.parent(output), selection.prefix)
+  local folder = disk.parent(output) or "."
+  if not disk.kind(folder .. "/manifest.lua") then -- a bundle's own record must stay
+    write_record(folder, selection.prefix)
   end
 else
   make_kit(options, backend)
