@@ -34,19 +34,18 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   params->dsinks.data = (char *)d->dsinks.data;
   params->dsinks.head_stride = mki_stride(&d->dsinks, 0);
   if (b->slots) {
-    params->statistics = (float *)(void *)(workspace + b->statistics_at);
-    params->shares_given = (uint32_t *)(void *)(workspace + b->shares_given_at);
-    params->sums = (float *)(void *)(workspace + b->sums_at);
-    params->parts_given = (uint32_t *)(void *)(workspace + b->parts_given_at);
-    params->key_sums = (float *)(void *)(workspace + b->key_sums_at);
+    params->lse_delta = (float *)(void *)(workspace + b->lse_delta_at);
+    params->dq_arrivals = (uint32_t *)(void *)(workspace + b->dq_arrivals_at);
+    params->dq_accum = (float *)(void *)(workspace + b->dq_accum_at);
+    params->dkv_arrivals = (uint32_t *)(void *)(workspace + b->dkv_arrivals_at);
+    params->dkv_accum = (float *)(void *)(workspace + b->dkv_accum_at);
   }
   params->slots = (int32_t)b->slots;
   params->slot_rows = b->traits->tile_m;
   params->parts = 1 << b->part_bits;
   params->part_bits = b->part_bits;
-  params->part_counters = (int32_t)b->part_counters;
-  params->to_cap = p->softcap > 0 ? p->scale / p->softcap : 0;
-  params->to_logit = (p->softcap > 0 ? p->softcap : p->scale) * log2_e;
+  params->dkv_counters = (int32_t)b->dkv_counters;
+  params->to_logit = p->scale * log2_e;
   params->is_bf16 = b->traits->dtype == MK_BF16;
   params->deterministic = d->deterministic;
   params->head_by_head = b->head_by_head;
@@ -68,8 +67,7 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
                                             mk_plan *plan) {
   mki_backward backward;
-  MKI_TRY(mki_backward_prepare(device, desc, &backward));
-  return mki_export("plan", plan, &backward.plan, sizeof backward.plan);
+  return mki_export_plan(mki_backward_prepare(device, desc, &backward), &backward.plan, plan);
 }
 
 MK_API mk_status mk_attention_backward_workspace_bound(const mk_device *device,

@@ -10,18 +10,18 @@ typedef struct mk_attention_backward_params {
   mk_view dout, dlse, dq, dk, dv, dsinks;
 
   /* Queries are cut into slots of slot_rows rows. These arrays have an entry for each slot and head. */
-  float *statistics;      /* each row's base-2 LSE, then each row's delta */
-  uint32_t *shares_given; /* how many tiles of keys have added to dQ; two, for halves that travel apart */
-  float *sums;            /* dQ so far, in the order that the kernel's threads hold it */
+  float *lse_delta;      /* each row's base-2 LSE, then each row's delta */
+  uint32_t *dq_arrivals; /* how many partials are in dq_accum; two, for halves that travel apart */
+  float *dq_accum;       /* dQ so far, in the order that the kernel's threads hold it */
   int32_t slots, slot_rows;
 
   /* If tiles of keys are cut into parts, these arrays have an entry for every 16 of their keys and each head. */
-  uint32_t *parts_given; /* for each half of dK and of dV: how many parts have added to it */
-  float *key_sums;       /* dK, then dV, so far */
-  int32_t parts, part_bits, part_counters;
+  uint32_t *dkv_arrivals; /* for each half of dK and of dV: how many parts have added to it */
+  float *dkv_accum;       /* dK, then dV, so far */
+  int32_t parts, part_bits, dkv_counters;
 
-  float to_cap;   /* from a score to the argument of tanh */
-  float to_logit; /* from a score, or its tanh, to a base-2 logit */
+  int32_t padding;
+  float to_logit; /* from a score to a base-2 logit */
   int32_t is_bf16, deterministic;
   int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */
 } mk_attention_backward_params;

@@ -4,18 +4,7 @@
 #include "../attention/schedule.h"
 #include "../core/workspace.h"
 #include "desc.h"
-
-typedef struct mki_attention_backward_traits {
-  int32_t head_dim;
-  int32_t v_head_dim;
-  mk_dtype dtype;
-  int32_t softcap;
-  int32_t tile_m;
-  int32_t tile_n;
-  int32_t cluster;     /* blocks that share a tile, with tile_n keys each */
-  int32_t sum_columns; /* floats for each query in the running sum of dQ */
-  int32_t speed;       /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
-} mki_attention_backward_traits;
+#include "traits.h"
 
 typedef struct mki_backward {
   mk_device device;
@@ -25,8 +14,8 @@ typedef struct mki_backward {
   mki_schedule_plan schedule;
   int32_t tile_keys, part_bits;
   bool head_by_head;
-  int64_t slots, part_counters;
-  size_t statistics_at, shares_given_at, sums_at, parts_given_at, key_sums_at; /* in the workspace */
+  int64_t slots, dkv_counters;
+  size_t lse_delta_at, dq_arrivals_at, dq_accum_at, dkv_arrivals_at, dkv_accum_at; /* in the workspace */
   mk_plan plan;
 } mki_backward;
 
@@ -35,18 +24,19 @@ static inline double mki_backward_cost(const mki_row *row, const mk_device *devi
   const mki_attention *a = (const mki_attention *)call;
   (void)device;
   if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
-      traits->dtype != a->desc.q.dtype || traits->softcap != (a->problem.softcap > 0))
+      traits->dtype != a->desc.q.dtype || MKI_FEATURES_OF(traits) != mki_features_wanted(&a->desc))
     return MKI_NO_FIT;
   return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed;
 }
 
 static inline void mki_backward_describe(const void *call, char *text, size_t size) {
   const mki_attention *a = (const mki_attention *)call;
-  char v_head_dim[32] = "";
+  char v_head_dim[32] = "", features[128];
+  mki_describe_features(mki_features_wanted(&a->desc), features, sizeof features);
   if (a->problem.v_head_dim != a->problem.head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s", a->problem.head_dim, v_head_dim,
-                 mk_dtype_name(a->desc.q.dtype), a->problem.softcap > 0 ? ", softcap = true" : "");
+                 mk_dtype_name(a->desc.q.dtype), features);
 }
 
 /* How many slots templates/attention_backward/slots.cu.in can give to the sequences in `tensor`. */
@@ -141,14 +131,14 @@ static inline mk_status mki_backward_workspace(mki_backward *b, int64_t cut_tile
   const double count = (double)b->slots * a->problem.heads;
   MKI_SUPPORT(count < 0x1p30, "the batch has %.0f tiles of queries; it must have fewer than 2^30", count);
   const int64_t entries = (int64_t)count, word = sizeof(float);
-  b->statistics_at = mki_reserve(&b->plan, entries * 2 * slot_rows * word);
-  b->shares_given_at = mki_reserve(&b->plan, entries * 2 * word);
-  const bool has_sums = a->problem.keys.rows > tile_n;
-  b->sums_at = mki_reserve(&b->plan, has_sums ? entries * slot_rows * b->traits->sum_columns * word : 0);
+  b->lse_delta_at = mki_reserve(&b->plan, entries * 2 * slot_rows * word);
+  b->dq_arrivals_at = mki_reserve(&b->plan, entries * 2 * word);
+  const bool has_accum = a->problem.keys.rows > tile_n;
+  b->dq_accum_at = mki_reserve(&b->plan, has_accum ? entries * slot_rows * b->traits->accum_columns * word : 0);
 
-  b->part_counters = cut_tiles * tile_n / 16 * 4;
-  b->parts_given_at = mki_reserve(&b->plan, b->part_counters * word);
-  b->key_sums_at = mki_reserve(&b->plan, cut_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
+  b->dkv_counters = cut_tiles * tile_n / 16 * 4;
+  b->dkv_arrivals_at = mki_reserve(&b->plan, b->dkv_counters * word);
+  b->dkv_accum_at = mki_reserve(&b->plan, cut_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
   return MK_OK;
 }
 

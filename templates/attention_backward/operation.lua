@@ -1,7 +1,9 @@
 --- attention_backward: its parameters, and the kernels for one choice of them.
+local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.attention.parameters")
+local tables = require("gen.tables")
 local tile_table = require("templates.attention.tile_table")
 
 local FAMILIES = {
@@ -10,20 +12,32 @@ local FAMILIES = {
   tcgen05 = require("templates.attention_backward.tcgen05"),
 }
 
+---@param list Feature[]
+---@return boolean
+local function has_derivative(list)
+  return #tables.map(list, function(feature)
+    return feature.derivative
+  end) > 0
+end
+
 ---@param variant Variant
 ---@return table kernel
 local function main_kernel(variant)
+  local own_features = features.of(variant)
   local k = {
     template = "attention_backward/" .. variant.family,
     params = "mk_attention_backward_params",
     qk_dim = layout.round_up(variant.head_dim, 16),
     v_dim = layout.round_up(variant.v_head_dim, 16),
     dtype = variant.dtype,
-    softcap = variant.softcap,
+    features = own_features,
+    has_features = #own_features > 0,
+    has_derivative = has_derivative(own_features),
     tile_m = variant.tile_m,
     tile_n = variant.tile_n,
     cluster = 1, -- blocks that share a tile
-    dout_stride = false,
+    paired = false,
+    work_bytes = 48, -- room for a tile_work
   }
   FAMILIES[variant.family].configure(k, variant)
   k.shared_bytes = k.memory.size
@@ -34,20 +48,19 @@ local function main_kernel(variant)
     "d" .. k.qk_dim,
     k.v_dim ~= k.qk_dim and "v" .. k.v_dim,
     k.dtype.name,
-    k.softcap and "softcap",
+    features.label(k.features),
     ("%dx%d"):format(k.tile_m, block_keys)
   )
-  k.traits = {
+  k.traits = features.with_traits(k.features, {
     head_dim = k.qk_dim,
     v_head_dim = k.v_dim,
     dtype = k.dtype,
-    softcap = k.softcap,
     tile_m = k.tile_m,
     tile_n = block_keys,
     cluster = k.cluster,
-    sum_columns = k.sum_columns,
+    accum_columns = k.accum_columns,
     speed = k.speed,
-  }
+  })
   return k
 end
 
@@ -87,11 +100,11 @@ return {
   summary = "the gradients of attention, with an option to repeat them bit for bit",
   families = { "wgmma", "mma", "tcgen05" },
   covers = { tcgen05 = FAMILIES.tcgen05.covers },
-  parameters = {
+  parameters = tables.join({
     parameters.head_dim(256, "the largest head dim served"),
     parameters.v_head_dim(256, "the same for v, if it differs"),
     { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of q, k, v, out and their gradients" },
-    parameters.flag("softcap", "serve the calls that cap their logits"),
+  }, features.parameters(), {
     {
       name = "tile_m",
       kind = "integer",
@@ -106,6 +119,6 @@ return {
       optional = true,
       about = "keys in a tile, in place of the tuned choice",
     },
-  },
+  }),
   kernels = kernels,
 }

@@ -8,7 +8,7 @@ local tcgen05 = {}
 
 local TILE = 128 -- keys are the lanes of S, dK and dV, and queries those of dQ
 local WIDEST_HEAD = 128 -- whose dK and dV take the half of tensor memory that S and dP leave
-local COMPUTE_WARPS, COURIER_WARPS = 8, 4
+local COMPUTE_WARPS, STORE_WARPS = 8, 4
 local F32 = assert(dtype.find("f32"))
 
 ---@param variant Variant
@@ -19,30 +19,32 @@ end
 
 ---@param k table
 local function lay_out_shared_memory(k)
-  local memory, stages = layout.new(), k.qk_dim + k.v_dim <= 128 and 3 or 2
+  local memory = layout.new()
+  local stages = k.qk_dim + k.v_dim <= 128 and 3 or 2 -- as many as fit
   k.k = memory:tile("k", TILE, k.qk_dim, k.dtype)
   k.v = memory:tile("v", TILE, k.v_dim, k.dtype)
   k.q = memory:tile("q", TILE, k.qk_dim, k.dtype, stages)
   k.dout = memory:tile("dout", TILE, k.v_dim, k.dtype, stages)
+  k.dout_stride = k.dout.bytes
   k.ds = memory:tile("ds", TILE, TILE, k.dtype)
-  k.statistics = memory:region("statistics", 2 * TILE * 4, stages)
-  k.work = memory:pipeline("work", memory:region("work", 48, 2), COMPUTE_WARPS + COURIER_WARPS + 1)
+  k.lse_delta = memory:region("lse_delta", 2 * TILE * 4, stages)
+  k.work = memory:pipeline("work", memory:region("work", k.work_bytes, 2), COMPUTE_WARPS + STORE_WARPS + 1)
   memory:barriers("work_wanted", 1)
   k.keys = memory:pipeline("keys", k.k, 1)
   k.queries = memory:pipeline("queries", k.q, 1)
-  for _, name in ipairs({ "scores_ready", "dp_ready", "weights_used", "dq_ready", "gradients_ready" }) do
+  for _, name in ipairs({ "scores_ready", "dp_ready", "probs_used", "dq_ready", "gradients_ready" }) do
     memory:barriers(name, 1)
   end
-  memory:barriers("weights_ready", COMPUTE_WARPS)
+  memory:barriers("probs_ready", COMPUTE_WARPS)
   memory:barriers("ds_ready", COMPUTE_WARPS)
-  memory:barriers("dq_taken", COURIER_WARPS)
+  memory:barriers("dq_taken", STORE_WARPS)
   k.memory = memory
 end
 
 ---@param k table
 local function lay_out_tensor_memory(k)
   local tensor = tcgen05_layout.new(k.memory)
-  k.weights = tensor:overlay("weights", TILE, k.dtype, tensor:columns("scores", TILE, F32))
+  k.probs = tensor:overlay("probs", TILE, k.dtype, tensor:columns("scores", TILE, F32))
   tensor:overlay("dq", k.qk_dim, F32, tensor:columns("dp", TILE, F32))
   tensor:columns("dk", k.qk_dim, F32)
   tensor:columns("dv", k.v_dim, F32)
@@ -58,8 +60,9 @@ function tcgen05.configure(k)
     k[side] = TILE
   end
   k.qk_dim, k.v_dim = layout.round_up(k.qk_dim, 64), layout.round_up(k.v_dim, 64) -- transposed operands: whole panels
-  k.threads, k.blocks_per_sm = 32 * (4 + COMPUTE_WARPS + COURIER_WARPS), 1
-  k.sum_columns = k.qk_dim
+  k.threads, k.blocks_per_sm = 32 * (4 + COMPUTE_WARPS + STORE_WARPS), 1
+  k.fragment_queries = TILE // 2 -- as many as registers take at a time
+  k.accum_columns = k.qk_dim
   k.speed = 1 -- not measured
   lay_out_shared_memory(k)
   lay_out_tensor_memory(k)

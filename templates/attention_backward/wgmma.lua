@@ -4,33 +4,38 @@ local layout = require("templates.shared.layout")
 
 local wgmma = {}
 
-local CONSUMER_WARPS, COURIERS = 8, 2
+local CONSUMER_WARPS, STORE_WARPS = 8, 2
 local STAGES = 2 -- of Q and dO
+
+-- What a consumer's 232 registers allow.
+local WIDEST_FOR_BOTH_GRADIENTS = 128 -- dK and dV take half of the head dim each
+local WIDEST_FOR_128_QUERIES = 64 -- S and dP then take 128, which leaves none for a feature
 
 --- Fills in the tile, which has 128 keys. Each warpgroup takes 64 if it can hold their dK and dV. If not, each block of
 --- a pair does, which the manifest calls tile_n = 64, and one of its warpgroups takes each gradient.
 ---@param k table
 local function choose_tile(k)
   local widest = math.max(k.qk_dim, k.v_dim)
-  k.tile_n = k.tile_n or (widest <= 128 and 128 or 64)
-  if k.tile_n == 128 and widest > 128 then
+  k.tile_n = k.tile_n or (widest <= WIDEST_FOR_BOTH_GRADIENTS and 128 or 64)
+  if k.tile_n == 128 and widest > WIDEST_FOR_BOTH_GRADIENTS then
     fault.raise("tile_n = 128 is over the register budget at this head dim; legal values: 64")
   end
-  local most_queries = k.tile_n == 128 and widest <= 64 and not k.softcap and 128 or 64
+  local most_queries = k.tile_n == 128 and widest <= WIDEST_FOR_128_QUERIES and not k.has_features and 128 or 64
   k.tile_m = k.tile_m or most_queries
   if k.tile_m < 64 or k.tile_m > most_queries then
     local format = "tile_m = %d does not suit wgmma at this head dim; legal values: %s"
     fault.raise(format, k.tile_m, most_queries == 128 and "64, 128" or "64")
   end
-  k.split = k.tile_n == 128 and "by_keys" or "by_gradient"
-  k.speed = k.tile_n == 64 and 560 or 620
-  k.cluster = 128 // k.tile_n
+  k.paired = k.tile_n == 64
+  k.speed = k.paired and 560 or 620 -- TFLOP/s on an H100
+  k.cluster = k.paired and 2 or 1
+  k.fragment_queries = k.tile_m
   k.tile_n = 128
 end
 
 ---@param k table
 local function lay_out(k)
-  local memory, paired = layout.new(), k.cluster == 2
+  local memory, paired = layout.new(), k.paired
   local keys = k.tile_n // k.cluster
   k.k = memory:tile("k", keys, k.qk_dim, k.dtype) -- a product may run past its columns, into V
   k.v = memory:tile("v", keys, k.v_dim, k.dtype)
@@ -44,19 +49,20 @@ local function lay_out(k)
     memory:barriers("partner_ready", 1)
   else
     k.dout = memory:tile("dout", k.tile_m, k.v_dim, k.dtype, STAGES)
-    k.out = k.qk_dim == k.v_dim and memory:tile("out", 16, k.qk_dim, k.dtype, CONSUMER_WARPS)
-    memory:region("dq_stage", 64 * k.dq_columns * 4, 2, 128)
+    k.dout_stride = k.dout.bytes
+    k.dkv_stage = k.qk_dim == k.v_dim and memory:tile("dkv", 16, k.qk_dim, k.dtype, CONSUMER_WARPS)
+    memory:region("dq_stage", k.dq_piece_bytes, 2, 128)
   end
-  k.statistics = memory:region("statistics", 2 * k.tile_m * 4, STAGES)
-  k.work = memory:pipeline("work", memory:region("work", 48, 2), CONSUMER_WARPS + COURIERS)
+  k.lse_delta = memory:region("lse_delta", 2 * k.tile_m * 4, STAGES)
+  k.work = memory:pipeline("work", memory:region("work", k.work_bytes, 2), CONSUMER_WARPS + STORE_WARPS)
   memory:barriers("work_wanted", 1)
-  memory:region("dq_turn", 16, 2)
+  memory:region("dq_task", 16, 2)
   k.keys = memory:pipeline("keys", k.k, CONSUMER_WARPS)
-  k.queries = memory:pipeline("queries", k.q, paired and 2 or CONSUMER_WARPS) -- in a pair, a courier of each block
+  k.queries = memory:pipeline("queries", k.q, paired and 2 or CONSUMER_WARPS) -- in a pair, a store warp of each block
   k.ds_ring = memory:pipeline("ds", k.ds, k.cluster * CONSUMER_WARPS, CONSUMER_WARPS)
-  memory:barriers("dq_free", 1, 2)
-  memory:barriers("dq_wanted", 1, 2)
-  memory:barriers("dq_given", CONSUMER_WARPS // 2, 2)
+  memory:barriers("dq_stage_free", 1, 2)
+  memory:barriers("dq_task_posted", 1, 2)
+  memory:barriers("dq_task_done", CONSUMER_WARPS // 2, 2)
   k.memory = memory
 end
 
@@ -66,7 +72,8 @@ function wgmma.configure(k)
   k.threads, k.blocks_per_sm = 384, 1
   -- Each warpgroup computes 64 rows of dQ: half of the tile's rows, or else one of its panels.
   k.dq_columns = k.tile_m == 128 and k.qk_dim or 64
-  k.sum_columns = 2 * k.cluster * 64 * k.dq_columns // k.tile_m
+  k.dq_piece_bytes = 64 * k.dq_columns * 4
+  k.accum_columns = 2 * k.cluster * 64 * k.dq_columns // k.tile_m
   lay_out(k)
 end
 
