@@ -3,8 +3,8 @@
 
 #include "backward.h"
 
-typedef enum { Q, K, V, OUT, LSE, DOUT, DLSE, SINKS, INPUT_COUNT } input;
-static const char *const NAMES[] = {"q", "k", "v", "out", "lse", "dout", "dlse", "sinks"};
+typedef enum { Q, K, V, OUT, LSE, DOUT, DLSE, SINKS, SLOPES, MASK, INPUT_COUNT } input;
+static const char *const NAMES[] = {"q", "k", "v", "out", "lse", "dout", "dlse", "sinks", "alibi_slopes", "mask"};
 
 static void verify(const char *name, const tensor *t, const expected *limit, const expected *clean) {
   array got = tensor_download(name, t);
@@ -15,11 +15,12 @@ static void verify(const char *name, const tensor *t, const expected *limit, con
 static void check_input(const test_kernel *kernel, input which, double value) {
   backward_case c = backward_case_for(kernel, 3, tile_n(kernel) + 9);
   c.forward.sinks = c.has_dlse = true;
+  if ((which == SLOPES && !c.forward.alibi) || (which == MASK && !c.forward.mask_dtype)) return;
   if (!case_begin("%g in %s", value, NAMES[which])) return;
   backward b = {.kernel = kernel, .spec = c, .problem = attention_inputs(&c.forward)};
   backward_draw_given(&b);
   const array *inputs[] = {&b.problem.q, &b.problem.k,  &b.problem.v,  &b.given.out,
-                           &b.given.lse, &b.given.dout, &b.given.dlse, &b.problem.sinks};
+                           &b.given.lse, &b.given.dout, &b.given.dlse, &b.problem.sinks, &b.problem.slopes, &b.problem.mask};
   double *element = &inputs[which]->values[array_count(inputs[which]) - 1];
   attention_gradients clean = attention_gradients_reference(&b.problem, &b.given);
   *element = stand_in_for(value);

@@ -58,8 +58,9 @@ Test(planning, refuses_what_backward_lacks_by_name) {
   mk_tensor two = mk_tensor1(NULL, MK_I32, 2), table = mk_tensor2(NULL, MK_I32, 2, 1);
   REFUSED(c.forward.batch_idx = two, MK_ERROR_UNSUPPORTED, "batch_idx");
   REFUSED((c.forward.page_table = table, c.forward.seqlens_k = two), MK_ERROR_UNSUPPORTED, "page_table");
-  REFUSED(c.forward.alibi_slopes = mk_tensor1(NULL, MK_F32, 8), MK_ERROR_UNSUPPORTED, "alibi_slopes");
-  REFUSED(c.forward.mask = mk_tensor4(NULL, MK_F32, 1, 1, 1, 1000), MK_ERROR_UNSUPPORTED, "mask");
+  REFUSED(c.forward.alibi_slopes = mk_tensor1(NULL, MK_F32, 8), MK_ERROR_NOT_IN_BUNDLE, "\"bf16\", alibi = true, arch");
+  REFUSED((c.forward.mask = mk_tensor4(NULL, MK_F32, 1, 1, 1, 1000), c.forward.softcap = 30), MK_ERROR_NOT_IN_BUNDLE,
+          "softcap = true, mask = true");
   REFUSED(c.forward.k.dtype = c.forward.v.dtype = MK_E4M3, MK_ERROR_UNSUPPORTED, "e4m3");
   REFUSED(c = call_of(1000, 512), MK_ERROR_UNSUPPORTED, "at most 256");
   REFUSED(c.desc.reserved[6] = true, MK_ERROR_UNSUPPORTED, "does not know");

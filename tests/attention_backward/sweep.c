@@ -78,8 +78,17 @@ static void sweep_bands(const test_kernel *kernel) {
   if (kernel->thorough && c.forward.head_dim <= 64) backward_check(kernel, &c);
 }
 
+// A backward kernel serves only the calls that use all of its features.
+static void restore_features(const test_kernel *kernel, attention_case *c) {
+  const attention_case all = attention_case_for(kernel->info, 1, 1);
+  if (c->softcap == 0) c->softcap = all.softcap;
+  if (!c->alibi) c->alibi = all.alibi;
+  if (!c->mask_dtype) c->mask_dtype = all.mask_dtype;
+}
+
 static backward_case random_case(const test_kernel *kernel, rng *r, int most_queries, int most_keys) {
   backward_case c = {.forward = attention_case_random(kernel->info, r, most_queries, most_keys)};
+  restore_features(kernel, &c.forward);
   c.forward.remapped = c.forward.no_lse = false;
   c.deterministic = rng_one_in(r, 2);
   c.has_dlse = rng_one_in(r, 3);

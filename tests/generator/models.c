@@ -158,8 +158,7 @@ Test(models, take_train_and_dtype) {
   write_config(LLAMA BF16);
   cr_expect_str_eq(entries("--train --dtype half"), " backward 128 f16; decode 128 f16; forward 128 f16;");
   write_config("'model_type': 'bloom', 'hidden_size': 1024, 'n_head': 16" BF16);
-  cr_expect_str_eq(entries("--train"), " decode 64 bf16; forward 64 bf16 alibi;");
-  run_and_find(0, "cat notes", "attention_backward cannot serve this model: it takes no ALiBi");
+  cr_expect_str_eq(entries("--train"), " backward 64 bf16 alibi; decode 64 bf16; forward 64 bf16 alibi;");
 }
 
 Test(models, give_the_same_bundle_directly_or_through_init) {
