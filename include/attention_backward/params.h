@@ -3,6 +3,11 @@
 #include "../attention/params.h"
 #include "../attention/schedule_params.h"
 
+/* Beyond this a base-2 LSE is too coarse to give P directly; see templates/attention_backward/huge_lse.cu.in. */
+#define MK_HUGE_LSE 4096.0f
+/* A call that has such a row counts its tiles from here, so that each block learns of it with its claim. */
+#define MK_HUGE_LSE_BIT 0x80000000u
+
 typedef struct mk_attention_backward_params {
   mk_tensor_map q_map, k_map, v_map, dout_map, dk_map, dv_map; /* for the kernels that use TMA */
   mk_attention_problem problem;
@@ -20,7 +25,6 @@ typedef struct mk_attention_backward_params {
   float *dkv_accum;       /* dK, then dV, so far */
   int32_t parts, part_bits, dkv_counters;
 
-  int32_t padding;
   float to_logit; /* from a score to a base-2 logit */
   int32_t is_bf16, deterministic;
   int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */

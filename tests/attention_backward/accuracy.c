@@ -38,11 +38,12 @@ static void expect_near(const char *name, const tensor *t, const array *wanted, 
   array_free(&got);
 }
 
-// The scale is a power of two, so that LSE holds the winning logit exactly and the winner's weight can be 1.
-static void check_one_hot_rows(const test_kernel *kernel, double winning_logit) {
+// Each query picks its own key, whose P must be 1 however the LSE was rounded. ALiBi does not change that.
+static void check_one_hot_rows(const test_kernel *kernel, double winning_logit, float scale) {
   backward_case c = backward_case_for(kernel, tile_n(kernel) + 9, tile_n(kernel) + 9);
-  c.forward.scale = 0.125f;
-  if (!attention_case_is_plain(&c.forward) || !case_begin("one-hot rows with logits of %g", winning_logit)) return;
+  c.forward.scale = scale;
+  if (c.forward.softcap > 0 || c.forward.mask_dtype) return;
+  if (!case_begin("one-hot rows with logits of %g at scale %g", winning_logit, scale)) return;
   backward b = {.kernel = kernel, .spec = c, .problem = attention_inputs(&c.forward)};
   attention_inputs_make_one_hot(&b.spec.forward, &b.problem, winning_logit);
   backward_draw_given(&b);
@@ -65,6 +66,8 @@ BACKWARD_TEST(accuracy) {
     backward_case c = {.deterministic = i % 2};
     if (attention_case_peaked(kernel, i, &c.forward)) check_peaked(kernel, &c);
   }
-  check_one_hot_rows(kernel, 1e6);
-  if (kernel->thorough) check_one_hot_rows(kernel, 1e3);
+  check_one_hot_rows(kernel, 1e6, 0.125f);
+  check_one_hot_rows(kernel, 1e8, 0.11f);
+  if (kernel->thorough) check_one_hot_rows(kernel, 1e3, 0.125f);
+  if (kernel->thorough) check_one_hot_rows(kernel, 1e4, 0.11f);
 }
