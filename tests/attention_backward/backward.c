@@ -18,6 +18,11 @@ bool backward_begin(backward *b, const test_kernel *kernel, const backward_case 
   return true;
 }
 
+void backward_hide_no_keys(backward *b) {
+  const array *mask = &b->problem.mask;
+  for (int64_t i = 0; mask->values && i < array_count(mask); i++) mask->values[i] = fmax(mask->values[i], -1);
+}
+
 static array rounded(const array *values, mk_dtype dtype) {
   array copy = array_copy(values);
   array_round(&copy, dtype);

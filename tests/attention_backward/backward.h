@@ -31,6 +31,8 @@ void backward_check(const test_kernel *kernel, const backward_case *c);
 
 // Begins the case and makes q, k and v on the host, which the caller may then change. False: the case is left out.
 bool backward_begin(backward *b, const test_kernel *kernel, const backward_case *c);
+// A NaN reaches even the keys that a mask hides, as 0 x NaN. This leaves the mask, if any, none to hide.
+void backward_hide_no_keys(backward *b);
 // Makes what the call takes as given, which the caller may then change.
 void backward_draw_given(backward *b);
 // Uploads, and plans with the kernel forced. The gradients and the workspace start as NaN.

@@ -27,6 +27,7 @@ static void the_next_sequence_holds_nan(const test_kernel *kernel) {
   c.forward.q = c.forward.k = (attention_side){PACKED, {13, 20}, 0};
   backward b;
   if (!backward_begin(&b, kernel, &c)) return;
+  backward_hide_no_keys(&b);
   array *inputs[] = {&b.problem.q, &b.problem.k, &b.problem.v};
   for (int i = 0; i < COUNT_OF(inputs); i++)
     for (int64_t at = 13 * inputs[i]->shape[3]; at < array_count(inputs[i]); at++) inputs[i]->values[at] = NAN;

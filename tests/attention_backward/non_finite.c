@@ -18,6 +18,7 @@ static void check_input(const test_kernel *kernel, input which, double value) {
   if ((which == SLOPES && !c.forward.alibi) || (which == MASK && !c.forward.mask_dtype)) return;
   if (!case_begin("%g in %s", value, NAMES[which])) return;
   backward b = {.kernel = kernel, .spec = c, .problem = attention_inputs(&c.forward)};
+  backward_hide_no_keys(&b);
   backward_draw_given(&b);
   const array *inputs[] = {&b.problem.q, &b.problem.k,  &b.problem.v,  &b.given.out,
                            &b.given.lse, &b.given.dout, &b.given.dlse, &b.problem.sinks, &b.problem.slopes, &b.problem.mask};
