@@ -47,6 +47,7 @@ local function lay_out(k)
     k.other_k = memory:tile("other_k", keys, 128, k.dtype)
     memory:tile("other_ds", keys, k.tile_m, k.dtype)
     memory:barriers("partner_ready", 1)
+    memory:barriers("partner_has_room", CONSUMER_WARPS // 2)
   else
     k.dout = memory:tile("dout", k.tile_m, k.v_dim, k.dtype, STAGES)
     k.dout_stride = k.dout.bytes
