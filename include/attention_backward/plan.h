@@ -171,10 +171,10 @@ static inline mk_status mki_backward_prepare(const mk_device *device, const mk_a
                                              mki_backward *b) {
   mki_gradients *g = &b->gradients;
   const mki_row *row = NULL;
+  b->plan = mk_plan_init();
   MKI_TRY(mki_import_device(device, &b->device));
   MKI_TRY(mki_backward_inputs(desc, g));
   const mki_request request = mki_backward_request(b);
-  b->plan = mk_plan_init();
   b->plan.outputs[b->plan.output_count++] = g->dq;
   b->plan.outputs[b->plan.output_count++] = g->dk;
   b->plan.outputs[b->plan.output_count++] = g->dv;

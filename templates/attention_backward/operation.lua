@@ -100,25 +100,29 @@ return {
   summary = "the gradients of attention, with an option to repeat them bit for bit",
   families = { "wgmma", "mma", "tcgen05" },
   covers = { tcgen05 = FAMILIES.tcgen05.covers },
-  parameters = tables.join({
-    parameters.head_dim(256, "the largest head dim served"),
-    parameters.v_head_dim(256, "the same for v, if it differs"),
-    { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of q, k, v, out and their gradients" },
-  }, features.parameters(), {
+  parameters = tables.join(
     {
-      name = "tile_m",
-      kind = "integer",
-      values = { 32, 64, 128 },
-      optional = true,
-      about = "queries in a step, in place of the tuned choice",
+      parameters.head_dim(256, "the largest head dim served"),
+      parameters.v_head_dim(256, "the same for v, if it differs"),
+      { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of q, k, v, out and their gradients" },
     },
+    features.parameters(),
     {
-      name = "tile_n",
-      kind = "integer",
-      values = { 64, 128 },
-      optional = true,
-      about = "keys in a tile, in place of the tuned choice",
-    },
-  }),
+      {
+        name = "tile_m",
+        kind = "integer",
+        values = { 32, 64, 128 },
+        optional = true,
+        about = "queries in a step, in place of the tuned choice",
+      },
+      {
+        name = "tile_n",
+        kind = "integer",
+        values = { 64, 128 },
+        optional = true,
+        about = "keys in a tile, in place of the tuned choice",
+      },
+    }
+  ),
   kernels = kernels,
 }

@@ -20,8 +20,8 @@ static void check_input(const test_kernel *kernel, input which, double value) {
   backward b = {.kernel = kernel, .spec = c, .problem = attention_inputs(&c.forward)};
   backward_hide_no_keys(&b);
   backward_draw_given(&b);
-  const array *inputs[] = {&b.problem.q, &b.problem.k,  &b.problem.v,  &b.given.out,
-                           &b.given.lse, &b.given.dout, &b.given.dlse, &b.problem.sinks, &b.problem.slopes, &b.problem.mask};
+  const array *inputs[] = {&b.problem.q,  &b.problem.k,  &b.problem.v,     &b.given.out,      &b.given.lse,
+                           &b.given.dout, &b.given.dlse, &b.problem.sinks, &b.problem.slopes, &b.problem.mask};
   double *element = &inputs[which]->values[array_count(inputs[which]) - 1];
   attention_gradients clean = attention_gradients_reference(&b.problem, &b.given);
   *element = stand_in_for(value);
