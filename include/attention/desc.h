@@ -167,6 +167,7 @@ static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_atte
   p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf((float)p->head_dim);
   if (p->scale < 1e-30f) p->scale = 1e-30f; /* as good as 0, but a hidden key's -inf stays -inf */
   p->softcap = d->softcap;
+  p->inverse_softcap = d->softcap > 0 ? 1 / d->softcap : 0;
   p->window_left = mki_window_bound(d->window_left, d->has_window_left);
   p->window_right = d->causal ? 0 : mki_window_bound(d->window_right, d->has_window_right);
   p->top_left = d->top_left;

@@ -32,7 +32,7 @@ typedef struct mk_attention_problem {
   mk_divisor by_group;
   int32_t head_dim, v_head_dim;
   int32_t window_left, window_right, top_left;
-  float scale, softcap;
+  float scale, softcap, inverse_softcap;
   mk_pages pages;
   const int32_t *batch_idx;
   mk_head_values q_scale, k_scale, v_scale; /* by key head */
