@@ -10,6 +10,7 @@ local tables = require("gen.tables")
 ---@field covers table<string, fun(variant: Variant): boolean>? By opt-in family, if that serves only some variants.
 ---@field parameters Parameter[]
 ---@field kernels fun(variant: Variant): Kernel[] Refuses an illegal variant by raising a fault.
+---@field uses (fun(variant: Variant): table[])? The `op` and parameters of other operations that its calls launch.
 ---@field [string] any
 
 local operations = {}

@@ -204,10 +204,25 @@ local function adopt(described, variant, fellows)
 end
 
 ---@param list Variant[]
+---@return Variant[] list Each variant, followed by those of other operations that its calls launch.
+local function with_those_used(list)
+  local all = {}
+  for _, variant in ipairs(list) do
+    local uses = assert(operations.find(variant.op)).uses
+    all[#all + 1] = variant
+    for _, used in ipairs(uses and uses(variant) or {}) do
+      used.arch, used.family, used.place = variant.arch, variant.family, variant.place
+      all[#all + 1] = used
+    end
+  end
+  return all
+end
+
+---@param list Variant[]
 ---@return Kernel[] kernels In the variants' order; a helper that several share comes once.
 function variants.kernels(list)
   local kernels, position, first_described = {}, {}, {}
-  for _, variant in ipairs(list) do
+  for _, variant in ipairs(with_those_used(list)) do
     local fellows = fault.within(variant.place, assert(operations.find(variant.op)).kernels, variant)
     for _, described in ipairs(fellows) do
       local kernel = adopt(described, variant, fellows)

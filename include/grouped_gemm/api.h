@@ -26,7 +26,7 @@ typedef struct mk_grouped_gemm_desc {
   mk_tensor offsets; /* i32 [G]: the row at which each group ends */
 
   mk_tensor x_scale; /* optional; f32, one for each row of x: what the stored e4m3 values are multiplied by */
-  mk_tensor w_scale; /* optional; f32 [G, N]: the same for w */
+  mk_tensor w_scale; /* optional; f32 [G, N], or [G] with one for each group: the same for w */
 
   mk_tensor bias;          /* optional; [G, N], in f32 or y's dtype */
   mk_tensor token_weights; /* optional; f32 [M] */
@@ -38,7 +38,8 @@ typedef struct mk_grouped_gemm_desc {
   mk_gemm_form form; /* which product to compute */
   bool add;          /* round each result, then add it atomically to what the output holds */
   bool fast_accum;   /* e4m3 sums may stay in the tensor cores, which keep fewer bits than f32 */
-  bool reserved[2];  /* must be false */
+  bool zero_rest;    /* clear the rows of y, or in dx of x, that lie past the last group */
+  bool reserved[1];  /* must be false */
 } mk_grouped_gemm_desc;
 
 /* A descriptor with its size set and all else absent. */

@@ -53,7 +53,8 @@ static inline mk_status mki_gemm_read_and_check(const mk_context *context, const
     if (!host->written) return MKI_FAIL(MK_ERROR_CUDA, "no host memory to check the output's rows");
   }
   MKI_TRY(mki_check_row_indices('x', host->x_rows, used, d->x.shape[0], dx ? host->written : NULL));
-  return mki_check_row_indices('y', host->y_rows, used, d->y.shape[0], dx ? NULL : host->written);
+  return mki_check_row_indices('y', host->y_rows, used, d->y.shape[0],
+                               d->form == MK_GEMM_FORWARD ? host->written : NULL);
 }
 
 MK_API mk_status mk_grouped_gemm_check(mk_context *context, const mk_grouped_gemm_desc *desc, mk_stream stream) {

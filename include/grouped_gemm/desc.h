@@ -10,9 +10,10 @@
 typedef struct mki_gemm {
   mk_grouped_gemm_desc desc;
   int64_t m, n, k;
-  mk_tensor result;           /* contiguous, with no data */
-  mk_tensor x, w, out; /* as in mk_gemm_problem, each with a last stride of 1 */
-  mk_gemm_form kernel_form;   /* a w that is stored as [G, K, N] trades forward for dx, and dx for forward */
+  mk_tensor result;                   /* contiguous, with no data */
+  mk_tensor x, w, out;                /* as in mk_gemm_problem, each with a last stride of 1 */
+  mk_tensor x_rows, w_rows, out_rows; /* the index arrays that lead into those three */
+  mk_gemm_form kernel_form;           /* a w that is stored as [G, K, N] trades forward for dx, and dx for forward */
   mk_gemm_problem problem;
 } mki_gemm;
 
@@ -72,7 +73,8 @@ static inline mk_status mki_gemm_find_sizes(mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   const bool dx = d->form == MK_GEMM_DX, dw = d->form == MK_GEMM_DW;
   const mk_tensor *groups = mki_present(&d->sizes) ? &d->sizes : &d->offsets;
-  const mk_tensor *input = dx ? &d->y : &d->x, *input_rows = dx ? &d->y_rows : &d->x_rows;
+  const bool y_gives_m = dx || (dw && !mki_present(&d->x_rows) && mki_present(&d->y_rows));
+  const mk_tensor *input = y_gives_m ? &d->y : &d->x, *input_rows = y_gives_m ? &d->y_rows : &d->x_rows;
   const int64_t group_count = dw ? -1 : d->w.shape[0];
   g->m = mki_present(input_rows) ? input_rows->shape[0] : input->shape[0];
   g->n = dw ? d->y.shape[1] : d->w.shape[1];
@@ -82,8 +84,8 @@ static inline mk_status mki_gemm_find_sizes(mki_gemm *g) {
   MKI_REQUIRE(!mki_present(&d->sizes) || !mki_present(&d->offsets), "sizes and offsets are both given; give one");
   MKI_REQUIRE(mki_present(groups) || !mki_present(&d->w) || d->w.shape[0] == 1,
               "w has %lld groups, so sizes or offsets must be given", (long long)d->w.shape[0]);
-  MKI_TRY(mki_check_gemm_vector("x_rows", &d->x_rows, MK_I32, dx ? g->m : -1, "M"));
-  MKI_TRY(mki_check_gemm_vector("y_rows", &d->y_rows, MK_I32, dx ? -1 : g->m, "M"));
+  MKI_TRY(mki_check_gemm_vector("x_rows", &d->x_rows, MK_I32, y_gives_m ? g->m : -1, "M"));
+  MKI_TRY(mki_check_gemm_vector("y_rows", &d->y_rows, MK_I32, y_gives_m ? -1 : g->m, "M"));
   g->problem.groups = (const int32_t *)groups->data;
   g->problem.group_count = mki_present(groups) ? (int32_t)groups->shape[0] : 1;
   g->problem.groups_are_ends = groups == &d->offsets;
@@ -110,13 +112,15 @@ static inline mk_status mki_gemm_check_options(const mki_gemm *g) {
               "x_scale and w_scale go with e4m3 inputs only");
   MKI_REQUIRE(d->form == MK_GEMM_FORWARD || !mki_present(&d->bias), "form is %s, which takes no bias",
               mki_gemm_form_name(d->form));
-  MKI_SUPPORT(d->form != MK_GEMM_DW ||
-                  (!mki_present(&d->token_weights) && !mki_present(&d->x_rows) && !mki_present(&d->y_rows)),
-              "form is dw, which takes no token_weights, x_rows or y_rows");
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1], "desc sets a reserved field, which this older bundle does not know");
+  MKI_REQUIRE(!d->zero_rest ||
+                  (d->form != MK_GEMM_DW && !d->add && !mki_present(d->form == MK_GEMM_DX ? &d->x_rows : &d->y_rows)),
+              "zero_rest is for rows that are stored in order; it does not go with dw, add or a scatter");
+  MKI_SUPPORT(d->form != MK_GEMM_DW || !mki_present(&d->token_weights), "form is dw, which takes no token_weights");
+  MKI_SUPPORT(!d->reserved[0], "desc sets a reserved field, which this older bundle does not know");
   MKI_TRY(mki_check_gemm_vector("x_scale", &d->x_scale, MK_F32, d->x.shape[0], "the rows of x"));
   MKI_TRY(mki_check_gemm_vector("token_weights", &d->token_weights, MK_F32, g->m, "M"));
-  MKI_TRY(mki_check_gemm_columns("w_scale", &d->w_scale, MKI_DTYPE(MK_F32), &d->w));
+  MKI_TRY(d->w_scale.rank == 1 ? mki_check_gemm_vector("w_scale", &d->w_scale, MK_F32, d->w.shape[0], "G")
+                               : mki_check_gemm_columns("w_scale", &d->w_scale, MKI_DTYPE(MK_F32), &d->w));
   return mki_check_gemm_columns("bias", &d->bias, MKI_DTYPE(MK_F32) | MKI_DTYPE(g->result.dtype), &d->w);
 }
 
@@ -145,12 +149,16 @@ static inline mk_status mki_gemm_arrange(mki_gemm *g) {
     g->x = flipped ? *x : *y;
     g->w = flipped ? *y : *x;
     g->out = w;
+    g->x_rows = flipped ? d->x_rows : d->y_rows;
+    g->w_rows = flipped ? d->y_rows : d->x_rows;
   } else {
     const bool dx = d->form == MK_GEMM_DX;
     g->kernel_form = dx != flipped ? MK_GEMM_DX : MK_GEMM_FORWARD;
     g->x = dx ? *y : *x;
     g->w = w;
     g->out = dx ? *x : *y;
+    g->x_rows = dx ? d->y_rows : d->x_rows;
+    g->out_rows = dx ? d->x_rows : d->y_rows;
   }
   return mki_check_writable(mki_gemm_output_name(d->form), &g->out);
 }
@@ -169,7 +177,7 @@ static inline bool mki_has_aligned_rows(const mk_tensor *tensor) {
 
 static inline void mki_gemm_fill_problem(mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
-  const bool dx = d->form == MK_GEMM_DX, dw = d->form == MK_GEMM_DW;
+  const bool dw = d->form == MK_GEMM_DW;
   mk_gemm_problem *p = &g->problem;
   p->x = mki_matrices_of(&g->x);
   p->w = mki_matrices_of(&g->w);
@@ -178,18 +186,23 @@ static inline void mki_gemm_fill_problem(mki_gemm *g) {
   p->columns = (int32_t)g->out.shape[g->out.rank - 1];
   p->depth = (int32_t)(dw ? g->m : g->x.shape[1]);
   p->aligned = mki_has_aligned_rows(&g->x) && mki_has_aligned_rows(&g->w) && mki_has_aligned_rows(&g->out);
-  p->x_rows = (const int32_t *)(dx ? d->y_rows.data : d->x_rows.data);
-  p->out_rows = (const int32_t *)(dx ? d->x_rows.data : d->y_rows.data);
+  p->x_rows = (const int32_t *)g->x_rows.data;
+  p->w_rows = (const int32_t *)g->w_rows.data;
+  p->out_rows = (const int32_t *)g->out_rows.data;
   p->x_scale = (const float *)d->x_scale.data;
   p->row_weights = (const float *)d->token_weights.data;
   p->w_scale = mki_matrices_of(&d->w_scale);
+  p->w_scale_is_shared = d->w_scale.rank == 1;
+  if (p->w_scale_is_shared) p->w_scale.row_stride = sizeof(float);
   p->bias = mki_matrices_of(&d->bias);
   p->bias_is_f32 = d->bias.dtype == MK_F32;
   p->add = d->add;
+  p->zero_rest = d->zero_rest;
 }
 
 static inline mk_status mki_gemm_validate(const mk_grouped_gemm_desc *desc, mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
+  memset(g, 0, sizeof *g);
   MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
   MKI_CLEAR_ABSENT(mk_grouped_gemm_desc, &g->desc, x, y_rows);
   MKI_REQUIRE((size_t)d->form <= MK_GEMM_DW, "form is %d, which is no mk_gemm_form", (int)d->form);

@@ -43,8 +43,8 @@ static inline int32_t mki_gemm_kernel_k(const mki_gemm *g) {
 
 static inline bool mki_gemm_fits(const mki_row *row, const mki_gemm *g) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)row->traits;
-  return traits->dtype == g->x.dtype && traits->form == g->kernel_form &&
-         (g->desc.fast_accum || !traits->fast_accum) && (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
+  return traits->dtype == g->x.dtype && traits->form == g->kernel_form && (g->desc.fast_accum || !traits->fast_accum) &&
+         (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
          (!traits->n || traits->n == mki_gemm_kernel_n(g)) && (!traits->k || traits->k == mki_gemm_kernel_k(g));
 }
 
@@ -86,31 +86,35 @@ static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int6
   return best == fewest ? tile_m : (int32_t)mki_ceil_div(rows, best);
 }
 
-static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_launch *l) {
-  const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
+/* Completes a schedule whose clusters and column tiles are chosen. A cluster's tile has up to `most_rows`. */
+static inline mk_status mki_gemm_fill_waves(const mk_device *device, int32_t most_rows, mki_gemm_launch *l) {
   const mki_gemm *g = &l->gemm;
   const mk_gemm_problem *p = &g->problem;
   const bool uses_tma = l->row->info.family != MK_FAMILY_MMA, dw = g->kernel_form == MK_GEMM_DW;
-  const bool gathers = mki_present(g->desc.form == MK_GEMM_DX ? &g->desc.y_rows : &g->desc.x_rows);
-  const int64_t column_tiles = mki_ceil_div(p->columns, traits->tile_n);
   const int64_t blocks_per_sm =
       mki_min(l->row->blocks_per_sm, device->shared_bytes_per_sm / (l->row->info.shared_bytes + 1024));
   mk_gemm_schedule *s = &l->schedule;
-
-  /* A pair of blocks shares its loads of x. Unless tiles are short, that is worth an idle block now and then. */
-  const bool pairs = uses_tma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
-  s->cluster_blocks = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
-  s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->cluster_blocks);
   const int64_t clusters = device->sm_count * mki_max(blocks_per_sm, 1) / s->cluster_blocks;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
-  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, clusters) : traits->tile_m;
+  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, most_rows, tiles_across, clusters) : most_rows;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
-                               : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
-  const double most_tiles = p->group_count ? (double)row_tiles * s->column_tiles : 0;
+                               : p->rows / s->tile_rows + mki_min(mki_max(p->group_count, 1), p->rows);
+  const double most_tiles = p->group_count || p->zero_rest ? (double)row_tiles * s->column_tiles : 0;
   MKI_SUPPORT(most_tiles < 0x1p30, "the output has up to %.0f tiles; it must have fewer than 2^30", most_tiles);
   l->blocks = mki_min((int64_t)most_tiles, clusters) * s->cluster_blocks;
   return MK_OK;
+}
+
+/* A pair of blocks shares its loads of x. Unless tiles are short, that is worth an idle block now and then. */
+static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_launch *l) {
+  const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
+  const int64_t column_tiles = mki_ceil_div(l->gemm.problem.columns, traits->tile_n);
+  const bool can_multicast = l->row->info.family != MK_FAMILY_MMA && !mki_present(&l->gemm.x_rows);
+  const bool pairs = can_multicast && traits->tile_m > 64 && device->sm_count > 1;
+  l->schedule.cluster_blocks = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
+  l->schedule.column_tiles = (int32_t)mki_ceil_div(column_tiles, l->schedule.cluster_blocks);
+  return mki_gemm_fill_waves(device, traits->tile_m, l);
 }
 
 static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk_grouped_gemm_desc *desc,
@@ -161,20 +165,21 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
   const mki_gemm *g = &l->gemm;
   /* No map can describe an empty tensor. With no depth every load is out of bounds, so out serves as well as any. */
   mk_tensor stand_in = mk_tensor2(g->out.data, g->x.dtype, 1, MKI_DATA_ALIGNMENT / 2);
-  const mk_tensor *x = g->problem.depth ? &g->x : &stand_in, *w = g->problem.depth ? &g->w : &stand_in;
+  const bool loads = g->problem.depth && g->problem.group_count;
+  const mk_tensor *x = loads ? &g->x : &stand_in, *w = loads ? &g->w : &stand_in;
   MKI_TRY(mki_span_map(context, &g->out, &params->out_map));
   if (g->kernel_form == MK_GEMM_DW) {
     MKI_TRY(mki_span_map(context, x, &params->x_maps[0]));
     return mki_span_map(context, w, &params->w_map);
   }
   for (int32_t index = 0; index < MK_X_MAPS; index++)
-    MKI_TRY(
-        mki_matrix_map(context, x, (index + 1) * traits->tile_m / (2 * MK_X_MAPS), &params->x_maps[index]));
+    MKI_TRY(mki_matrix_map(context, x, (index + 1) * traits->tile_m / (2 * MK_X_MAPS), &params->x_maps[index]));
   return mki_matrix_map(context, w, g->kernel_form == MK_GEMM_DX ? 64 : traits->tile_n, &params->w_map);
 }
 
 static inline mk_status mki_gemm_run(mk_context *context, const mki_gemm_launch *l, mk_stream stream) {
   mk_grouped_gemm_params params;
+  if (l->blocks == 0) return MK_OK;
   if (l->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_gemm_maps(context, l, &params));
   params.problem = l->gemm.problem;
   params.schedule = l->schedule;

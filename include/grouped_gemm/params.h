@@ -4,6 +4,8 @@
 #include "../core/params.h"
 
 #define MK_X_MAPS 4
+#define MK_ROUTE_BINS 512 /* one for each group of a slice, and one for all earlier groups */
+#define MK_NO_ROW (-1)
 
 /* A matrix for each group, or with a group stride of 0 one for all. Strides count bytes. */
 typedef struct mk_matrices {
@@ -24,10 +26,12 @@ typedef struct mk_gemm_problem {
   const int32_t *groups; /* NULL if one group has everything */
   int32_t group_count, groups_are_ends;
 
-  const int32_t *x_rows, *out_rows; /* NULL if rows are in order */
+  const int32_t *x_rows, *w_rows, *out_rows; /* NULL if stored rows are in order; only dw has w_rows */
   const float *x_scale, *row_weights;
   mk_matrices w_scale, bias;
-  int32_t bias_is_f32, add;
+  int32_t w_scale_is_shared; /* by all of a group's columns */
+  int32_t bias_is_f32, add, zero_rest;
+  int32_t up_column; /* of a gated w whose up projection follows its gate, the first such column; otherwise 0 */
 } mk_gemm_problem;
 
 /* A group's rows are split evenly into the fewest tiles of about tile_rows. A cluster takes one such tile at a
@@ -35,7 +39,7 @@ typedef struct mk_gemm_problem {
 typedef struct mk_gemm_schedule {
   int32_t tile_rows;
   int32_t cluster_blocks; /* 1, or 2 for a pair */
-  int32_t column_tiles; /* of a cluster's width */
+  int32_t column_tiles;   /* of a cluster's width */
 } mk_gemm_schedule;
 
 typedef struct mk_grouped_gemm_params {
@@ -49,6 +53,12 @@ typedef struct mk_route_params {
   const int32_t *experts;
   const float *weights;
   int32_t *offsets, *tokens, *choices;
+  int32_t *rows; /* of each choice, or MK_NO_ROW */
   float *token_weights;
+  int32_t *counts; /* [chunks, slices, MK_ROUTE_BINS], if there are several chunks */
   int32_t choice_count, choices_per_token;
+  int32_t first_expert, groups;
+  int32_t chunks, span_choices;
+  int32_t slices, slice_groups;
+  int32_t only_counts;
 } mk_route_params;

@@ -18,6 +18,7 @@ function mma.configure(k)
   k.row_step, k.speed = 16, 300 -- TFLOP/s on an H100, as in wgmma.lua
   k.memory = layout.new()
   k.x, k.w = operands.lay_out(k, k.memory, k.stages)
+  k.w_part = k.w -- that one copy fills
 end
 
 return mma

@@ -1,11 +1,10 @@
 --- grouped_gemm: its parameters, and the kernels for one choice of them.
-local arch = require("gen.arch")
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
 local forms = require("templates.grouped_gemm.forms")
-local hopper_code = require("templates.shared.hopper_code")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
+local route = require("templates.grouped_gemm.route")
 
 local FAMILIES = {
   mma = require("templates.grouped_gemm.mma"),
@@ -14,25 +13,6 @@ local FAMILIES = {
 }
 
 local TILE_N = 128
-
----@return table kernel one for every GPU
-local function route()
-  local memory, threads = layout.new(), 512
-  memory:region("warp_counts", 8, threads // 32)
-  return {
-    name = "route_choices",
-    role = "route",
-    family = "mma",
-    arch = arch.find("portable"),
-    extra_gencode = hopper_code,
-    template = "grouped_gemm/route",
-    params = "mk_route_params",
-    threads = threads,
-    blocks_per_sm = 2,
-    memory = memory,
-    shared_bytes = memory.size,
-  }
-end
 
 ---@param variant Variant
 ---@return table[]
@@ -49,6 +29,7 @@ local function kernels(variant)
     form = form,
     scaled = is_fp8,
     fast_accum = is_fp8 and variant.family == "wgmma" and variant.fast_accum, -- elsewhere sums are f32 at no cost
+    pairs_split = "columns",
     tile_m = variant.tile_m or family.TILE_M,
     tile_n = TILE_N,
     tile_k = layout.PANEL_WIDTH // variant.dtype.bytes,
@@ -76,7 +57,7 @@ local function kernels(variant)
     k = variant.k,
     speed = k.speed,
   }
-  return { k, route() }
+  return { k, route.kernel() }
 end
 
 return {

@@ -17,11 +17,9 @@ function tcgen05.configure(k, variant)
   k.speed = 1 -- not measured
   k.threads, k.blocks_per_sm = 32 * (4 + CONSUMER_WARPS), 1
   k.gather_warps = 2
-  tma.lay_out(k, variant.arch.shared_limit - OWN_BYTES, 1)
-  k.sums_barriers = {
-    k.memory:barriers("sums_full", 1, ACCUMULATORS),
-    k.memory:barriers("sums_empty", CONSUMER_WARPS, ACCUMULATORS),
-  }
+  tma.lay_out(k, variant.arch.shared_limit - OWN_BYTES, 1, tma.staging)
+  k.memory:barriers("sums_full", 1, ACCUMULATORS)
+  k.memory:barriers("sums_empty", CONSUMER_WARPS, ACCUMULATORS)
   k.tensor = tcgen05_layout.new(k.memory)
   k.sums = k.tensor:columns("sums", k.tile_m, assert(dtype.find("f32")), ACCUMULATORS)
   k.tensor_columns = k.tensor.allocated

@@ -1,4 +1,4 @@
---- The shared memory of the kernels that use TMA: the ring of ring.cu.in, and the staging of tma_store.cu.in.
+--- The shared memory of the kernels that use TMA.
 local layout = require("templates.shared.layout")
 local operands = require("templates.grouped_gemm.operands")
 
@@ -7,20 +7,27 @@ local tma = {}
 local CONSUMERS = 2
 local MOST_STAGES = 8
 
----@param k table the kernel, which gains its memory, with as many stages as fit
+--- What the epilogue of tma_store.cu.in needs.
+---@param k table the kernel
+---@param memory Layout
+function tma.staging(k, memory)
+  k.staging = memory:tile("staging", k.staged_rows, k.tile_n // CONSUMERS, k.out_dtype, CONSUMERS)
+  k.row_words = memory:region("row_words", 4 * 256, CONSUMERS)
+end
+
+--- The ring of ring.cu.in, with as many stages as fit beside the epilogue's memory.
+---@param k table the kernel, which gains its memory
 ---@param limit integer bytes
 ---@param releases integer how many times each block of a cluster releases a stage
-function tma.lay_out(k, limit, releases)
-  k.gathers = k.form.ragged == "rows"
+---@param lay_out_epilogue fun(k: table, memory: Layout)
+function tma.lay_out(k, limit, releases, lay_out_epilogue)
   for stages = MOST_STAGES, 2, -1 do
     local memory = layout.new()
     k.x, k.w = operands.lay_out(k, memory, stages)
-    k.staging = memory:tile("staging", k.staged_rows, k.tile_n // CONSUMERS, k.out_dtype, CONSUMERS)
-    k.row_words = memory:region("row_words", 4 * 256, CONSUMERS)
+    lay_out_epilogue(k, memory)
     k.announced = memory:region("announced", 32, stages)
-    k.full = memory:barriers("full", "params->problem.x_rows ? 1 + 32 * GATHER_WARPS : 1", stages)
-    memory.size = layout.round_up(memory.size, 16)
-    k.empty = memory:barriers("empty", releases .. " * params->schedule.cluster_blocks", stages)
+    memory:barriers("full", "gathers(&params->problem) ? 1 + 32 * GATHER_WARPS : 1", stages)
+    memory:barriers("empty", releases .. " * params->schedule.cluster_blocks", stages)
     k.memory, k.stages = memory, stages
     if memory.size <= limit then
       return

@@ -9,7 +9,7 @@ local MOST_PROMOTED = 128 -- rows whose narrow sums fit the registers beside a w
 --- The heights of tile that get a main loop of their own. One that takes two products has two equal ones.
 ---@param k table
 ---@return integer[]
-local function heights(k)
+function wgmma.heights(k)
   local list = {}
   for rows = k.row_step, k.tile_m, k.row_step do
     if rows <= k.widest_product or rows % (2 * k.row_step) == 0 then
@@ -28,12 +28,12 @@ function wgmma.configure(k, variant)
   k.staged_rows = k.defers and k.tile_m // 2 or k.tile_m
   k.row_step = k.form.x_transposed and 64 or 16
   k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m
-  k.heights = heights(k)
+  k.heights = wgmma.heights(k)
   k.speed = k.promotes and 1350 or k.scaled and 1500 or 780 -- TFLOP/s on an H100, for dispatch to compare
   k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
   k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
   k.gather_warps = 3
-  tma.lay_out(k, variant.arch.shared_limit, 4 * CONSUMERS)
+  tma.lay_out(k, variant.arch.shared_limit, 4 * CONSUMERS, tma.staging)
 end
 
 return wgmma

@@ -11,7 +11,7 @@ local BARRIER_BYTES = 8
 ---@field offset integer
 ---@field bytes integer of one copy
 ---@field count integer copies, one after another
----@field arrivals integer? for barriers
+---@field arrivals (integer|string)? for barriers
 
 ---@class Tile: Region
 ---@field rows integer
@@ -75,7 +75,7 @@ function Layout:tile(name, rows, columns, dtype, count)
 end
 
 ---@param name string
----@param arrivals integer that complete a phase
+---@param arrivals integer|string that complete a phase, or an expression in C
 ---@param count? integer
 ---@return Region
 function Layout:barriers(name, arrivals, count)

@@ -110,7 +110,8 @@ Test(grouped_gemm_api, contradictions_are_named) {
 Test(grouped_gemm_api, limits_are_named) {
   const mk_status unsupported = MK_ERROR_UNSUPPORTED;
   EXPECT_REFUSAL(MK_GEMM_DX, d.w.dtype = MK_E4M3, unsupported, "not e4m3");
-  EXPECT_REFUSAL(MK_GEMM_DW, d.x_rows = mk_tensor1(NULL, MK_I32, M), unsupported, "takes no token_weights, x_rows");
+  EXPECT_REFUSAL(MK_GEMM_FORWARD, d.add = d.zero_rest = true, MK_ERROR_INVALID, "zero_rest is for rows");
+  EXPECT_REFUSAL(MK_GEMM_DW, d.token_weights = mk_tensor1(NULL, MK_F32, M), unsupported, "takes no token_weights");
   EXPECT_REFUSAL(MK_GEMM_FORWARD, d.x.stride[1] = 2, unsupported, "x.stride[1] is 2");
   EXPECT_REFUSAL(MK_GEMM_FORWARD, d.w.stride[2] = 2, unsupported, "one of them must be 1");
   EXPECT_REFUSAL(MK_GEMM_FORWARD, (d.x.stride[0] = K + 1, d.family = MK_FAMILY_WGMMA), unsupported, "16 bytes");

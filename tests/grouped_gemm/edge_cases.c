@@ -8,6 +8,11 @@ static void check_groups(const test_kernel *kernel, const char *name, const int 
   c.spare_rows = spare_rows;
   c.grouping = OFFSETS;
   gemm_check(kernel, &c);
+  if (c.form == MK_GEMM_DW || spare_rows == 0) return;
+  c.name = "the rest is cleared";
+  c.zero_rest = true;
+  c.grouping = spare_rows < 50 ? SIZES : OFFSETS;
+  gemm_check(kernel, &c);
 }
 
 static void one_group_of_64_rows(const test_kernel *kernel) {
@@ -56,7 +61,9 @@ static void unaligned_rows(const test_kernel *kernel) {
   for (int i = 0; i < COUNT_OF(shapes) && takes_any_alignment(kernel) && !has_fixed_sizes(kernel); i++) {
     gemm_case c = gemm_case_for(kernel, "unaligned", shapes[i][0], shapes[i][1], GROUPS(37, 0, 6));
     c.add = i == 1;
-    c.gather = c.scatter = c.add && c.form != MK_GEMM_DW;
+    c.spare_rows = 3;
+    c.zero_rest = !c.add && c.form != MK_GEMM_DW;
+    c.gather = c.scatter = c.add;
     gemm_check(kernel, &c);
   }
 }
@@ -71,7 +78,7 @@ static void far_offsets(const test_kernel *kernel) {
   c.rows_layout = FAR_HEADS;
   gemm_check(kernel, &c);
   c.gather = c.scatter = true;
-  if (c.form != MK_GEMM_DW) gemm_check(kernel, &c);
+  gemm_check(kernel, &c);
 }
 
 // Once a 14-bit sum is large, small products no longer change it. Here those make up an eighth of the result.

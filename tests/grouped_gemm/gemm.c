@@ -68,15 +68,17 @@ static void make_data(gemm *g, int used) {
   rng r = rng_named(case_label());
   g->x = dx ? output_values(c, 1, out_rows, c->k, &r) : random_values(c, 1, in_rows, c->k, c->dtype, &r);
   g->w = dw ? output_values(c, c->groups, c->n, c->k, &r) : random_values(c, c->groups, c->n, c->k, c->dtype, &r);
-  g->y = dx || dw ? random_values(c, 1, in_rows, c->n, c->dtype, &r) : output_values(c, 1, out_rows, c->n, &r);
+  g->y = dx || dw ? random_values(c, 1, dw ? out_rows : in_rows, c->n, c->dtype, &r)
+                  : output_values(c, 1, out_rows, c->n, &r);
   g->x_scale = optional_values(c, c->x_scale, 1, in_rows, MK_F32, &r);
-  g->w_scale = optional_values(c, c->w_scale, c->groups, c->n, MK_F32, &r);
+  g->w_scale =
+      optional_values(c, c->w_scale, c->one_w_scale ? 1 : c->groups, c->one_w_scale ? c->groups : c->n, MK_F32, &r);
   g->bias = optional_values(c, c->bias, c->groups, c->n, c->bias, &r);
   g->token_weights = optional_values(c, c->token_weights, 1, g->m, MK_F32, &r);
   if (c->gather) g->gather = random_rows(g->m, used, in_rows, false, &r);
-  if (c->scatter) g->scatter = random_rows(g->m, used, out_rows, !c->add, &r);
+  if (c->scatter) g->scatter = random_rows(g->m, used, out_rows, !c->add && !dw, &r);
   poison_from(&g->token_weights, used);
-  if (c->gather) return;
+  if (c->gather || (dw && c->scatter)) return;
   poison_from(&g->x_scale, used);
   if (!dx) poison_from(&g->x, (int64_t)used * c->k);
   if (dx || dw) poison_from(&g->y, (int64_t)used * c->n);
@@ -98,14 +100,6 @@ bool gemm_begin(gemm *g, const test_kernel *kernel, const gemm_case *c) {
   return true;
 }
 
-static array transposed(const array *w) {
-  array flipped = array_new(1, w->shape[1], w->shape[3], w->shape[2]);
-  for (int64_t group = 0; group < w->shape[1]; group++)
-    for (int64_t row = 0; row < w->shape[2]; row++)
-      for (int64_t i = 0; i < w->shape[3]; i++) array_row(&flipped, 0, group, i)[row] = array_row(w, 0, group, row)[i];
-  return flipped;
-}
-
 static tensor upload_operand(const array *values, mk_dtype dtype, layout l, bool is_output) {
   return is_output ? tensor_output(values, dtype, l) : tensor_input(values, dtype, l);
 }
@@ -123,13 +117,14 @@ static void describe(gemm *g) {
   d->kernel = g->kernel->info->name;
   d->form = c->form;
   d->add = c->add;
+  d->zero_rest = c->zero_rest;
   d->fast_accum = kernel_trait(g->kernel->info, "fast_accum", 0);
   d->x = tensor_describe(&g->device.x, 2);
   d->w = describe_w(g);
   d->y = tensor_describe(&g->device.y, 2);
   *(c->grouping == OFFSETS ? &d->offsets : &d->sizes) = tensor_describe(&g->device.groups, 1);
   d->x_scale = tensor_describe(&g->device.x_scale, 1);
-  d->w_scale = tensor_describe(&g->device.w_scale, 2);
+  d->w_scale = tensor_describe(&g->device.w_scale, c->one_w_scale ? 1 : 2);
   d->bias = tensor_describe(&g->device.bias, 2);
   d->token_weights = tensor_describe(&g->device.token_weights, 1);
   *(c->form == MK_GEMM_DX ? &d->y_rows : &d->x_rows) = tensor_describe(&g->device.gather, 1);
@@ -139,7 +134,7 @@ static void describe(gemm *g) {
 void gemm_upload(gemm *g) {
   const gemm_case *c = &g->spec;
   const layout columns_layout = c->w_layout == SLICED ? SLICED : CONTIGUOUS;
-  array flipped = c->flipped ? transposed(&g->w) : (array){0};
+  array flipped = c->flipped ? array_transposed(&g->w) : (array){0};
   g->device.x = upload_operand(&g->x, c->dtype, c->rows_layout, c->form == MK_GEMM_DX);
   g->device.w = upload_operand(c->flipped ? &flipped : &g->w, c->dtype, c->w_layout, c->form == MK_GEMM_DW);
   g->device.y = upload_operand(&g->y, gemm_out_dtype(c), c->rows_layout, c->form == MK_GEMM_FORWARD);
@@ -166,7 +161,7 @@ void gemm_reset(const gemm *g) {
     entries[group] = c->sizes[group] + (c->grouping == OFFSETS && group ? entries[group - 1] : 0);
   if (c->grouping != NO_GROUPS && c->groups) gpu_upload(g->device.groups.data, entries, c->groups * sizeof *entries);
 
-  array flipped = c->form == MK_GEMM_DW && c->flipped ? transposed(&g->w) : (array){0};
+  array flipped = c->form == MK_GEMM_DW && c->flipped ? array_transposed(&g->w) : (array){0};
   const array *before = c->form == MK_GEMM_DX ? &g->x : c->form == MK_GEMM_DW ? &g->w : &g->y;
   if (c->add)
     tensor_upload(output_of(g), flipped.values ? &flipped : before);
@@ -184,7 +179,7 @@ array gemm_download(const gemm *g) {
   gpu_finish();
   array stored = tensor_download("the output", output_of(g));
   if (g->spec.form != MK_GEMM_DW || !g->spec.flipped) return stored;
-  array upright = transposed(&stored);
+  array upright = array_transposed(&stored);
   array_free(&stored);
   return upright;
 }

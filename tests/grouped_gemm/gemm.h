@@ -23,7 +23,9 @@ typedef struct {
   layout rows_layout, w_layout;
   bool flipped;  // w is stored as [G, K, N]
   bool integers; // inputs so small and whole that no sum rounds
-  bool x_scale, w_scale, token_weights, gather, scatter, add;
+  bool x_scale, w_scale, token_weights, add;
+  bool one_w_scale, zero_rest;
+  bool gather, scatter; // in dw, they gather x and y
   mk_dtype bias;
 } gemm_case;
 

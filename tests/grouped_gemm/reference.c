@@ -48,25 +48,39 @@ static void add_row(const gemm *g, expected *e, int group, int row) {
   const double weight = value_or(&g->token_weights, row, 1), share = sum_error(g, depth);
   for (int64_t column = 0; column < columns; column++) {
     const sum s = dx ? dot(input, 1, w + column, c->k, depth) : dot(input, 1, w + column * c->k, 1, depth);
-    const double scale = value_or(&g->x_scale, from, 1) * value_or(&g->w_scale, group * columns + column, 1);
+    const double scale =
+        value_or(&g->x_scale, from, 1) * value_or(&g->w_scale, c->one_w_scale ? group : group * columns + column, 1);
     const double bias = value_or(&g->bias, group * columns + column, 0);
     deliver(g, e, to * columns + column, (s.value * scale + bias) * weight,
             share * (s.size * fabs(scale) + fabs(bias)) * fabs(weight));
   }
 }
 
+// A group's rows of a matrix, as columns.
+static array columns_of(const array *a, const int *indices, int64_t start, int64_t rows) {
+  array taken = array_new(1, 1, a->shape[3], rows);
+  for (int64_t row = 0; row < rows; row++)
+    for (int64_t i = 0; i < a->shape[3]; i++)
+      taken.values[i * rows + row] = array_row(a, 0, 0, indices ? indices[start + row] : start + row)[i];
+  return taken;
+}
+
 static void add_weight_gradient(const gemm *g, expected *e, int64_t group, int64_t start, int64_t rows) {
   const int64_t n = g->spec.n, k = g->spec.k;
+  array x = columns_of(&g->x, g->gather, start, rows), y = columns_of(&g->y, g->scatter, start, rows);
   for (int64_t i = 0; i < n; i++)
     for (int64_t j = 0; j < k; j++) {
-      const sum s = dot(g->y.values + start * n + i, n, g->x.values + start * k + j, k, rows);
+      const sum s = dot(y.values + i * rows, 1, x.values + j * rows, 1, rows);
       deliver(g, e, (group * n + i) * k + j, s.value, sum_error(g, rows) * s.size);
     }
+  array_free(&x);
+  array_free(&y);
 }
 
 static int additions_to_row(const gemm *g, int used, int64_t row) {
-  int count = !g->scatter;
-  for (int i = 0; g->scatter && i < used; i++) count += g->scatter[i] == row;
+  if (!g->scatter || g->spec.form == MK_GEMM_DW) return 1;
+  int count = 0;
+  for (int i = 0; i < used; i++) count += g->scatter[i] == row;
   return count;
 }
 
@@ -93,6 +107,7 @@ expected gemm_reference(const gemm *g) {
     if (c->form == MK_GEMM_DW) add_weight_gradient(g, &e, group, start, c->sizes[group]);
     for (int row = 0; c->form != MK_GEMM_DW && row < c->sizes[group]; row++) add_row(g, &e, group, start + row);
   }
+  for (int64_t at = start * before->shape[3]; c->zero_rest && at < array_count(before); at++) e.exact.values[at] = 0;
   if (c->add) allow_for_additions(g, &e, before, start);
   memcpy(e.twin.values, e.exact.values, bytes);
   return e;

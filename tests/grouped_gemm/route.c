@@ -38,8 +38,10 @@ static void expect_output(const char *name, tensor *device, array *wanted) {
 }
 
 // Choices are drawn from `lowest` to `highest`.
-static void check_routing(int tokens, int per_token, int groups, int lowest, int highest, bool all_outputs) {
-  if (!case_begin("route %d x %d choices from %d to %d into %d groups", tokens, per_token, lowest, highest, groups))
+static void check_sort(int tokens, int per_token, int groups, int lowest, int highest, bool all_outputs,
+                       bool with_workspace) {
+  if (!case_begin("route %d x %d choices from %d to %d into %d groups%s", tokens, per_token, lowest, highest, groups,
+                  with_workspace ? "" : ", with no workspace"))
     return;
   rng r = rng_named(case_label());
   array experts = array_new(1, 1, tokens, per_token), weights = array_like(&experts);
@@ -63,8 +65,14 @@ static void check_routing(int tokens, int per_token, int groups, int lowest, int
   d.tokens = tensor_describe(&token_rows, 1);
   d.choices = tensor_describe(&choices, 1);
   d.token_weights = tensor_describe(&token_weights, 1);
-  EXPECT_OK(mk_route(test_context(), &d, NULL, 0, NULL));
+  mk_plan plan = mk_plan_init();
+  EXPECT_OK(mk_route_plan(mk_device_of(test_context()), &d, &plan));
+  const size_t bytes = with_workspace ? plan.workspace_bytes : 0;
+  tensor workspace = tensor_workspace(bytes);
+  EXPECT_OK(mk_route(test_context(), &d, workspace.data, bytes, NULL));
   gpu_finish();
+  tensor_check_guards("the workspace", &workspace);
+  tensor_free(&workspace);
 
   expect_output("offsets", &offsets, &wanted.offsets);
   expect_output("tokens", &token_rows, &wanted.tokens);
@@ -75,6 +83,11 @@ static void check_routing(int tokens, int per_token, int groups, int lowest, int
   array_free(&weights);
 }
 
+static void check_routing(int tokens, int per_token, int groups, int lowest, int highest, bool all_outputs) {
+  check_sort(tokens, per_token, groups, lowest, highest, all_outputs, true);
+  check_sort(tokens, per_token, groups, lowest, highest, all_outputs, false);
+}
+
 KERNEL_TEST(grouped_gemm, route, "route") {
   check_routing(5, 2, 4, 0, 3, true);
   check_routing(0, 2, 3, 0, 2, true);
@@ -83,5 +96,7 @@ KERNEL_TEST(grouped_gemm, route, "route") {
   check_routing(300, 8, 6, -2, 8, true); // some are dropped
   check_routing(2049, 2, 3, 1, 1, true); // one group gets them all
   check_routing(1501, 6, 16, 0, 15, true);
+  check_routing(40, 8, 1100, -3, 1103, true); // several slices of groups
+  check_routing(1100, 4, 520, 0, 519, true);
   if (!kernel->emulated) check_routing(8192, 8, 1024, 0, 1023, true);
 }

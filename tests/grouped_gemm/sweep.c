@@ -51,10 +51,11 @@ static void sweep_crowd(const test_kernel *kernel) {
 static void sweep_fusions(const test_kernel *kernel) {
   for (int i = 0; i < 2; i++) {
     gemm_case c = gemm_case_for(kernel, "fusions", 256, 256, GROUPS(17, 0, tile_m(kernel) - 3));
-    c.add = i;
+    c.add = c.one_w_scale = i;
     c.bias = c.form != MK_GEMM_FORWARD ? MK_NONE : i ? MK_F32 : gemm_out_dtype(&c);
-    c.token_weights = c.scatter = c.form != MK_GEMM_DW;
-    c.gather = c.scatter && i == 0;
+    c.token_weights = c.form != MK_GEMM_DW;
+    c.scatter = c.form != MK_GEMM_DW || i == 1;
+    c.gather = i == 0;
     gemm_check(kernel, &c);
   }
 }
@@ -72,12 +73,14 @@ static void choose_options(gemm_case *c, rng *r) {
   c->integers = rng_one_in(r, 4);
   c->add = rng_one_in(r, 4);
   if (c->dtype != MK_E4M3 && rng_one_in(r, 4)) gemm_case_flip(c);
+  c->gather = rng_one_in(r, 3);
+  c->scatter = rng_one_in(r, 3);
   if (c->form == MK_GEMM_DW) return;
   c->x_scale = c->x_scale && !rng_one_in(r, 5);
   c->w_scale = c->w_scale && !rng_one_in(r, 5);
+  c->one_w_scale = rng_one_in(r, 3);
   c->token_weights = rng_one_in(r, 3);
-  c->gather = rng_one_in(r, 3);
-  c->scatter = rng_one_in(r, 3);
+  c->zero_rest = !c->add && !c->scatter && rng_one_in(r, 2);
   if (c->form == MK_GEMM_FORWARD && rng_one_in(r, 2)) c->bias = rng_one_in(r, 2) ? MK_F32 : gemm_out_dtype(c);
 }
 

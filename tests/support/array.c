@@ -47,3 +47,13 @@ void array_scale(array *a, double factor) {
 void array_round(array *a, mk_dtype dtype) {
   for (int64_t i = 0, count = array_count(a); i < count; i++) a->values[i] = dtype_round(dtype, a->values[i]);
 }
+
+array array_transposed(const array *a) {
+  const int64_t rows = a->shape[2], columns = a->shape[3];
+  array flipped = array_new(a->shape[0], a->shape[1], columns, rows);
+  for (int64_t first = 0; first < array_count(a); first += rows * columns)
+    for (int64_t row = 0; row < rows; row++)
+      for (int64_t i = 0; i < columns; i++)
+        flipped.values[first + i * rows + row] = a->values[first + row * columns + i];
+  return flipped;
+}

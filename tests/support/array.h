@@ -15,6 +15,8 @@ typedef struct {
 array array_new(int64_t n0, int64_t n1, int64_t n2, int64_t n3);
 array array_like(const array *other);
 array array_copy(const array *other);
+// With the last two axes swapped.
+array array_transposed(const array *a);
 void array_free(array *a);
 void array_fill(array *a, double value);
 // Leaves NaN, which marks what is not in use, as it is.

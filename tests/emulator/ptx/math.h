@@ -10,6 +10,7 @@ float ptx_tanh(float x);
 inline uint32_t ptx_float_bits(float x) { return __builtin_bit_cast(uint32_t, x); }
 inline float ptx_bits_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline int ptx_leading_zeros(uint32_t x) { return x ? __builtin_clz(x) : 32; }
+inline int ptx_count_ones(uint32_t x) { return __builtin_popcount(x); }
 inline uint32_t ptx_multiply_high(uint32_t a, uint32_t b) { return uint64_t{a} * b >> 32; }
 uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector);
 
