@@ -166,6 +166,8 @@ function builtins.use(name)
   return libraries[name]
 end
 
+template.use = builtins.use
+
 --- Emits a block as a paragraph of its own.
 ---@param block function
 ---@param ... any

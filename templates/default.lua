@@ -14,5 +14,7 @@ return {
     { op = "grouped_gemm", dtype = { "bf16", "f16" }, form = { "forward", "dx", "dw" } },
     { op = "grouped_gemm", dtype = "e4m3", fast_accum = { false, true } },
     { op = "grouped_gemm", dtype = { "bf16", "e4m3" }, tile_m = 64, arch = "sm_90a" },
+    { op = "grouped_gemm", dtype = "e4m3", format = "fp8_block", arch = "sm_90a" },
+    { op = "grouped_gemm", dtype = "e4m3", format = "fp8_block", tile_m = 64, arch = "portable" },
   },
 }

@@ -35,7 +35,8 @@ typedef enum mk_dtype {
   MK_F16 = 2,  /* IEEE half precision */
   MK_BF16 = 3, /* bfloat16 */
   MK_E4M3 = 4, /* 8-bit floats up to 448, with no infinities */
-  MK_I32 = 5   /* signed, for indices and lengths */
+  MK_I32 = 5,  /* signed, for indices and lengths */
+  MK_U8 = 6    /* bytes: codes of quantised weights, or e8m0 scales */
 } mk_dtype;
 
 /* The tensor-core instructions that a kernel is built on. */

@@ -1,7 +1,7 @@
 /* Grouped GEMM for mixture-of-experts layers: y = x w^T, where each run of rows has a matrix of its own. */
 #pragma once
 
-#include "../core/api.h"
+#include "../formats/api.h"
 
 /* Which of x, w and y a call writes. In the gradient forms, y holds the gradient of the layer's output. */
 typedef enum mk_gemm_form {
@@ -40,6 +40,13 @@ typedef struct mk_grouped_gemm_desc {
   bool fast_accum;   /* e4m3 sums may stay in the tensor cores, which keep fewer bits than f32 */
   bool zero_rest;    /* clear the rows of y, or in dx of x, that lie past the last group */
   bool reserved[1];  /* must be false */
+
+  /* With MK_FORMAT_FP8_BLOCK, x_scale is f32 [rows of x, ceil(K / 128)], and w_scale [G, ceil(N / 128), ceil(K / 128)],
+   * in f32 or as e8m0 in u8; both have any strides. With a packed format, w is what mk_pack_weights made. */
+  mk_format format;
+
+  /* If not 0, group g starts at row g * capacity, and uses the first sizes[g] of those rows. M is G * capacity. */
+  int32_t capacity;
 } mk_grouped_gemm_desc;
 
 /* A descriptor with its size set and all else absent. */

@@ -16,6 +16,8 @@ static inline mk_status mki_check_groups(const mki_gemm *g, const mki_gemm_indic
   for (int32_t group = 0; (host->sizes || host->offsets) && group < g->problem.group_count; group++) {
     const char *name = host->sizes ? "sizes" : "offsets";
     const int32_t entry = host->sizes ? host->sizes[group] : host->offsets[group];
+    MKI_REQUIRE(!g->desc.capacity || entry <= g->desc.capacity, "sizes[%d] is %d; capacity is %d", group, entry,
+                g->desc.capacity);
     const int64_t before = host->sizes ? *used : 0;
     MKI_REQUIRE(before + entry >= *used && before + entry <= g->m, "%s[%d] is %d; it must be from %lld to %lld", name,
                 group, entry, (long long)(*used - before), (long long)(g->m - before));

@@ -4,6 +4,7 @@
 #include "../core/dispatch.h"
 #include "api.h"
 #include "params.h"
+#include "quantized.h"
 
 #define MKI_MAX_GEMM_SIZE (1 << 30) /* leaves room to round any size up to whole tiles */
 
@@ -14,6 +15,7 @@ typedef struct mki_gemm {
   mk_tensor x, w, out;                /* as in mk_gemm_problem, each with a last stride of 1 */
   mk_tensor x_rows, w_rows, out_rows; /* the index arrays that lead into those three */
   mk_gemm_form kernel_form;           /* a w that is stored as [G, K, N] trades forward for dx, and dx for forward */
+  mki_quantized quantized;
   mk_gemm_problem problem;
 } mki_gemm;
 
@@ -124,6 +126,18 @@ static inline mk_status mki_gemm_check_options(const mki_gemm *g) {
   return mki_check_gemm_columns("bias", &d->bias, MKI_DTYPE(MK_F32) | MKI_DTYPE(g->result.dtype), &d->w);
 }
 
+static inline mk_status mki_gemm_check_capacity(const mki_gemm *g) {
+  const mk_grouped_gemm_desc *d = &g->desc;
+  if (d->capacity == 0) return MK_OK;
+  MKI_REQUIRE(mki_present(&d->sizes), "capacity needs sizes");
+  MKI_REQUIRE(d->capacity > 0 && (int64_t)d->capacity * g->problem.group_count == g->m,
+              "capacity is %d; %d groups of that many rows must make M, which is %lld", d->capacity,
+              g->problem.group_count, (long long)g->m);
+  MKI_SUPPORT(!d->zero_rest && !mki_present(&d->x_rows) && !mki_present(&d->y_rows),
+              "capacity takes no zero_rest, x_rows or y_rows");
+  return MK_OK;
+}
+
 static inline mk_tensor mki_gemm_result(const mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   if (d->form == MK_GEMM_DW) return mk_tensor3(NULL, d->x.dtype, g->problem.group_count, g->n, g->k);
@@ -163,12 +177,6 @@ static inline mk_status mki_gemm_arrange(mki_gemm *g) {
   return mki_check_writable(mki_gemm_output_name(d->form), &g->out);
 }
 
-static inline mk_matrices mki_matrices_of(const mk_tensor *tensor) {
-  const mk_matrices matrices = {(char *)tensor->data, tensor->rank == 3 ? mki_stride(tensor, 0) : 0,
-                                tensor->rank >= 2 ? mki_stride(tensor, tensor->rank - 2) : 0};
-  return matrices;
-}
-
 static inline bool mki_has_aligned_rows(const mk_tensor *tensor) {
   const mk_matrices matrices = mki_matrices_of(tensor);
   const int64_t row_bytes = tensor->shape[tensor->rank - 1] * (int64_t)mk_dtype_bytes(tensor->dtype);
@@ -196,8 +204,10 @@ static inline void mki_gemm_fill_problem(mki_gemm *g) {
   if (p->w_scale_is_shared) p->w_scale.row_stride = sizeof(float);
   p->bias = mki_matrices_of(&d->bias);
   p->bias_is_f32 = d->bias.dtype == MK_F32;
+  p->capacity = d->capacity;
   p->add = d->add;
   p->zero_rest = d->zero_rest;
+  mki_gemm_fill_format(&g->quantized, p);
 }
 
 static inline mk_status mki_gemm_validate(const mk_grouped_gemm_desc *desc, mki_gemm *g) {
@@ -206,6 +216,7 @@ static inline mk_status mki_gemm_validate(const mk_grouped_gemm_desc *desc, mki_
   MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
   MKI_CLEAR_ABSENT(mk_grouped_gemm_desc, &g->desc, x, y_rows);
   MKI_REQUIRE((size_t)d->form <= MK_GEMM_DW, "form is %d, which is no mk_gemm_form", (int)d->form);
+  MKI_TRY(mki_gemm_take_format(&g->desc, &g->quantized));
   MKI_TRY(mki_gemm_check_dtypes(d));
   MKI_TRY(mki_gemm_find_sizes(g));
   MKI_TRY(mki_gemm_check_side("x", &d->x, &d->x_rows, g->m, g->k));
@@ -213,6 +224,7 @@ static inline mk_status mki_gemm_validate(const mk_grouped_gemm_desc *desc, mki_
   g->result = mki_gemm_result(g);
   if (d->form == MK_GEMM_DW) MKI_TRY(mki_check_like("w", &d->w, &g->result));
   MKI_TRY(mki_gemm_check_options(g));
+  MKI_TRY(mki_gemm_check_capacity(g));
   MKI_TRY(mki_gemm_arrange(g));
   mki_gemm_fill_problem(g);
   return MK_OK;
@@ -228,6 +240,7 @@ static inline mk_status mki_gemm_check_data(const mki_gemm *g) {
   MKI_TRY(mki_check_data("offsets", &d->offsets, 0));
   MKI_TRY(mki_check_data("x_scale", &d->x_scale, 0));
   MKI_TRY(mki_check_data("w_scale", &d->w_scale, 0));
+  MKI_TRY(mki_gemm_check_format_data(&g->quantized));
   MKI_TRY(mki_check_data("bias", &d->bias, 0));
   MKI_TRY(mki_check_data("token_weights", &d->token_weights, 0));
   MKI_TRY(mki_check_data("x_rows", &d->x_rows, 0));

@@ -13,6 +13,7 @@ typedef struct mki_grouped_gemm_traits {
   int32_t n; /* 0 unless the manifest fixed it */
   int32_t k;
   int32_t speed; /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
+  mk_format format;
 } mki_grouped_gemm_traits;
 
 typedef struct mki_gemm_launch {
@@ -44,7 +45,7 @@ static inline int32_t mki_gemm_kernel_k(const mki_gemm *g) {
 static inline bool mki_gemm_fits(const mki_row *row, const mki_gemm *g) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)row->traits;
   return traits->dtype == g->x.dtype && traits->form == g->kernel_form && (g->desc.fast_accum || !traits->fast_accum) &&
-         (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
+         traits->format == g->desc.format && (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
          (!traits->n || traits->n == mki_gemm_kernel_n(g)) && (!traits->k || traits->k == mki_gemm_kernel_k(g));
 }
 
@@ -64,6 +65,7 @@ static inline void mki_gemm_describe(const void *call, char *text, size_t size) 
   const bool needs_mma = !g->problem.aligned && g->desc.family != MK_FAMILY_MMA;
   (void)snprintf(text, size, "dtype = \"%s\", form = \"%s\"%s", mk_dtype_name(g->x.dtype),
                  mki_gemm_form_name(g->kernel_form), needs_mma ? ", family = \"mma\"" : "");
+  mki_describe_format(g->quantized.format, text, size);
 }
 
 /* Shorter tiles than the kernel's tallest can fill the last wave of clusters, or the only one. They cost more
@@ -121,6 +123,7 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
                                          mki_gemm_launch *l) {
   mki_gemm *g = &l->gemm;
   mk_device device;
+  l->plan = mk_plan_init();
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_gemm_validate(desc, g));
   MKI_SUPPORT(g->problem.aligned || (g->desc.family != MK_FAMILY_WGMMA && g->desc.family != MK_FAMILY_TCGEN05),
@@ -128,7 +131,6 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
               mki_facts_of(g->desc.family)->name);
   const mki_request request = {"grouped_gemm", "grouped_gemm",   g->desc.family, g->desc.kernel, g,
                                mki_gemm_cost,  mki_gemm_describe};
-  l->plan = mk_plan_init();
   l->plan.outputs[l->plan.output_count++] = g->result;
   if (!g->problem.aligned) l->plan.data_alignment = mk_dtype_bytes(g->result.dtype);
   MKI_TRY(mki_select(&device, &request, &l->plan, &l->row));

@@ -1,17 +1,11 @@
 /* A grouped GEMM as kernels see it: out[row][column] is the sum of x[row][i] * w[column][i] over the depth. */
 #pragma once
 
-#include "../core/params.h"
+#include "../formats/params.h"
 
 #define MK_X_MAPS 4
 #define MK_ROUTE_BINS 512 /* one for each group of a slice, and one for all earlier groups */
 #define MK_NO_ROW (-1)
-
-/* A matrix for each group, or with a group stride of 0 one for all. Strides count bytes. */
-typedef struct mk_matrices {
-  char *data;
-  int64_t group_stride, row_stride;
-} mk_matrices;
 
 /* Kernels name their operands after the forward product. In the other forms, these tensors take those places:
  *            x     w     out   groups divide
@@ -25,6 +19,7 @@ typedef struct mk_gemm_problem {
 
   const int32_t *groups; /* NULL if one group has everything */
   int32_t group_count, groups_are_ends;
+  int32_t capacity; /* the rows from one group's start to the next's, or 0 if each starts where the last ends */
 
   const int32_t *x_rows, *w_rows, *out_rows; /* NULL if stored rows are in order; only dw has w_rows */
   const float *x_scale, *row_weights;
@@ -32,6 +27,7 @@ typedef struct mk_gemm_problem {
   int32_t w_scale_is_shared; /* by all of a group's columns */
   int32_t bias_is_f32, add, zero_rest;
   int32_t up_column; /* of a gated w whose up projection follows its gate, the first such column; otherwise 0 */
+  mk_block_scales blocks;
 } mk_gemm_problem;
 
 /* A group's rows are split evenly into the fewest tiles of about tile_rows. A cluster takes one such tile at a

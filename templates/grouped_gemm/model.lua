@@ -8,6 +8,10 @@ return function(tower, train)
   if not experts then
     return {}
   end
+  if tower.format and not train then
+    local why = ("The %d experts, as the checkpoint quantizes them."):format(experts.count)
+    return { { why = why, dtype = tower.format == "fp8_block" and "e4m3" or dtype, format = tower.format } }
+  end
   local width, inner = experts.width, experts.inner
   local first = experts.gated and "The gate and up projections of %d experts, fused."
     or "The up projection of %d experts."

@@ -1,11 +1,13 @@
 --- The tiles of a grouped GEMM's two operands, which keep in shared memory the orientation that they have in global.
+local formats = require("templates.grouped_gemm.formats")
+
 local operands = {}
 
 ---@param k table the kernel
 ---@param memory Layout
 ---@param stages integer
 ---@return Tile x
----@return Tile w
+---@return Tile|Region w
 function operands.lay_out(k, memory, stages)
   ---@param name string
   ---@param extent integer
@@ -16,7 +18,7 @@ function operands.lay_out(k, memory, stages)
     end
     return memory:tile(name, extent, k.tile_k, k.dtype, stages)
   end
-  return tile("x", k.tile_m), tile("w", k.tile_n)
+  return tile("x", k.tile_m), formats.is_packed(k) and formats.packed_tile(k, memory, stages) or tile("w", k.tile_n)
 end
 
 return operands

@@ -1,6 +1,7 @@
 --- grouped_gemm: its parameters, and the kernels for one choice of them.
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
+local formats = require("templates.grouped_gemm.formats")
 local forms = require("templates.grouped_gemm.forms")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
@@ -12,11 +13,12 @@ local FAMILIES = {
   tcgen05 = require("templates.grouped_gemm.tcgen05"),
 }
 
-local TILE_N = 128
+local TILE_N, DECODE_TILE_M = 128, 64
 
 ---@param variant Variant
----@return table[]
-local function kernels(variant)
+---@param tile_m integer?
+---@return table kernel
+local function product(variant, tile_m)
   local family, form, is_fp8 = FAMILIES[variant.family], forms[variant.form], variant.dtype.bytes == 1
   if is_fp8 and variant.form ~= "forward" then
     fault.raise("form = %s takes no e4m3; legal values of dtype: bf16, f16", variant.form)
@@ -27,10 +29,11 @@ local function kernels(variant)
     dtype = variant.dtype,
     out_dtype = is_fp8 and dtype.find("bf16") or variant.dtype,
     form = form,
+    format = formats.of(variant),
     scaled = is_fp8,
     fast_accum = is_fp8 and variant.family == "wgmma" and variant.fast_accum, -- elsewhere sums are f32 at no cost
     pairs_split = "columns",
-    tile_m = variant.tile_m or family.TILE_M,
+    tile_m = tile_m or family.TILE_M,
     tile_n = TILE_N,
     tile_k = layout.PANEL_WIDTH // variant.dtype.bytes,
     fixed = { rows = variant[form.rows], columns = variant[form.columns], depth = variant[form.depth] },
@@ -42,6 +45,7 @@ local function kernels(variant)
     "grouped_gemm",
     variant.form ~= "forward" and variant.form,
     variant.dtype.name,
+    variant.format,
     k.fast_accum and "fast",
     variant.n and "n" .. variant.n,
     variant.k and "k" .. variant.k,
@@ -56,15 +60,31 @@ local function kernels(variant)
     n = variant.n,
     k = variant.k,
     speed = k.speed,
+    format = k.format,
   }
-  return { k, route.kernel() }
+  return k
+end
+
+--- Quantised weights are mostly for decoding, so unless the manifest chooses a tile they get a short one too.
+---@param variant Variant
+---@return table[]
+local function kernels(variant)
+  local k = product(variant, variant.tile_m)
+  local list = { k, route.kernel(), k.format and formats.helper(k.format) or nil }
+  list[#list + 1] = k.format and not variant.tile_m and product(variant, DECODE_TILE_M) or nil
+  return list
 end
 
 return {
   summary = "a matrix product for each group of rows, as in mixture-of-experts layers, and its gradients",
   families = { "wgmma", "mma", "tcgen05" },
+  covers = {
+    tcgen05 = function(variant)
+      return not variant.format
+    end,
+  },
   parameters = {
-    { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of x and w" },
+    { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of x, and of plain w" },
     {
       name = "form",
       kind = "choice",
@@ -84,6 +104,7 @@ return {
       optional = true,
       about = "the most rows in a tile; 64 suits groups of few rows",
     },
+    formats.PARAMETER,
   },
   kernels = kernels,
 }

@@ -1,4 +1,5 @@
 --- The shared memory of the kernels that use TMA.
+local formats = require("templates.grouped_gemm.formats")
 local layout = require("templates.shared.layout")
 local operands = require("templates.grouped_gemm.operands")
 
@@ -26,7 +27,12 @@ function tma.lay_out(k, limit, releases, lay_out_epilogue)
     k.x, k.w = operands.lay_out(k, memory, stages)
     lay_out_epilogue(k, memory)
     k.announced = memory:region("announced", 32, stages)
-    memory:barriers("full", "gathers(&params->problem) ? 1 + 32 * GATHER_WARPS : 1", stages)
+    local writers = "gathers(&params->problem) ? 1 + 32 * GATHER_WARPS : 1"
+    if formats.is_block_scaled(k) then
+      k.row_scales = memory:region("row_scales", 4 * k.tile_m * (k.epilogue and 2 or 1), stages)
+      writers = ("GATHER_WARPS + (%s)"):format(writers)
+    end
+    memory:barriers("full", writers, stages)
     memory:barriers("empty", releases .. " * params->schedule.cluster_blocks", stages)
     k.memory, k.stages = memory, stages
     if memory.size <= limit then

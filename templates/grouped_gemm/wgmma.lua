@@ -1,4 +1,5 @@
 --- Stages, registers and shared memory of the wgmma grouped GEMM.
+local formats = require("templates.grouped_gemm.formats")
 local tma = require("templates.grouped_gemm.tma")
 
 local wgmma = { TILE_M = 256 }
@@ -24,7 +25,7 @@ end
 function wgmma.configure(k, variant)
   k.promotes = k.scaled and not k.fast_accum
   -- Staging half of the tallest tile at a time buys a fourth stage, where registers can hold the other half meanwhile.
-  k.defers = k.tile_m == wgmma.TILE_M and not k.promotes
+  k.defers = k.tile_m == wgmma.TILE_M and not k.promotes and not k.format
   k.staged_rows = k.defers and k.tile_m // 2 or k.tile_m
   k.row_step = k.form.x_transposed and 64 or 16
   k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m
@@ -33,7 +34,11 @@ function wgmma.configure(k, variant)
   k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
   k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
   k.gather_warps = 3
-  tma.lay_out(k, variant.arch.shared_limit, 4 * CONSUMERS, tma.staging)
+  local limit = variant.arch.shared_limit
+  if formats.is_packed(k) and k.tile_m == 64 then -- unpacking takes the time, and more warps hide its latency
+    k.blocks_per_sm, k.consumer_registers, k.producer_registers, limit = 2, 96, 48, limit // 2 - 1024
+  end
+  tma.lay_out(k, limit, 4 * CONSUMERS, tma.staging)
 end
 
 return wgmma

@@ -5,6 +5,7 @@ local dtype = require("gen.dtype")
 local fault = require("gen.fault")
 local json = require("gen.json")
 local keys = require("templates.models.keys")
+local quantization = require("templates.models.quantization")
 local sizes = require("templates.models.sizes")
 local tables = require("gen.tables")
 local unread = require("templates.models.unread")
@@ -16,6 +17,7 @@ local unread = require("templates.models.unread")
 ---@field sinks boolean
 ---@field generates boolean It decodes token by token.
 ---@field experts Experts?
+---@field format string? Of the experts' weights.
 
 ---@class Model
 ---@field towers Tower[]
@@ -78,9 +80,10 @@ local function towers_of(section, chosen_dtype, notes)
   notes[#notes + 1] = problem and problem.message .. "; the experts get no kernels"
   notes[#notes + 1] = section.note
   local towers, dtype_name = {}, chosen_dtype or dtype_of(section, notes)
+  local format = experts and experts[1] and quantization.format(section, notes)
   for index = 1, math.max(#heads, #(experts or {})) do
     towers[index] = tower_of(section, heads[math.min(index, #heads)], dtype_name)
-    towers[index].experts = experts and experts[index]
+    towers[index].experts, towers[index].format = experts and experts[index], format
   end
   for _, feature in ipairs(towers[1].features) do
     notes[#notes + 1] = feature.note
@@ -117,10 +120,6 @@ end
 ---@return string[] notes
 local function remarks_on(root, claimed)
   local notes, paths = {}, unread(root, "", claimed)
-  if json.is_object(root.quantization_config) then
-    local method = fault.show(root.quantization_config.quant_method or "unnamed")
-    notes[1] = ("weights quantized as %s are not served; the kernels take them in 16 bits"):format(method)
-  end
   if paths[1] then
     local named = table.concat(paths, ", ", 1, math.min(#paths, MOST_KEYS_NAMED))
     local rest = #paths > MOST_KEYS_NAMED and (" and %d more"):format(#paths - MOST_KEYS_NAMED) or ""

@@ -26,12 +26,13 @@ static void *host_memory(size_t bytes) {
 static size_t elements_of(const mk_tensor *tensor) { return (size_t)(tensor->shape[0] * tensor->stride[0]); }
 static size_t bytes_of(const mk_tensor *tensor) { return elements_of(tensor) * mk_dtype_bytes(tensor->dtype); }
 
-/* The bits of a number of either sign, from 1/4 to 2 in size. */
+/* The bits of a number of either sign, from 1/4 to 2 in size. Bytes are ones that make any packed weights finite. */
 static uint32_t random_bits(mk_dtype dtype, uint64_t *seed) {
   const int exponent_bits = dtype == MK_F16 ? 5 : dtype == MK_E4M3 ? 4 : 8;
   const int fraction_bits = 8 * (int)mk_dtype_bytes(dtype) - 1 - exponent_bits;
   *seed = *seed * 6364136223846793005u + 1442695040888963407u;
   const uint32_t draw = (uint32_t)(*seed >> 32), exponent = (1u << (exponent_bits - 1)) - 1 - (draw >> 24) % 3;
+  if (dtype == MK_U8) return 0xb8 | draw >> 29;
   return ((draw >> 23 & 1) << exponent_bits | exponent) << fraction_bits | (draw & ((1u << fraction_bits) - 1));
 }
 

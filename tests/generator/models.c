@@ -74,9 +74,7 @@ Test(models, of_each_family_get_their_kernels) {
        " decode 128 bf16; forward 128 bf16; forward 80 bf16;", ""},
       {"'model_type': 'gpt_oss', 'hidden_size': 2880, 'num_attention_heads': 64, 'num_local_experts': 32,"
        "'intermediate_size': 2880, 'quantization_config': {'quant_method': 'mxfp4'}",
-       " decode 64 bf16; forward 64 bf16; grouped_gemm bf16 n=5760 k=2880; grouped_gemm bf16 n=2880 k=2880;"
-       " grouped_gemm bf16 forward dx;",
-       "quantized as \"mxfp4\" are not served"},
+       " decode 64 bf16; forward 64 bf16; grouped_gemm bf16 format=mxfp4;", "names no dtype"},
       {"'model_type': 'deepseek_v3', 'hidden_size': 7168, 'head_dim': 64, 'qk_nope_head_dim': 128, 'qk_rope_head_dim': "
        "64,"
        "'v_head_dim': 128, 'kv_lora_rank': 512, 'n_routed_experts': 256, 'moe_intermediate_size': 2048" BF16,
@@ -120,6 +118,33 @@ Test(models, get_kernels_for_every_size_of_layer) {
       {"'head_dim': 64, 'linear_attn_config': {'head_dim': 128, 'num_heads': 4}" BF16, D64, ""},
   };
   expect_entries(cases, COUNT(cases));
+}
+
+#define QUANTIZED(scheme)                                                                                              \
+  "'head_dim': 64, 'hidden_size': 256, 'num_experts': 4, 'moe_intermediate_size': 384" BF16                            \
+  ", 'quantization_config': {'quant_method': " scheme "}"
+#define COMPRESSED(weights) QUANTIZED("'compressed-tensors', 'config_groups': {'group_0': {'weights': {" weights "}}}")
+
+Test(models, get_the_format_of_their_checkpoint) {
+  static const char *const cases[][2] = {
+      {QUANTIZED("'fp8', 'weight_block_size': [128, 128]"), "e4m3 format=fp8_block;"},
+      {QUANTIZED("'fp8', 'weight_block_size': [128, 128]") ", 'expert_dtype': 'fp4'", "bf16 format=mxfp4;"},
+      {QUANTIZED("'fp8', 'weight_block_size': null"), "bf16 format=fp8;"},
+      {QUANTIZED("'modelopt', 'quant_algo': 'NVFP4'"), "bf16 format=nvfp4;"},
+      {QUANTIZED("'awq', 'bits': 4, 'group_size': 128"), "bf16 format=int4;"},
+      {QUANTIZED("'gptq', 'bits': 4, 'group_size': -1"), "bf16 format=int4;"},
+      {COMPRESSED("'type': 'int', 'num_bits': 4, 'group_size': 32"), "bf16 format=int4_g32;"},
+      {COMPRESSED("'type': 'float', 'num_bits': 4, 'group_size': 16"), "bf16 format=nvfp4;"},
+      {COMPRESSED("'type': 'int', 'num_bits': 8"), NULL},
+      {QUANTIZED("'gptq', 'bits': 4, 'desc_act': true"), NULL},
+      {QUANTIZED("'bitsandbytes'"), NULL},
+  };
+  for (size_t index = 0; index < COUNT(cases); index++) {
+    write_config(cases[index][0]);
+    const char *found = entries(""), *wanted = cases[index][1];
+    cr_expect(wanted ? strstr(found, wanted) != NULL : !strstr(found, "format"), "%s gave%s", cases[index][0], found);
+    run(wanted ? 1 : 0, "grep 'are not served' notes");
+  }
 }
 
 Test(models, get_the_features_and_experts_that_they_use) {

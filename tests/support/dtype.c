@@ -15,8 +15,10 @@ typedef struct {
 static const format formats[] = {
     [MK_BF16] = {"bf16", 2, 7, 127, 0x1.fep127, true},    [MK_F16] = {"f16", 2, 10, 15, 65504, true},
     [MK_F32] = {"f32", 4, 23, 127, 0x1.fffffep127, true}, [MK_E4M3] = {"e4m3", 1, 3, 7, 448, false},
-    [MK_I32] = {"i32", 4, 0, 0, INT32_MAX, false},
+    [MK_I32] = {"i32", 4, 0, 0, INT32_MAX, false},        [MK_U8] = {"u8", 1, 0, 0, UINT8_MAX, false},
 };
+
+static bool is_integer(mk_dtype dtype) { return dtype == MK_I32 || dtype == MK_U8; }
 
 typedef union {
   double value;
@@ -44,7 +46,7 @@ double dtype_epsilon(mk_dtype dtype) { return power_of_two(-formats[dtype].fract
 
 double dtype_round(mk_dtype dtype, double value) {
   const format *f = &formats[dtype];
-  if (dtype == MK_I32 || isnan(value)) return value;
+  if (is_integer(dtype) || isnan(value)) return value;
   double size = fabs(value);
   if (size < 2 * f->largest) {
     // Adding a number whose last bit is worth one step of the format makes the processor do the rounding.
@@ -66,7 +68,7 @@ static uint32_t encode(const format *f, double rounded) {
 }
 
 void dtype_store(mk_dtype dtype, void *element, double value) {
-  uint32_t bits = dtype == MK_I32 ? (uint32_t)(int32_t)value : encode(&formats[dtype], dtype_round(dtype, value));
+  uint32_t bits = is_integer(dtype) ? (uint32_t)(int32_t)value : encode(&formats[dtype], dtype_round(dtype, value));
   for (int i = 0; i < formats[dtype].bytes; i++) ((unsigned char *)element)[i] = bits >> 8 * i;
 }
 
@@ -74,7 +76,7 @@ double dtype_load(mk_dtype dtype, const void *element) {
   const format *f = &formats[dtype];
   uint32_t bits = 0;
   for (int i = 0; i < f->bytes; i++) bits |= (uint32_t)((const unsigned char *)element)[i] << 8 * i;
-  if (dtype == MK_I32) return (int32_t)bits;
+  if (is_integer(dtype)) return (int32_t)bits;
 
   uint32_t size = bits & (sign_bit(f) - 1), leading_bit = 1u << f->fraction_bits;
   double sign = bits & sign_bit(f) ? -1 : 1;

@@ -17,6 +17,10 @@ uint32_t multiply(uint32_t pair, uint32_t factors, Format format) {
   const float2 a = widen_pair(pair, format), b = widen_pair(factors, format);
   return pack(a.x * b.x, a.y * b.y, format);
 }
+uint32_t add(uint32_t pair, uint32_t terms, Format format) {
+  const float2 a = widen_pair(pair, format), b = widen_pair(terms, format);
+  return pack(a.x + b.x, a.y + b.y, format);
+}
 
 } // namespace
 
@@ -34,13 +38,15 @@ uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector) {
 
 uint32_t ptx_multiply_bf16(uint32_t pair, uint32_t factors) { return multiply(pair, factors, Format::bf16); }
 uint32_t ptx_multiply_f16(uint32_t pair, uint32_t factors) { return multiply(pair, factors, Format::f16); }
+uint32_t ptx_add_bf16(uint32_t pair, uint32_t terms) { return add(pair, terms, Format::bf16); }
+uint32_t ptx_add_f16(uint32_t pair, uint32_t terms) { return add(pair, terms, Format::f16); }
 uint32_t ptx_pack_bf16(float low, float high) { return pack(low, high, Format::bf16); }
 uint32_t ptx_pack_f16(float low, float high) { return pack(low, high, Format::f16); }
 float2 ptx_unpack_bf16(uint32_t pair) { return widen_pair(pair, Format::bf16); }
 float2 ptx_unpack_f16(uint32_t pair) { return widen_pair(pair, Format::f16); }
 
 uint32_t ptx_pack_e4m3(float a, float b, float c, float d, Site site) {
-  EMU_ENTER(89);
+  EMU_ENTER(80);
   return pack(a, b, Format::e4m3) | pack(c, d, Format::e4m3) << 16;
 }
 
