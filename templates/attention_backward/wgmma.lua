@@ -6,6 +6,8 @@ local wgmma = {}
 
 local CONSUMER_WARPS, STORE_WARPS = 8, 2
 local STAGES = 2 -- of Q and dO
+-- Of K and V together. With more, dQ has no room of its own and is staged where the step's dO was, which delays loads.
+local MOST_PANELS_WITH_DQ_STAGE = 6
 
 -- What a consumer's 232 registers allow.
 local WIDEST_FOR_BOTH_GRADIENTS = 128 -- dK and dV take half of the head dim each
@@ -37,21 +39,28 @@ end
 local function lay_out(k)
   local memory, paired = layout.new(), k.paired
   local keys = k.tile_n // k.cluster
+  local panels = (layout.round_up(k.qk_dim, 64) + layout.round_up(k.v_dim, 64)) // 64
+  k.dq_replaces_dout = panels > MOST_PANELS_WITH_DQ_STAGE
   k.k = memory:tile("k", keys, k.qk_dim, k.dtype) -- a product may run past its columns, into V
   k.v = memory:tile("v", keys, k.v_dim, k.dtype)
   k.q = memory:tile("q", k.tile_m, k.qk_dim, k.dtype, STAGES)
   k.ds = memory:tile("ds", keys, k.tile_m, k.dtype, paired and 1 or 2)
-  if paired then
+  if k.dq_replaces_dout then
     k.dout = layout.new():tile("dout", k.tile_m, k.v_dim, k.dtype)
-    k.dout_stride = memory:tile("dout", k.tile_m, 256, k.dtype, STAGES).bytes -- each stage ends up holding dQ
+    k.dout_stride = memory:tile("dout", k.tile_m, 256, k.dtype, STAGES).bytes -- as much as two pieces of dQ
+  else
+    k.dout = memory:tile("dout", k.tile_m, k.v_dim, k.dtype, STAGES)
+    k.dout_stride = k.dout.bytes
+  end
+  if paired then
     k.other_k = memory:tile("other_k", keys, 128, k.dtype)
     memory:tile("other_ds", keys, k.tile_m, k.dtype)
     memory:barriers("partner_ready", 1)
     memory:barriers("partner_has_room", CONSUMER_WARPS // 2)
   else
-    k.dout = memory:tile("dout", k.tile_m, k.v_dim, k.dtype, STAGES)
-    k.dout_stride = k.dout.bytes
     k.dkv_stage = k.qk_dim == k.v_dim and memory:tile("dkv", 16, k.qk_dim, k.dtype, CONSUMER_WARPS)
+  end
+  if not k.dq_replaces_dout then
     memory:region("dq_stage", k.dq_piece_bytes, 2, 128)
   end
   k.lse_delta = memory:region("lse_delta", 2 * k.tile_m * 4, STAGES)
@@ -59,7 +68,8 @@ local function lay_out(k)
   memory:barriers("work_wanted", 1)
   memory:region("dq_task", 16, 2)
   k.keys = memory:pipeline("keys", k.k, CONSUMER_WARPS)
-  k.queries = memory:pipeline("queries", k.q, paired and 2 or CONSUMER_WARPS) -- in a pair, a store warp of each block
+  local releasers = k.dq_replaces_dout and 1 or CONSUMER_WARPS -- in each block: a store warp, or the consumers
+  k.queries = memory:pipeline("queries", k.q, k.cluster * releasers)
   k.ds_ring = memory:pipeline("ds", k.ds, k.cluster * CONSUMER_WARPS, CONSUMER_WARPS)
   memory:barriers("dq_stage_free", 1, 2)
   memory:barriers("dq_task_posted", 1, 2)
