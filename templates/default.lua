@@ -1,4 +1,4 @@
--- The default manifest: generated/ is its bundle. Keep it at or under 80 kernels.
+-- The default manifest: generated/ is its bundle. Keep it at or under 120 kernels.
 return {
   arch = { "portable", "sm_90a" },
   kernels = {

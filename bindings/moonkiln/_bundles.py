@@ -124,9 +124,9 @@ def build_for(descriptor: Descriptor, device: Any, emulated: bool) -> Library:
     """The library depends on the call alone, not on what was built before, so that results do too."""
     plan, _ = plan_of(planner(), device, descriptor)
     refusal = planner().error(NOT_IN_BUNDLE)
-    entry = plan.missing.decode() if plan.missing else str(refusal).partition("add to the manifest: ")[2]
-    if not entry:
+    if not plan.missing:
         raise refusal
+    entry = plan.missing.decode()
     try:
         return on_demand(descriptor.function, entry, emulated)
     except _build.BuildError as error:

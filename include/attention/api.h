@@ -42,8 +42,15 @@ typedef struct mk_attention_desc {
   bool has_window_left;  /* a window_left of 0 is meant; otherwise 0 is no bound */
   bool has_window_right; /* the same for window_right */
   bool has_scale;        /* a scale of 0 is meant */
-  bool fast_fp8;    /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
-  bool reserved[2]; /* must be false */
+  bool fast_fp8; /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
+  /* A token's bits in forward then depend neither on the rest of the batch nor on how its prompt was cut into chunks.
+   * Keys are not split, so a few long sequences run slower. */
+  bool batch_invariant;
+  bool reserved[1]; /* must be false */
+
+  /* Optional, with page_table; i32 [1]: how many keys at the start of every sequence are in the first sequence's pages.
+   * Forward reads them once for all. */
+  mk_tensor shared_prefix;
 } mk_attention_desc;
 
 /* A descriptor with its size set and all else absent. */

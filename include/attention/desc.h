@@ -42,6 +42,7 @@ static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_atten
               "q has %d heads and k has %d; those of q must be a positive multiple of those of k", p->heads,
               p->kv_heads);
   p->group = p->heads / p->kv_heads;
+  p->by_group = mki_divisor(p->group);
   const int32_t step = d->q.dtype == MK_E4M3 || d->k.dtype == MK_E4M3 ? 16 : 8;
   MKI_SUPPORT(p->head_dim > 0 && p->head_dim % step == 0,
               "the head dim of q is %d; it must be a positive multiple of %d", p->head_dim, step);
@@ -176,6 +177,23 @@ static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_atte
   return mki_attention_mask_tensor(d, p);
 }
 
+/* All tokens attend to a shared prefix at once, so nothing about it may depend on a token's place or sequence. */
+static inline mk_status mki_attention_prefix(const mk_attention_desc *d, const mk_attention_problem *p) {
+  MKI_TRY(mki_check_indices("shared_prefix", &d->shared_prefix, 1, 1, "one length for the batch"));
+  if (!mki_present(&d->shared_prefix)) return MK_OK;
+  MKI_REQUIRE(mki_present(&d->page_table), "shared_prefix needs page_table");
+  MKI_REQUIRE(!d->batch_invariant, "shared_prefix does not go with batch_invariant");
+  MKI_SUPPORT(p->window_left == MK_UNBOUNDED && !mki_present(&d->alibi_slopes) && !mki_present(&d->mask),
+              "shared_prefix does not go with window_left, alibi_slopes or mask");
+  MKI_SUPPORT(!p->q_scale.batch_stride && !p->k_scale.batch_stride && !p->v_scale.batch_stride,
+              "shared_prefix does not go with a q_scale, k_scale or v_scale for each sequence");
+  return MK_OK;
+}
+
+static inline bool mki_needs_split_kernel(const mk_attention_desc *d) {
+  return d->batch_invariant || mki_present(&d->shared_prefix);
+}
+
 /* [B, H, S] or [H, T]. */
 static inline mk_view mki_lse_view(const mk_tensor *lse) {
   mk_view view = {NULL, 0, 0, 0};
@@ -194,12 +212,14 @@ static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_
   MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
   MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, q, sinks);
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, shared_prefix, shared_prefix);
   memset(p, 0, sizeof *p);
   MKI_TRY(mki_attention_heads(d, p));
   MKI_TRY(mki_attention_queries(d, p));
   MKI_TRY(mki_attention_keys(d, p));
   MKI_TRY(mki_attention_descales(d, p));
   MKI_TRY(mki_attention_logits(d, p));
+  MKI_TRY(mki_attention_prefix(d, p));
   MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
   p->k = mki_view_of(&d->k);
@@ -257,6 +277,7 @@ static inline mk_status mki_attention_data(const mk_attention_desc *d) {
   MKI_CHECK_DATA(alibi_slopes, 0);
   MKI_CHECK_DATA(mask, 0);
   MKI_CHECK_DATA(sinks, 0);
+  MKI_CHECK_DATA(shared_prefix, 0);
 #undef MKI_CHECK_DATA
   return MK_OK;
 }

@@ -6,6 +6,9 @@
 /* Past any distance between rows, yet small enough that sums with positions fit 32 bits. */
 #define MK_UNBOUNDED (1 << 29)
 
+/* A dtype that a kernel learns at run time. The values are those of mk_dtype. */
+enum { MK_ELEMENT_F32 = 1, MK_ELEMENT_F16 = 2, MK_ELEMENT_BF16 = 3, MK_ELEMENT_E4M3 = 4 };
+
 /* A float for each sequence and head; a stride of 0 repeats it. Absent if data is NULL. */
 typedef struct mk_head_values {
   const float *data;

@@ -41,31 +41,55 @@ static inline mk_status mki_decode_launch(mk_context *context, mki_decode *c, ch
   return c->combine_blocks ? mki_launch(context, c->combine_row, &c->params, c->combine_blocks, 1, stream) : MK_OK;
 }
 
+/* Past a few tokens, arithmetic bounds the decode kernel, and forward serves better if this bundle has it. */
+static inline bool mki_decode_defers(const mki_decode *c, mk_plan *forward) {
+  enum { MOST_TOKENS = 16, MOST_ROWS = 32 };
+  const mk_attention_desc *d = &c->attention.desc;
+  const mk_attention_problem *p = &c->attention.problem;
+  const int64_t rows = mki_typical_length(&d->q, &p->queries, p->batch) * p->group;
+  if (c->desc.split_size || d->kernel || d->family != MK_FAMILY_ANY || mki_present(&d->mask)) return false;
+  if (c->params.max_queries <= MOST_TOKENS && rows <= MOST_ROWS) return false;
+  *forward = mk_plan_init();
+  return mk_attention_forward_plan(&c->device, d, forward) == MK_OK;
+}
+
 MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_attention_decode_desc *desc,
                                           mk_plan *plan) {
   mki_decode decode;
-  return mki_export_plan(mki_decode_prepare(device, desc, false, &decode), &decode.plan, plan);
+  mk_plan forward;
+  const mk_status status = mki_decode_prepare(device, desc, false, &decode);
+  const bool defers = status == MK_OK && mki_decode_defers(&decode, &forward);
+  return mki_export_plan(status, defers ? &forward : &decode.plan, plan);
 }
 
 MK_API mk_status mk_attention_decode_workspace_bound(const mk_device *device, const mk_attention_decode_desc *largest,
                                                      size_t *bytes) {
   mki_decode decode;
+  size_t forward = 0;
   MKI_TRY(mki_decode_prepare(device, largest, false, &decode));
   const mki_request request = mki_decode_request(&decode);
-  return mki_bound_workspace(&decode.device, &request, mki_decode_reserve_most, &decode, bytes);
+  MKI_TRY(mki_bound_workspace(&decode.device, &request, mki_decode_reserve_most, &decode, bytes));
+  if (!decode.desc.split_size && mk_attention_forward_workspace_bound(device, largest->attention, &forward) == MK_OK &&
+      forward > *bytes)
+    *bytes = forward;
+  return MK_OK;
 }
 
 MK_API mk_status mk_attention_decode(mk_context *context, const mk_attention_decode_desc *desc, void *workspace,
                                      size_t workspace_bytes, mk_stream stream) {
   mki_decode decode;
+  mk_plan forward;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_decode_prepare(&context->device, desc, false, &decode));
   MKI_TRY(mki_decode_data(&decode));
+  const bool defers = mki_decode_defers(&decode, &forward);
+  if (defers && !mki_falls_short(&forward, workspace, workspace_bytes))
+    return mk_attention_forward(context, &decode.attention.desc, workspace, workspace_bytes, stream);
   const mk_plan planned = decode.plan;
   if (mki_falls_short(&planned, workspace, workspace_bytes))
     MKI_TRY(mki_decode_prepare(&context->device, desc, true, &decode));
-  MKI_TRY(mki_check_frugal_workspace(&planned, &decode.plan, workspace, workspace_bytes));
+  MKI_TRY(mki_check_frugal_workspace(defers ? &forward : &planned, &decode.plan, workspace, workspace_bytes));
   if (decode.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_decode_launch(context, &decode, (char *)workspace, stream));

@@ -4,9 +4,6 @@
 
 #define MK_MAX_MERGE_INPUTS 32
 
-/* A dtype that a kernel learns at run time. The values are those of mk_dtype. */
-enum { MK_ELEMENT_F32 = 1, MK_ELEMENT_F16 = 2, MK_ELEMENT_BF16 = 3, MK_ELEMENT_E4M3 = 4 };
-
 /* A sequence whose splits lie in consecutive slots of the workspace. With fewer than two, it is finished already. */
 typedef struct mk_split_job {
   int32_t sequence, first_slot, splits;

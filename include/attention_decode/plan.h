@@ -81,6 +81,8 @@ static inline mk_status mki_decode_supported(const mki_attention *a) {
               mk_dtype_name(d->k.dtype));
   MKI_SUPPORT(!mki_values_are_in_keys(a) || mki_same_strides(&a->problem.k, &a->problem.v),
               "the head dim of k is %d, so v must be its first columns, but their strides differ", a->problem.head_dim);
+  MKI_SUPPORT(!d->batch_invariant, "batch_invariant is for mk_attention_forward; here, give a split_size");
+  MKI_SUPPORT(!mki_present(&d->shared_prefix), "shared_prefix is for mk_attention_forward");
   MKI_SUPPORT(d->family != MK_FAMILY_WGMMA, "family is wgmma, but attention_decode uses mma.sync on every GPU");
   return MK_OK;
 }
@@ -106,7 +108,6 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
               (long long)queries, p->heads);
   c->max_keys = p->top_left ? p->keys.rows : mki_min(p->keys.rows, p->window_left + queries);
   c->params.problem = *p;
-  c->params.problem.by_group = mki_divisor(mki_max(p->group, 1));
   c->params.max_queries = (int32_t)queries;
   c->params.q_element = c->attention.desc.q.dtype;
   c->params.out_element = c->attention.out.dtype;

@@ -6,12 +6,15 @@
 #include "../core/workspace.h"
 #include "params.h"
 #include "select.h"
+#include "split.h"
 
 typedef struct mki_forward {
   mk_device device;
-  mki_attention attention;
+  mki_forward_call call;
   const mki_row *row;
+  int64_t blocks;
   mki_schedule_plan schedule;
+  mki_split_plan split;
   mk_tensor mask_tiles; /* the shape of the flags, as a tensor of bytes */
   int64_t mask_tile_count;
   size_t mask_tiles_offset;
@@ -19,8 +22,8 @@ typedef struct mki_forward {
 } mki_forward;
 
 static inline mk_status mki_forward_schedule(const mk_device *device, mki_forward *f) {
-  const mk_attention_desc *d = &f->attention.desc;
-  const mk_attention_problem *p = &f->attention.problem;
+  const mk_attention_desc *d = &f->call.attention.desc;
+  const mk_attention_problem *p = &f->call.attention.problem;
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
   mk_tile_table_params *table = &f->schedule.params;
   MKI_SUPPORT(p->heads < 1 << 30, "q has %d heads; it must have fewer than 2^30", p->heads);
@@ -32,13 +35,13 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
   table->schedule.heads = p->heads * traits->v_parts;
   table->schedule.group = p->group * traits->v_parts;
   table->schedule.ragged = d->q.rank == 3 || mki_present(&d->seqlens_q);
-  return mki_plan_schedule(&f->schedule, d->q.rank == 3, mki_attention_is_uneven(&f->attention),
+  return mki_plan_schedule(&f->schedule, d->q.rank == 3, mki_attention_is_uneven(&f->call.attention),
                            f->row->info.family != MK_FAMILY_MMA, (int64_t)device->sm_count * f->row->blocks_per_sm,
                            &f->plan);
 }
 
 static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
-  const int64_t *shape = f->attention.desc.mask.shape;
+  const int64_t *shape = f->call.attention.desc.mask.shape;
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
   f->mask_tiles = mk_tensor4(NULL, MK_E4M3, shape[0], shape[1], mki_ceil_div(shape[2], traits->tile_m),
                              mki_ceil_div(shape[3], traits->tile_n));
@@ -51,16 +54,23 @@ static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
 }
 
 static inline mki_request mki_forward_request(const mki_forward *f) {
-  const mki_attention *a = &f->attention;
-  const mki_request request = {"attention_forward", "attention_forward", a->desc.family, a->desc.kernel, a,
+  const mki_attention *a = &f->call.attention;
+  const mki_request request = {"attention_forward", "attention_forward", a->desc.family, a->desc.kernel, &f->call,
                                mki_forward_cost,    mki_forward_describe};
   return request;
 }
 
 /* Plans the launches of f->row's kernel, and their workspace. */
 static inline mk_status mki_forward_lay_out(mki_forward *f) {
+  if (mki_forward_traits(f->row)->split) {
+    MKI_TRY(mki_plan_split(&f->device, f->row, &f->call.attention, &f->split, &f->plan));
+    f->blocks = f->split.blocks;
+    return MK_OK;
+  }
   MKI_TRY(mki_plan_mask_tiles(f));
-  return mki_forward_schedule(&f->device, f);
+  MKI_TRY(mki_forward_schedule(&f->device, f));
+  f->blocks = f->schedule.blocks;
+  return MK_OK;
 }
 
 /* With any one kernel, a smaller call needs no more. */
@@ -73,12 +83,16 @@ static inline mk_status mki_forward_reserve_most(const mki_row *row, const void 
   return MK_OK;
 }
 
-static inline mk_status mki_forward_prepare(const mk_device *device, const mk_attention_desc *desc, mki_forward *f) {
-  mki_attention *a = &f->attention;
+/* A `frugal` plan needs no more workspace than any release has asked for. */
+static inline mk_status mki_forward_prepare(const mk_device *device, const mk_attention_desc *desc, bool frugal,
+                                            mki_forward *f) {
+  mki_attention *a = &f->call.attention;
   MKI_TRY(mki_import_device(device, &f->device));
   MKI_TRY(mki_attention_inputs(desc, a));
   MKI_TRY(mki_attention_outputs(a));
   MKI_TRY(mki_forward_supported(a));
+  f->call.splitting = mki_forward_splitting(a, &f->device);
+  if (frugal && f->call.splitting != MKI_MUST_SPLIT) f->call.splitting = MKI_NEVER_SPLIT;
   const mki_request request = mki_forward_request(f);
   f->plan = mk_plan_init();
   f->plan.outputs[f->plan.output_count++] = a->out;
@@ -90,18 +104,19 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
 static inline mk_status mki_forward_maps(const mk_context *context, const mki_forward *f,
                                          mk_attention_forward_params *params) {
   const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
-  const mk_attention_desc *d = &f->attention.desc;
+  const mk_attention_desc *d = &f->call.attention.desc;
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
-  MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
   MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
+  if (mki_forward_traits(f->row)->split) return MK_OK;
+  MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
   return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
 }
 
 static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_forward *f, void *workspace,
                                               mk_stream stream, mk_mask_tiles *tiles) {
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
-  const int64_t *shape = f->attention.desc.mask.shape;
-  mk_mask_tiles_params params = {f->attention.problem.mask,
+  const int64_t *shape = f->call.attention.desc.mask.shape;
+  mk_mask_tiles_params params = {f->call.attention.problem.mask,
                                  (char *)workspace + f->mask_tiles_offset,
                                  (int32_t)shape[1],
                                  (int32_t)shape[2],
@@ -116,27 +131,37 @@ static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_for
   return mki_launch(context, mki_helper(f->row, "mask_tiles", NULL), &params, f->mask_tile_count, 1, stream);
 }
 
+static inline mk_status mki_launch_split(mk_context *context, const mki_forward *f, mk_attention_forward_params *params,
+                                         void *workspace, mk_stream stream) {
+  mk_split_params helper_params = mki_split_params(&f->split, &f->call.attention, (char *)workspace);
+  params->split = helper_params.schedule;
+  MKI_TRY(mki_launch(context, f->split.schedule_row, &helper_params, 1, 1, stream));
+  MKI_TRY(mki_launch(context, f->row, params, f->blocks, 1, stream));
+  if (!f->split.merge_blocks) return MK_OK;
+  return mki_launch(context, f->split.merge_row, &helper_params, f->split.merge_blocks, 1, stream);
+}
+
 static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, void *workspace, mk_stream stream) {
   mk_attention_forward_params params;
   memset(&params, 0, sizeof params);
-  params.problem = f->attention.problem;
+  params.problem = f->call.attention.problem;
   if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
+  if (mki_forward_traits(f->row)->split) return mki_launch_split(context, f, &params, workspace, stream);
   if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
   MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
   params.schedule = f->schedule.params.schedule;
-  return mki_launch(context, f->row, &params, f->schedule.blocks, 1, stream);
+  return mki_launch(context, f->row, &params, f->blocks, 1, stream);
 }
 
 MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan) {
   mki_forward forward;
-  MKI_TRY(mki_forward_prepare(device, desc, &forward));
-  return mki_export("plan", plan, &forward.plan, sizeof forward.plan);
+  return mki_export_plan(mki_forward_prepare(device, desc, false, &forward), &forward.plan, plan);
 }
 
 MK_API mk_status mk_attention_forward_workspace_bound(const mk_device *device, const mk_attention_desc *largest,
                                                       size_t *bytes) {
   mki_forward forward;
-  MKI_TRY(mki_forward_prepare(device, largest, &forward));
+  MKI_TRY(mki_forward_prepare(device, largest, false, &forward));
   const mki_request request = mki_forward_request(&forward);
   return mki_bound_workspace(&forward.device, &request, mki_forward_reserve_most, &forward, bytes);
 }
@@ -146,11 +171,15 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
   mki_forward forward;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_forward_prepare(&context->device, desc, &forward));
-  MKI_REQUIRE(mki_present(&forward.attention.desc.out), "out is absent; only a plan can do without it");
-  MKI_TRY(mki_attention_data(&forward.attention.desc));
-  MKI_TRY(mki_check_workspace(&forward.plan, workspace, workspace_bytes));
-  if (forward.schedule.blocks == 0) return MK_OK;
+  MKI_TRY(mki_forward_prepare(&context->device, desc, false, &forward));
+  MKI_REQUIRE(mki_present(&forward.call.attention.desc.out), "out is absent; only a plan can do without it");
+  MKI_TRY(mki_attention_data(&forward.call.attention.desc));
+  const mk_plan planned = forward.plan;
+  if (mki_falls_short(&planned, workspace, workspace_bytes) &&
+      mki_forward_prepare(&context->device, desc, true, &forward) != MK_OK)
+    return mki_check_workspace(&planned, workspace, workspace_bytes);
+  MKI_TRY(mki_check_frugal_workspace(&planned, &forward.plan, workspace, workspace_bytes));
+  if (forward.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_forward_launch(context, &forward, workspace, stream));
 }

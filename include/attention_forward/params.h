@@ -2,6 +2,7 @@
 
 #include "../attention/params.h"
 #include "../attention/schedule_params.h"
+#include "split_params.h"
 
 enum { MK_TILE_HAS_KEYS = 1, MK_TILE_HAS_BIAS = 2 };
 
@@ -24,4 +25,5 @@ typedef struct mk_attention_forward_params {
   mk_schedule schedule;
   mk_mask_tiles mask_tiles;
   int32_t page_run; /* rows in one copy from a paged cache: divides both the page and the tile */
+  mk_split_schedule split;
 } mk_attention_forward_params;

@@ -5,74 +5,128 @@
 #include "../core/dispatch.h"
 #include "traits.h"
 
+#define MKI_WIDEST_SPLIT_V 256
+
+typedef enum mki_splitting { MKI_NEVER_SPLIT, MKI_RATHER_NOT_SPLIT, MKI_RATHER_SPLIT, MKI_MUST_SPLIT } mki_splitting;
+
 static inline const mki_attention_forward_traits *mki_forward_traits(const mki_row *row) {
   return (const mki_attention_forward_traits *)row->traits;
 }
 
+/* What the cost function sees. Tuned rules read it as its first member. */
+typedef struct mki_forward_call {
+  mki_attention attention;
+  mki_splitting splitting;
+} mki_forward_call;
+
 /* Whether any manifest could give a kernel for this call. */
 static inline mk_status mki_forward_supported(const mki_attention *a) {
-  const mk_dtype q = a->desc.q.dtype, k = a->desc.k.dtype, out = a->out.dtype;
+  const mk_attention_desc *d = &a->desc;
+  const mk_dtype q = d->q.dtype, k = d->k.dtype, out = a->out.dtype;
   MKI_SUPPORT(a->problem.head_dim <= 512 && a->problem.v_head_dim <= 512,
               "the head dims of q and v are %d and %d; they may be at most 512", a->problem.head_dim,
               a->problem.v_head_dim);
   if (k == MK_E4M3)
-    MKI_SUPPORT(q == MK_E4M3 && out != MK_F32,
-                "q.dtype is %s and out.dtype %s; with an e4m3 k they must be e4m3 and 16-bit", mk_dtype_name(q),
-                mk_dtype_name(out));
+    MKI_SUPPORT(q != MK_F32 && out != MK_F32 && (q == MK_E4M3 || out == q),
+                "q.dtype is %s and out.dtype %s; with an e4m3 k, out must be 16-bit, and q the same or e4m3",
+                mk_dtype_name(q), mk_dtype_name(out));
   else
     MKI_SUPPORT((q == k || q == MK_F32) && (out == k || out == MK_F32),
                 "q.dtype is %s and out.dtype %s; each must be that of k, %s, or f32", mk_dtype_name(q),
                 mk_dtype_name(out), mk_dtype_name(k));
+  if (!mki_needs_split_kernel(d)) return MK_OK;
+  MKI_SUPPORT(a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05,
+              "%s needs a head dim of v up to %d, and a family other than tcgen05",
+              d->batch_invariant ? "batch_invariant" : "shared_prefix", MKI_WIDEST_SPLIT_V);
   return MK_OK;
 }
 
-static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const mki_attention *a) {
+static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const mki_forward_call *call) {
+  const mki_attention *a = &call->attention;
   const mk_attention_desc *d = &a->desc;
-  return t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim && t->dtype == d->k.dtype &&
-         t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype && t->paged == mki_present(&d->page_table) &&
+  const bool layout_fits = t->split ? call->splitting != MKI_NEVER_SPLIT
+                                    : call->splitting != MKI_MUST_SPLIT && t->paged == mki_present(&d->page_table);
+  return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim &&
+         t->dtype == d->k.dtype && t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype &&
          !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8;
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
-static inline int64_t mki_keys_walked(const mki_attention_forward_traits *t, const mk_attention_problem *p,
-                                      int64_t queries, int64_t keys) {
-  if (p->window_left >= keys && p->window_right >= queries) return mki_round_up(keys, t->tile_n);
+static inline int64_t mki_keys_walked(int64_t tile_m, int64_t tile_n, const mk_attention_problem *p, int64_t queries,
+                                      int64_t keys) {
+  if (p->window_left >= keys && p->window_right >= queries) return mki_round_up(keys, tile_n);
   const int64_t window = (int64_t)p->window_left + p->window_right, triangle = keys - mki_min(queries, keys) / 2;
-  if (window < triangle) return mki_round_up(window + t->tile_m, t->tile_n);
-  return triangle + t->tile_m / 2 + (t->tile_m % t->tile_n ? t->tile_n / 2 : 0);
+  if (window < triangle) return mki_round_up(window + tile_m, tile_n);
+  return triangle + tile_m / 2 + (tile_m % tile_n ? tile_n / 2 : 0);
+}
+
+/* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits. */
+static inline int64_t mki_keys_or(const mki_attention *a, int64_t guess) {
+  const mk_attention_desc *d = &a->desc;
+  const bool known = d->k.rank == 4 && !mki_present(&d->seqlens_k) && !mki_present(&d->cu_seqlens_k);
+  return known ? mki_max(a->problem.keys.rows, 1) : guess;
+}
+
+/* The busiest SM's tiles. */
+static inline double mki_forward_rounds(const mki_attention *a, const mk_device *device, double tiles) {
+  return mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
+}
+
+/* Packing heads and splitting keys pay where a head's own tiles would be few or half empty, and wherever an engine's
+ * pages hint at lengths of all kinds. They cost two more launches, and the skipping of what a mask hides. */
+static inline mki_splitting mki_forward_splitting(const mki_attention *a, const mk_device *device) {
+  enum { TILE = 128, CACHED_KEYS = 4096, LAUNCH_STEPS = 6 };
+  const mk_attention_desc *d = &a->desc;
+  const mk_attention_problem *p = &a->problem;
+  if (mki_needs_split_kernel(d)) return MKI_MUST_SPLIT;
+  if (mki_present(&d->page_table) && !mki_present(&d->mask)) return MKI_RATHER_SPLIT;
+  const int64_t queries = mki_typical_length(&d->q, &p->queries, p->batch);
+  const int64_t keys = mki_keys_walked(TILE, TILE, p, queries, mki_keys_or(a, mki_max(queries, CACHED_KEYS)));
+  const double steps = (double)keys / TILE, batch = (double)mki_max(p->batch, 1);
+  const double own_tiles = (double)mki_ceil_div(queries, TILE) * p->heads * batch;
+  const double packed_tiles = (double)mki_ceil_div(queries * p->group, TILE) * p->kv_heads * batch;
+  const double overhead = mki_present(&d->mask) ? 2 : 1.15;
+  const double split_time = overhead * steps * packed_tiles / device->sm_count + LAUNCH_STEPS;
+  const bool few_enough = (double)(queries + 2) * batch * p->heads < 0x1p29;
+  return few_enough && split_time < steps * mki_forward_rounds(a, device, own_tiles) ? MKI_RATHER_SPLIT
+                                                                                     : MKI_RATHER_NOT_SPLIT;
 }
 
 /* The busiest SM's work, in whole tiles, over the kernel's speed. */
-static inline double mki_forward_cost(const mki_row *row, const mk_device *device, const void *call) {
+static inline double mki_forward_cost(const mki_row *row, const mk_device *device, const void *their_call) {
+  enum { UNWANTED = 4 }; /* more than lies between two families, so the wrong kind of kernel is the last resort */
   const mki_attention_forward_traits *t = mki_forward_traits(row);
-  const mki_attention *a = (const mki_attention *)call;
+  const mki_forward_call *call = (const mki_forward_call *)their_call;
+  const mki_attention *a = &call->attention;
   const mk_attention_problem *p = &a->problem;
-  if (!mki_forward_fits(t, a)) return MKI_NO_FIT;
-  const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
-  /* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits.
-   */
-  const bool keys_known =
-      a->desc.k.rank == 4 && !mki_present(&a->desc.seqlens_k) && !mki_present(&a->desc.cu_seqlens_k);
-  const int64_t keys = mki_keys_walked(t, p, queries, keys_known ? mki_max(p->keys.rows, 1) : queries);
-  const double tiles = (double)mki_ceil_div(queries, t->tile_m) * p->heads * (double)mki_max(p->batch, 1);
-  const double rounds = mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
+  if (!mki_forward_fits(t, call)) return MKI_NO_FIT;
   double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)));
-  if (t->paged && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
+  if (mki_present(&a->desc.page_table) && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
-  return rounds * t->tile_m * (double)keys * (t->head_dim * t->v_parts + t->v_head_dim) / speed;
+  if (t->split != (call->splitting >= MKI_RATHER_SPLIT)) speed /= UNWANTED;
+
+  /* Split-KV kernels are all charged for the same tiles, so that the batch never decides between them. */
+  const int64_t tile_m = t->split ? 128 : t->tile_m, tile_n = t->split ? 128 : t->tile_n;
+  const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
+  const int64_t keys = mki_keys_walked(tile_m, tile_n, p, queries, mki_keys_or(a, queries));
+  const double tiles = (double)mki_ceil_div(queries, tile_m) * p->heads * (double)mki_max(p->batch, 1);
+  const double columns = t->head_dim * t->v_parts + t->v_head_dim;
+  return mki_forward_rounds(a, device, tiles) * (double)tile_m * (double)keys * columns / speed;
 }
 
 static inline void mki_forward_describe(const void *call, char *text, size_t size) {
-  const mki_attention *a = (const mki_attention *)call;
+  const mki_attention *a = &((const mki_forward_call *)call)->attention;
   const mk_attention_desc *d = &a->desc;
   const mk_dtype usual_out = d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
-  char v_head_dim[32] = "", out_dtype[32] = "", features[128];
+  char v_head_dim[32] = "", q_dtype[32] = "", out_dtype[32] = "", features[128];
   mki_describe_features(mki_features_wanted(d), features, sizeof features);
   if (a->problem.v_head_dim != a->problem.head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
+  if (d->q.dtype != d->k.dtype)
+    (void)snprintf(q_dtype, sizeof q_dtype, ", q_dtype = \"%s\"", mk_dtype_name(d->q.dtype));
   if (a->out.dtype != usual_out)
     (void)snprintf(out_dtype, sizeof out_dtype, ", out_dtype = \"%s\"", mk_dtype_name(a->out.dtype));
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", a->problem.head_dim, v_head_dim,
-                 mk_dtype_name(d->k.dtype), d->q.dtype == MK_F32 ? ", q_dtype = \"f32\"" : "", out_dtype,
-                 mki_present(&d->page_table) ? ", paged = true" : "", features, d->fast_fp8 && d->k.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+                 mk_dtype_name(d->k.dtype), q_dtype, out_dtype, mki_present(&d->page_table) ? ", paged = true" : "",
+                 features, d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
 }

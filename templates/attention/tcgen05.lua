@@ -13,7 +13,7 @@ local WARPS = 4 -- of a consumer
 ---@field slice integer of those, how many one warp takes
 ---@field qk_dim integer
 ---@field v_dim integer
----@field weight_dtype Dtype
+---@field prob_dtype Dtype
 ---@field memory Layout
 ---@field [string] any
 
@@ -22,7 +22,7 @@ function attention_tcgen05.lay_out(k)
   local f32 = assert(dtype.find("f32"))
   k.tensor = tcgen05_layout.new(k.memory)
   k.tensor:columns("scores", k.tile_n, f32)
-  k.weights = k.tensor:columns("weights", k.tile_n, k.weight_dtype, k.consumers)
+  k.weights = k.tensor:columns("weights", k.tile_n, k.prob_dtype, k.consumers)
   k.output = k.tensor:columns("output", k.v_dim, f32, k.consumers)
   k.output_part = k.v_dim % 32 == 0 and 32 or 16
   k.memory:barriers("scores_full", 1, k.consumers)

@@ -44,7 +44,7 @@ end
 function tcgen05.configure(k, variant)
   k.params = "mk_attention_decode_tma_params"
   k.qk_dim = layout.round_up(variant.head_dim, 32 // k.kv_dtype.bytes)
-  k.v_dim, k.weight_dtype, k.widens = k.qk_dim, k.dtype, k.kv_dtype ~= k.dtype
+  k.v_dim, k.prob_dtype, k.widens = k.qk_dim, k.dtype, k.kv_dtype ~= k.dtype
   k.tile_m, k.tile_n = 32, k.qk_dim <= WIDEST_FOR_128_KEYS and 128 or 64
   k.consumers, k.slice = 1, k.tile_n // WARPS
   k.threads, k.blocks_per_sm = k.widens and 384 or 256, 1

@@ -11,7 +11,7 @@ local ACCUMULATOR_LIMIT = 192 -- of 255 registers; addresses and operands need t
 ---@param shape ForwardShape
 ---@return boolean
 local function is_plain(shape)
-  return not (features.read(shape.features, "place") or shape.paged or shape.dtype.name == "e4m3")
+  return not (features.read(shape.features, "place") or shape.paged or shape.split or shape.dtype.name == "e4m3")
 end
 
 ---@param shape ForwardShape
@@ -44,11 +44,11 @@ function mma.configure(k)
     fault.raise("tile_m = %d is over the register budget at this head dim; legal values: 64, 128", k.tile_m)
   end
   k.blocks_per_sm = 256 // k.threads
-  k.weight_dtype = k.dtype.name == "e4m3" and dtype.find("f16") or k.dtype -- e4m3 is widened as it is loaded
+  k.prob_dtype = k.qk_dtype.bytes == 1 and dtype.find("f16") or k.qk_dtype -- e4m3 is widened as it is loaded
   k.memory = layout.new()
-  k.q = k.memory:tile("q", k.tile_m, k.qk_dim, k.weight_dtype)
-  k.k = k.memory:tile("k", k.tile_n, k.qk_dim, k.weight_dtype)
-  k.v = k.memory:tile("v", k.tile_n, k.v_dim, k.weight_dtype)
+  k.q = k.memory:tile("q", k.tile_m, k.qk_dim, k.prob_dtype)
+  k.k = k.memory:tile("k", k.tile_n, k.qk_dim, k.prob_dtype)
+  k.v = k.memory:tile("v", k.tile_n, k.v_dim, k.prob_dtype)
   k.work = k.memory:region("work", 80)
 end
 

@@ -4,6 +4,7 @@ local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.attention.parameters")
+local split_helpers = require("templates.attention_forward.split_helpers")
 local tables = require("gen.tables")
 local tile_table = require("templates.attention.tile_table")
 
@@ -21,11 +22,14 @@ local MOST_OUTPUT_COLUMNS = 256 -- that registers hold
 ---@field v_parts integer
 ---@field dtype Dtype of K and V
 ---@field q_dtype Dtype
+---@field qk_dtype Dtype in which Q and K are multiplied
 ---@field out_dtype Dtype
 ---@field features Feature[]
 ---@field has_features boolean
 ---@field skips_tiles boolean a helper kernel flags the tiles that the mask tensor hides, or leaves alone
 ---@field paged boolean
+---@field split boolean heads are packed into rows, and keys are split by load; it serves caches paged or not
+---@field work_blocks string the template that defines its unit of work
 ---@field fast boolean weights are e4m3
 
 ---@class ForwardKernel: ForwardShape
@@ -37,12 +41,13 @@ local MOST_OUTPUT_COLUMNS = 256 -- that registers hold
 ---@field m integer
 ---@field n integer
 ---@field speed integer in TFLOP/s on an H100 over whole tiles, for ranking kernels
+---@field succeeds { m: integer, n: integer }? a tile of earlier releases, whose kernel's name now means this one
 
 ---@param variant Variant
 local function check_dtypes(variant)
   local stored, q, out = variant.dtype.name, variant.q_dtype.name, variant.out_dtype.name
-  local q_dtypes = stored == "e4m3" and { "e4m3" } or { stored, "f32" }
-  local out_dtypes = stored == "e4m3" and { "bf16", "f16" } or { stored, "f32" }
+  local q_dtypes = stored == "e4m3" and { "e4m3", "bf16", "f16" } or { stored, "f32" }
+  local out_dtypes = q == "e4m3" and { "bf16", "f16" } or stored == "e4m3" and { q } or { stored, "f32" }
   local format = "%s = %s does not go with dtype = %s; legal values: %s"
   if not tables.index_of(q_dtypes, q) then
     fault.raise(format, "q_dtype", q, stored, table.concat(q_dtypes, ", "))
@@ -50,12 +55,15 @@ local function check_dtypes(variant)
     fault.raise(format, "out_dtype", out, stored, table.concat(out_dtypes, ", "))
   elseif variant.fast_fp8 and stored ~= "e4m3" then
     fault.raise("fast_fp8 does not go with dtype = %s; legal values: e4m3", stored)
+  elseif variant.fast_fp8 and q ~= "e4m3" then
+    fault.raise("fast_fp8 does not go with q_dtype = %s; legal values: e4m3", q)
   end
 end
 
 ---@param variant Variant
+---@param split boolean
 ---@return ForwardShape
-local function shape_of(variant)
+local function shape_of(variant, split)
   local step = 32 // variant.dtype.bytes -- the columns that one tensor-core instruction takes
   local v_parts = variant.v_head_dim > MOST_OUTPUT_COLUMNS and 2 or 1
   local used = features.of(variant)
@@ -65,19 +73,23 @@ local function shape_of(variant)
     v_parts = v_parts,
     dtype = variant.dtype,
     q_dtype = variant.q_dtype,
+    qk_dtype = variant.q_dtype.bytes == 2 and variant.q_dtype or variant.dtype,
     out_dtype = variant.out_dtype,
     features = used,
     has_features = #used > 0,
-    skips_tiles = features.read(used, "tensor"),
-    paged = variant.paged,
+    skips_tiles = not split and features.read(used, "tensor"),
+    paged = variant.paged and not split,
+    split = split,
+    work_blocks = split and "attention_forward/split_work" or "attention_forward/work",
     fast = variant.fast_fp8 and variant.family ~= "mma",
   }
 end
 
 ---@param variant Variant
 ---@param k ForwardKernel
+---@param tile { m: integer, n: integer }
 ---@return string
-local function name_of(variant, k)
+local function name_of(variant, k, tile)
   local v_head_dim = k.v_dim * k.v_parts
   return naming.kernel(
     variant,
@@ -88,8 +100,9 @@ local function name_of(variant, k)
     k.out_dtype ~= k.dtype and "o" .. k.out_dtype.name,
     k.fast and "fast",
     k.paged and "paged",
+    k.split and "split",
     features.label(k.features),
-    ("%dx%d"):format(k.tile_m, k.tile_n)
+    ("%dx%d"):format(tile.m, tile.n)
   )
 end
 
@@ -100,11 +113,12 @@ end
 local function main_kernel(variant, shape, tile)
   local k = tables.copy(shape) --[[@as ForwardKernel]]
   k.tile_m, k.tile_n = tile.m, tile.n
-  k.name = name_of(variant, k)
+  k.name = name_of(variant, k, tile)
+  k.aliases = tile.succeeds and { name_of(variant, k, tile.succeeds) }
   k.template = "attention_forward/" .. variant.family
   k.params = "mk_attention_forward_params"
   k.traits = { head_dim = k.qk_dim, v_head_dim = k.v_dim * k.v_parts, fast_fp8 = k.fast, speed = tile.speed }
-  for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts"):gmatch("%S+") do
+  for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts split"):gmatch("%S+") do
     k.traits[name] = k[name]
   end
   features.with_traits(k.features, k.traits)
@@ -120,7 +134,9 @@ end
 ---@return ForwardKernel
 local function widest_kernel(variant, shape, tile)
   for keys = tile.n, 32, -16 do
-    local over_budget, k = fault.catch(main_kernel, variant, shape, { m = tile.m, n = keys, speed = tile.speed })
+    local narrower = tables.copy(tile)
+    narrower.n = keys
+    local over_budget, k = fault.catch(main_kernel, variant, shape, narrower)
     if not over_budget and k.shared_bytes <= variant.arch.shared_limit then
       return k
     end
@@ -147,9 +163,20 @@ end
 
 ---@param variant Variant
 ---@return table[]
+local function split_kernels(variant)
+  local shape = shape_of(variant, true)
+  if not variant.split or shape.v_parts > 1 or variant.family == "tcgen05" then
+    return {}
+  end
+  local tile = FAMILIES[variant.family].tiles(shape, variant.arch)[1]
+  return tables.join({ widest_kernel(variant, shape, tile) }, split_helpers())
+end
+
+---@param variant Variant
+---@return table[]
 local function kernels(variant)
   check_dtypes(variant)
-  local shape = shape_of(variant)
+  local shape = shape_of(variant, false)
   local tiles = FAMILIES[variant.family].tiles(shape, variant.arch)
   if variant.tile_m or variant.tile_n then
     tiles = { { m = variant.tile_m or tiles[1].m, n = variant.tile_n or tiles[1].n, speed = tiles[1].speed } }
@@ -157,7 +184,8 @@ local function kernels(variant)
   local list = tables.map(tiles, function(tile)
     return (variant.tile_n and main_kernel or widest_kernel)(variant, shape, tile)
   end)
-  return tables.join(list, { tile_table(variant), shape.skips_tiles and mask_tiles(variant) or nil })
+  local helpers = { tile_table(variant), shape.skips_tiles and mask_tiles(variant) or nil }
+  return tables.join(list, helpers, split_kernels(variant))
 end
 
 ---@param name string
@@ -183,7 +211,7 @@ return {
       default = function(variant)
         return variant.dtype
       end,
-      about = "dtype (the default), or f32 over 16 bits",
+      about = "dtype (the default), f32 over 16 bits, or 16 bits over e4m3",
     },
     parameters.out_dtype("by default q_dtype, or bf16 for e4m3"),
     parameters.flag("paged", "k and v are reached through a page table"),
@@ -191,6 +219,14 @@ return {
     parameters.flag("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
     tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),
     tile_size("tile_n", 16, "keys in a tile, in place of the tuned choice"),
+    {
+      name = "split",
+      kind = "boolean",
+      default = function(variant)
+        return not (variant.tile_m or variant.tile_n)
+      end,
+      about = "adds the split-KV kernel, for few queries and mixed batches; by default, unless a tile is given",
+    },
   }),
   kernels = kernels,
 }

@@ -14,11 +14,11 @@ local MOST_KEYS = 128 -- whose scores a thread's registers hold
 local CONVERTER_WARPS = 2
 local ASSUMED_SPEED = 1000 -- none has been measured
 
---- TMA cannot round f32 queries, and wider heads leave shared memory no room for keys.
+--- TMA cannot convert queries, and wider heads leave shared memory no room for keys.
 ---@param variant Variant
 ---@return boolean
 function tcgen05.covers(variant)
-  return variant.q_dtype.name ~= "f32" and math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
+  return variant.q_dtype == variant.dtype and math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
 end
 
 ---@param shape ForwardShape
@@ -33,12 +33,12 @@ end
 ---@param q_stages integer
 ---@return integer bytes
 local function lay_out(k, stages, q_stages)
-  local memory, widens = layout.new(), k.weight_dtype ~= k.dtype
+  local memory, widens = layout.new(), k.prob_dtype ~= k.dtype
   k.memory = memory
   k.q = memory:tile("q", LANES, k.qk_dim, k.dtype, k.consumers * q_stages)
   local keys = memory:tile("k", k.tile_n, k.qk_dim, k.dtype, stages)
   local stored = widens and memory:tile("stored_v", k.tile_n, k.v_dim, k.dtype, 2)
-  local values = memory:tile("v", k.tile_n, k.v_dim, k.weight_dtype, widens and 2 or stages)
+  local values = memory:tile("v", k.tile_n, k.v_dim, k.prob_dtype, widens and 2 or stages)
   k.out = memory:tile("out", 32, layout.PANEL_WIDTH // k.out_dtype.bytes, k.out_dtype, 4 * k.consumers)
   k.work = memory:region("work", 80, 8)
   k.q_pipe = memory:pipeline("q", k.q, 1)
@@ -60,10 +60,10 @@ function tcgen05.configure(k, variant)
   if k.tile_m % LANES ~= 0 then
     fault.raise("tile_m = %d does not suit tcgen05; legal values: 128, 256", k.tile_m)
   end
-  k.v_lags = false
+  k.v_lag, k.stored_k_pipe = 0, false
   k.consumers, k.slice = k.tile_m // LANES, k.tile_n
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 2), 1
-  k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
+  k.prob_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
   for _, choice in ipairs(LAYOUTS) do
     if lay_out(k, choice.stages, choice.q_stages) <= variant.arch.shared_limit then
       break

@@ -8,10 +8,9 @@ local wgmma = {}
 
 --- Registers for each thread of a consumer and of the producer, by the number of consumers.
 local REGISTERS = { [2] = { 232, 40 }, [3] = { 160, 32 } }
-local CONVERTING_REGISTERS = { 224, 56 }
+local BUSY_PRODUCER_REGISTERS = { 224, 56 }
 local SPARE_REGISTERS = 28 -- for all but the tiles
 local CONVERTER_WARPS = 2
-local EARLY_WEIGHTS = 32
 
 --- The softmax costs about as much as 32 more columns of each product.
 ---@param shape ForwardShape
@@ -28,21 +27,24 @@ end
 ---@return ForwardTile[]
 function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
-  local plain = not (fp8 or shape.has_features or shape.paged or shape.q_dtype ~= shape.dtype)
-  if dim > 256 or (shape.v_dim > 128 and shape.skips_tiles) then
+  local reads_tensor = features.read(shape.features, "tensor")
+  local plain = not (fp8 or shape.has_features or shape.paged or shape.split or shape.q_dtype ~= shape.dtype)
+  if dim > 256 or (shape.v_dim > 128 and reads_tensor) then
     return { tile(shape, 128, 32, 600) }
-  elseif shape.v_dim > 128 and (fp8 or features.read(shape.features, "place") or shape.paged) then
+  elseif shape.v_dim > 128 and (fp8 or features.read(shape.features, "place") or shape.paged or shape.split) then
     return { tile(shape, 128, shape.fast and not shape.has_features and 96 or 64, 800) }
   elseif shape.v_dim > 128 or dim > 192 then
     return { tile(shape, 128, dim > 192 and 80 or 96, 900) }
   elseif dim <= 64 and plain then
     return { tile(shape, 192, 128, 900), tile(shape, 128, 128, 800) }
   elseif dim == 128 and plain then
-    return { tile(shape, 128, 128, 945), tile(shape, 128, 160, 915), tile(shape, 192, 80, 990) }
+    local square = tile(shape, 128, 128, 945)
+    square.succeeds = { m = 128, n = 160 }
+    return { square, tile(shape, 192, 80, 990) }
   elseif shape.fast and not shape.has_features then
-    return { tile(shape, 128, 192, 940), dim == 128 and not shape.paged and tile(shape, 192, 96, 990) or nil }
+    return { tile(shape, 128, 192, 940), dim == 128 and not (shape.paged or shape.split) and tile(shape, 192, 96, 990) or nil }
   end
-  return { tile(shape, 128, shape.skips_tiles and 96 or 128, 900) }
+  return { tile(shape, 128, reads_tensor and 96 or 128, 900) }
 end
 
 ---@param k ForwardKernel
@@ -51,27 +53,31 @@ end
 ---@param stage_output boolean whether results leave through shared memory and TMA
 ---@return integer bytes
 local function lay_out(k, stages, q_stages, stage_output)
-  local memory, warps, q_by_tma = layout.new(), 4 * k.consumers, k.q_dtype == k.dtype
-  k.q = memory:tile("q", 64, k.qk_dim, k.dtype, k.consumers * (q_by_tma and q_stages or 1))
-  local keys = memory:tile("k", k.tile_n, k.qk_dim, k.dtype, stages)
+  local memory, warps = layout.new(), 4 * k.consumers
+  local producer_loads_q = k.q_dtype == k.qk_dtype and not (k.split and k.dtype.name == "e4m3")
+  k.q = memory:tile("q", 64, k.qk_dim, k.qk_dtype, k.consumers * (producer_loads_q and q_stages or 1))
+  local stored_keys = k.qk_dtype ~= k.dtype and memory:tile("stored_k", k.tile_n, k.qk_dim, k.dtype, 2)
+  local keys = memory:tile("k", k.tile_n, k.qk_dim, k.qk_dtype, stored_keys and 2 or stages)
   local stored = k.dtype.name == "e4m3" and memory:tile("stored_v", k.tile_n, k.v_dim, k.dtype, 2)
-  local values = k.fast and memory:tile("v", k.v_dim, k.tile_n, k.weight_dtype, 2)
-    or memory:tile("v", k.tile_n, k.v_dim, k.weight_dtype, stored and 2 or stages)
-  k.out = stage_output and k.out_dtype.bytes == 2 and memory:tile("out", 16, k.v_dim, k.out_dtype, warps)
+  local values = k.fast and memory:tile("v", k.v_dim, k.tile_n, k.prob_dtype, 2)
+    or memory:tile("v", k.tile_n, k.v_dim, k.prob_dtype, stored and 2 or stages)
+  k.out = stage_output and not k.split and k.out_dtype.bytes == 2 and memory:tile("out", 16, k.v_dim, k.out_dtype, warps)
   k.work = memory:region("work", 80, 8)
-  k.q_pipe = q_by_tma and memory:pipeline("q", k.q, 4)
-  k.k_pipe = memory:pipeline("k", keys, warps)
+  k.q_pipe = producer_loads_q and memory:pipeline("q", k.q, 4)
+  k.stored_k_pipe = stored_keys and memory:pipeline("stored_k", stored_keys, CONVERTER_WARPS)
+  k.k_pipe = memory:pipeline("k", keys, warps, stored_keys and CONVERTER_WARPS or 1)
   k.stored_v_pipe = stored and memory:pipeline("stored_v", stored, CONVERTER_WARPS)
   k.v_pipe = memory:pipeline("v", values, warps, stored and CONVERTER_WARPS or 1)
   memory:barriers("work_announced", 1, k.work.count)
   memory:barriers("work_wanted", 1)
-  k.memory = memory
+  k.memory, k.maps = memory, k.split and { "k", "v" } or { "q", "k", "v", k.out and "out" or nil }
   return memory.size
 end
 
 --- Arguments of lay_out, from the roomiest to the leanest.
 local LAYOUTS = {
   { stages = 4, q_stages = 2, stage_output = true },
+  { stages = 3, q_stages = 1, stage_output = false, is_for_split = true }, -- light tiles need many loads in flight
   { stages = 2, q_stages = 2, stage_output = true },
   { stages = 2, q_stages = 1, stage_output = true },
   { stages = 2, q_stages = 1, stage_output = false },
@@ -79,9 +85,9 @@ local LAYOUTS = {
 
 ---@param k ForwardKernel
 local function check_tile(k)
-  local step = 32 // k.weight_dtype.bytes
+  local step = 32 // k.prob_dtype.bytes
   local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2
-  local most = math.min(free * 8 // (4 + k.weight_dtype.bytes), 256) // step * step
+  local most = math.min(free * 8 // (4 + k.prob_dtype.bytes), 256) // step * step
   if k.tile_n > most or k.tile_n % step ~= 0 then
     local legal = most >= step and ("multiples of %d up to %d"):format(step, most) or "none at this tile_m"
     local format = "a tile of %d x %d does not fit the register budget at this head dim; legal values of tile_n: %s"
@@ -89,34 +95,24 @@ local function check_tile(k)
   end
 end
 
---- How many of a lane's weights to compute while the last ones are still being multiplied by V. That pays where the
---- product is long, and no third consumer fills the wait.
----@param k ForwardKernel
----@return integer
-local function early_weights(k)
-  local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2 - k.tile_n * (4 + k.weight_dtype.bytes) // 8
-  local pays = k.consumers == 2 and k.v_dim > 64 and k.v_dim <= 128 and k.dtype.bytes == 2 and not k.has_features
-  return pays and free >= EARLY_WEIGHTS and math.min(EARLY_WEIGHTS, k.tile_n // 2) or 0
-end
-
 ---@param k ForwardKernel gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
-  k.guesses = not features.read(k.features, "place") -- whose logits may rise with every step
-  k.v_lags = true
+  k.speculates = not k.fast and not features.read(k.features, "place") -- such logits may rise with every step
+  k.v_lag = 1
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
-  k.weight_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
+  k.prob_dtype = k.qk_dtype.bytes == 1 and not k.fast and dtype.find("f16") or k.qk_dtype
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
-  if k.dtype.name == "e4m3" and k.consumers == 2 and k.v_dim <= 128 then
-    registers = CONVERTING_REGISTERS
+  if (k.dtype.name == "e4m3" or k.split) and k.consumers == 2 and k.v_dim <= 128 then
+    registers = BUSY_PRODUCER_REGISTERS
   end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
   check_tile(k)
-  k.early_weights = early_weights(k)
   for _, choice in ipairs(LAYOUTS) do
-    if lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then
+    local suits = k.split or not choice.is_for_split
+    if suits and lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then
       break
     end
   end

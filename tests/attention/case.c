@@ -87,7 +87,7 @@ static void draw_visibility(attention_case *c, const mk_kernel_info *info, rng *
   c->count_keys = rng_one_in(r, 4);
 }
 
-static void draw_features(attention_case *c, rng *r) {
+static void draw_features(attention_case *c, bool may_page, rng *r) {
   static const float scales[] = {0, 0.01f, 0.2f, 0.5f}, softcaps[] = {0.5f, 2, 30};
   static const int page_sizes[] = {1, 3, 4, 16, 24, 64, 128, 256};
   static const mk_dtype mask_dtypes[] = {MK_F32, MK_F16, MK_BF16};
@@ -96,7 +96,7 @@ static void draw_features(attention_case *c, rng *r) {
   c->sinks = rng_one_in(r, 5);
   c->no_lse = rng_one_in(r, 6);
   if (c->kv_dtype == MK_E4M3) c->descales = (granularity)rng_between(r, NO_VALUES, PER_SEQUENCE_AND_HEAD);
-  if (c->page_size) c->page_size = RNG_PICK(r, page_sizes);
+  if (c->page_size || (may_page && rng_one_in(r, 2))) c->page_size = RNG_PICK(r, page_sizes);
   if (c->softcap > 0) c->softcap = RNG_PICK(r, softcaps);
   if (c->alibi) c->alibi = rng_one_in(r, 2) ? PER_HEAD : PER_SEQUENCE_AND_HEAD;
   if (c->mask_dtype) {
@@ -125,7 +125,7 @@ attention_case attention_case_random(const mk_kernel_info *info, rng *r, int mos
   attention_case c = attention_case_for(info, 0, 0);
   draw_sequences(&c, info, r, most_queries, most_keys);
   draw_visibility(&c, info, r);
-  draw_features(&c, r);
+  draw_features(&c, kernel_trait(info, "split", 0) && !is_packed(&c.k), r);
   draw_memory(&c, r);
   return c;
 }

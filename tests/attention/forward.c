@@ -38,13 +38,18 @@ static void upload_values_in_keys(forward *f) {
 }
 
 void forward_upload(forward *f) {
-  mk_plan plan = mk_plan_init();
   if (f->spec.head_dim > 512)
     upload_values_in_keys(f);
   else
     f->buffers = attention_buffers_new(&f->spec, &f->problem);
   f->buffers.desc.kernel = f->kernel->info->name;
   f->buffers.desc.fast_fp8 = kernel_trait(f->kernel->info, "fast_fp8", 0);
+  forward_replan(f);
+}
+
+void forward_replan(forward *f) {
+  mk_plan plan = mk_plan_init();
+  tensor_free(&f->workspace);
   if (EXPECT_OK(forward_plan(f, &plan)))
     case_expect(strcmp(plan.kernel, f->kernel->info->name) == 0, "the plan chose %s", plan.kernel);
   if (plan.workspace_bytes) f->workspace = tensor_workspace(plan.workspace_bytes);

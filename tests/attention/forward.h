@@ -25,6 +25,8 @@ void forward_check(const test_kernel *kernel, const attention_case *c);
 bool forward_begin(forward *f, const test_kernel *kernel, const attention_case *c);
 // Uploads, and plans with the kernel forced. The workspace starts as NaN.
 void forward_upload(forward *f);
+// Plans again, after the descriptor was changed.
+void forward_replan(forward *f);
 mk_attention_decode_desc forward_decode_desc(const forward *f);
 mk_status forward_launch(const forward *f, mk_context *context, mk_stream stream);
 // Waits, and compares with the reference.

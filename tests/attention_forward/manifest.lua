@@ -16,6 +16,8 @@ return {
     { op = op, head_dim = 128, dtype = "bf16", paged = true },
     { op = op, head_dim = 64, dtype = "f16", q_dtype = "f32", softcap = true, alibi = true, mask = true },
     { op = op, head_dim = 128, dtype = "e4m3", fast_fp8 = { false, true } },
+    { op = op, head_dim = 128, dtype = "e4m3", q_dtype = "bf16" },
+    { op = op, head_dim = 64, dtype = "e4m3", q_dtype = "f16", paged = true, arch = "sm_90a" },
     { op = op, head_dim = 64, dtype = "e4m3", out_dtype = "f16", paged = true, mask = true, arch = "sm_90a" },
     blackwell({ head_dim = { 64, 128 }, dtype = { "bf16", "f16" } }),
     blackwell({ head_dim = 64, dtype = "e4m3" }),

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 import torch
 from moonkiln import _bundles
-from moonkiln.jax._call import call as jax_call
-from moonkiln.torch._call import call
+from moonkiln.jax import call as jax_call
+from moonkiln.torch import call
 from reference import DEVICE
 
 EXAMPLE = Path(__file__).parents[2] / "examples/rms_norm/templates"

@@ -7,7 +7,7 @@ return {
   reads = "score",
   wanted = "d->softcap > 0",
   active = "p->softcap > 0",
-  score = "ptx_tanh(s * (scale * ptx_rcp(p->softcap)))",
+  score = "ptx_tanh(s * (scale * p->inverse_softcap))",
   scale = "p->softcap",
   derivative = "fmaf(-y, y, 1)",
   trial = { about = "logits are capped", set = "a.softcap = 30;" },
