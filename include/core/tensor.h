@@ -177,6 +177,13 @@ static inline mk_status mki_check_unit_stride(const char *name, const mk_tensor 
   return MK_OK;
 }
 
+static inline mk_status mki_check_contiguous_matrix(const char *name, const mk_tensor *tensor) {
+  if (!mki_present(tensor) || mki_is_empty(tensor)) return MK_OK;
+  MKI_SUPPORT(tensor->shape[0] == 1 || tensor->stride[0] == tensor->shape[1], "%s.stride[0] is %lld; it must be %lld",
+              name, (long long)tensor->stride[0], (long long)tensor->shape[1]);
+  return mki_check_unit_stride(name, tensor);
+}
+
 /* Every row is contiguous and starts on a 16-byte boundary. */
 static inline mk_status mki_check_rows(const char *name, const mk_tensor *tensor) {
   MKI_TRY(mki_check_unit_stride(name, tensor));

@@ -51,7 +51,7 @@ typedef struct mk_route_params {
   int32_t *offsets, *tokens, *choices;
   int32_t *rows; /* of each choice, or MK_NO_ROW */
   float *token_weights;
-  int32_t *counts; /* [chunks, slices, MK_ROUTE_BINS], if there are several chunks */
+  int32_t *counts; /* [chunks, slices, MK_ROUTE_BINS], or NULL */
   int32_t choice_count, choices_per_token;
   int32_t first_expert, groups;
   int32_t chunks, span_choices;

@@ -19,18 +19,11 @@ MK_API mk_route_desc mk_route_desc_init(void) {
   return desc;
 }
 
-static inline mk_status mki_route_check_matrix(const char *name, const mk_tensor *tensor) {
-  if (!mki_present(tensor) || mki_is_empty(tensor)) return MK_OK;
-  MKI_SUPPORT(tensor->shape[0] == 1 || tensor->stride[0] == tensor->shape[1], "%s.stride[0] is %lld; it must be %lld",
-              name, (long long)tensor->stride[0], (long long)tensor->shape[1]);
-  return mki_check_unit_stride(name, tensor);
-}
-
 static inline mk_status mki_route_check_choices(const mk_tensor *experts, const mk_tensor *weights) {
   const mk_tensor expected = mk_tensor2(NULL, MK_F32, experts->shape[0], experts->shape[1]);
   MKI_TRY(mki_check_like("weights", weights, &expected));
-  MKI_TRY(mki_route_check_matrix("experts", experts));
-  return mki_route_check_matrix("weights", weights);
+  MKI_TRY(mki_check_contiguous_matrix("experts", experts));
+  return mki_check_contiguous_matrix("weights", weights);
 }
 
 static inline mk_status mki_route_validate(const mk_route_desc *d, mk_plan *plan) {
@@ -64,24 +57,23 @@ static inline void mki_route_describe(const void *call, char *text, size_t size)
   (void)snprintf(text, size, "dtype = \"bf16\"");
 }
 
-/* Deals the choices and the groups to blocks. Several chunks take a workspace and two launches. A frugal sort has one
- * chunk, and spreads narrower slices over the SMs instead, so that its work grows with the groups. */
+/* Deals the choices and the groups to blocks. Several chunks take a workspace, unless the sort must be frugal. */
 static inline void mki_route_schedule(const mk_device *device, bool frugal, mki_routing *r) {
   enum { WARPS = MK_ROUTE_BINS / 32, CHUNK_CHOICES = 2048, FEW_CHOICES = 2 * CHUNK_CHOICES };
   mk_route_params *p = &r->params;
-  const int64_t groups = r->desc.groups, fewest_slices = mki_ceil_div(groups, MK_ROUTE_BINS - 1);
+  const int64_t groups = r->desc.groups;
   const int64_t choices = r->desc.experts.shape[0] * r->desc.experts.shape[1];
-  const bool many = choices > FEW_CHOICES;
   memset(p, 0, sizeof *p);
   p->groups = (int32_t)groups;
   p->choice_count = (int32_t)choices;
   p->choices_per_token = (int32_t)r->desc.experts.shape[1];
-  p->slice_groups = (int32_t)mki_ceil_div(groups, mki_max(fewest_slices, many && frugal ? device->sm_count : 1));
-  p->slices = (int32_t)mki_ceil_div(groups, p->slice_groups);
-  const int64_t most_chunks = many && !frugal ? mki_max(device->sm_count / p->slices, 1) : 1;
+  p->slices = (int32_t)mki_ceil_div(groups, MK_ROUTE_BINS - 1);
+  p->slice_groups = (int32_t)mki_ceil_div(groups, p->slices);
+  const int64_t most_chunks = choices > FEW_CHOICES ? mki_max(device->sm_count / p->slices, 1) : 1;
   p->chunks = (int32_t)mki_min(mki_ceil_div(mki_max(choices, 1), CHUNK_CHOICES), most_chunks);
   p->span_choices = (int32_t)mki_round_up(mki_ceil_div(choices, (int64_t)p->chunks * WARPS), 32);
-  if (p->chunks > 1) mki_reserve(&r->plan, (int64_t)p->chunks * p->slices * MK_ROUTE_BINS * (int64_t)sizeof(int32_t));
+  if (p->chunks > 1 && !frugal)
+    mki_reserve(&r->plan, (int64_t)p->chunks * p->slices * MK_ROUTE_BINS * (int64_t)sizeof(int32_t));
 }
 
 static inline mk_status mki_route_prepare(const mk_device *their_device, const mk_route_desc *desc, bool frugal,
@@ -117,9 +109,9 @@ static inline mk_status mki_route_run(mk_context *context, mki_routing *r, void 
   p->tokens = (int32_t *)d->tokens.data;
   p->choices = (int32_t *)d->choices.data;
   p->token_weights = (float *)d->token_weights.data;
-  p->counts = (int32_t *)workspace;
+  p->counts = r->plan.workspace_bytes ? (int32_t *)workspace : NULL;
   p->only_counts = true;
-  if (p->chunks > 1) MKI_TRY(mki_launch(context, r->row, p, blocks, 1, stream));
+  if (p->counts) MKI_TRY(mki_launch(context, r->row, p, blocks, 1, stream));
   p->only_counts = false;
   return mki_launch(context, r->row, p, blocks, 1, stream);
 }

@@ -9,7 +9,7 @@ local THREADS = 512 -- MK_ROUTE_BINS
 ---@return table
 function route.kernel()
   local memory = layout.new()
-  memory:region("histograms", 4 * THREADS, THREADS // 32)
+  memory:region("histograms", 4 * THREADS, THREADS // 32 + 2) -- for each warp, and for either side of the chunk
   memory:region("warp_totals", 4, THREADS // 32)
   return portable.kernel({
     name = "route_choices",
