@@ -16,5 +16,7 @@ return {
     { op = "grouped_gemm", dtype = { "bf16", "e4m3" }, tile_m = 64, arch = "sm_90a" },
     { op = "grouped_gemm", dtype = "e4m3", format = "fp8_block", arch = "sm_90a" },
     { op = "grouped_gemm", dtype = "e4m3", format = "fp8_block", tile_m = 64, arch = "portable" },
+    { op = { "moe", "moe_backward" }, dtype = "bf16" },
+    { op = "router", arch = "portable" },
   },
 }

@@ -39,7 +39,7 @@ local function entry_text(operation, need)
   local fields = tables.map(tables.names(operation.parameters), function(name)
     return need[name] and ("%s = %s"):format(name, literal(need[name])) or nil
   end)
-  return ("{ op = %q, %s }"):format(operation.name, table.concat(fields, ", "))
+  return ("{ %s }"):format(table.concat(tables.join({ ("op = %q"):format(operation.name) }, fields), ", "))
 end
 
 ---@param operation Operation

@@ -48,6 +48,7 @@ keys.SPELLINGS = {
   expert_width = words("routed_expert_hidden_size moe_latent_size " .. WIDTHS),
   expert_inner = words([[moe_intermediate_size expert_ffn_hidden_size expert_intermediate_size moe_ffn_hidden_size
     expert_hidden_dim intermediate_size ffn_hidden_size hidden_dim d_ff ffn_dim encoder_ffn_dim]]),
+  activation = words("mlp_hidden_act hidden_act hidden_activation"),
   ungated = words("mlp_hidden_act=relu2 feed_forward_proj=relu"),
 
   decoder = words("is_decoder is_encoder_decoder"),

@@ -12,6 +12,8 @@ local fault = require("gen.fault")
 ---@field width integer
 ---@field inner integer
 ---@field gated boolean The first projection has a gate beside it.
+---@field activation string? As moe names it, if moe has it.
+---@field transposed boolean Their checkpoints store each matrix as [in, out].
 
 local sizes = {}
 
@@ -57,6 +59,16 @@ function sizes.heads(section)
   return heads
 end
 
+local GATED = { silu = "swiglu", swish = "swiglu", gelu_pytorch_tanh = "geglu", gelu_new = "geglu" }
+local UNGATED = { relu2 = "relu2" }
+
+---@param section Section
+---@return string?
+local function activation_of(section)
+  local known = section:is_set("ungated") and UNGATED or GATED
+  return section:value("expert_activation") or known[section:value("activation") or "silu"]
+end
+
 ---@param section Section
 ---@return Experts[]
 function sizes.experts(section)
@@ -69,7 +81,14 @@ function sizes.experts(section)
     fault.raise("cannot tell the experts' sizes without %s and intermediate_size", section:path("hidden_size"))
   end
   for layer, inner in ipairs(inners) do
-    experts[layer] = { count = count, width = at(widths, layer), inner = inner, gated = not section:is_set("ungated") }
+    experts[layer] = {
+      count = count,
+      width = at(widths, layer),
+      inner = inner,
+      gated = not section:is_set("ungated"),
+      activation = activation_of(section),
+      transposed = section:is_set("transposed_experts"),
+    }
   end
   return experts
 end

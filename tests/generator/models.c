@@ -11,6 +11,7 @@ WORKSPACE_SUITE(models);
 #define BF16 ", 'torch_dtype': 'bfloat16'"
 #define D64 " decode 64 bf16; forward 64 bf16;"
 #define ANY_SIZE " grouped_gemm bf16 forward dx;"
+#define LAYER(activation) " moe bf16 activation=" activation "; router;"
 
 static void write_config(const char *fields) {
   char text[1024];
@@ -54,13 +55,13 @@ Test(models, of_each_family_get_their_kernels) {
        " decode 128 bf16; forward 128 bf16;", ""},
       {"'model_type': 'qwen3_moe', 'hidden_size': 2048, 'head_dim': 128, 'num_experts': 128, 'intermediate_size': 6144,"
        "'moe_intermediate_size': 768" BF16,
-       " decode 128 bf16; forward 128 bf16; grouped_gemm bf16 n=1536 k=2048; grouped_gemm bf16 n=2048 k=768;"
-       " grouped_gemm bf16 forward dx;",
+       " decode 128 bf16; forward 128 bf16; grouped_gemm bf16 n=1536 k=2048; grouped_gemm bf16 n=2048 k=768;" ANY_SIZE
+           LAYER("swiglu"),
        ""},
       {"'model_type': 'mixtral', 'hidden_size': 4096, 'num_attention_heads': 32, 'num_local_experts': 8,"
        "'intermediate_size': 14336" BF16,
-       " decode 128 bf16; forward 128 bf16; grouped_gemm bf16 n=28672 k=4096; grouped_gemm bf16 n=4096 k=14336;"
-       " grouped_gemm bf16 forward dx;",
+       " decode 128 bf16; forward 128 bf16; grouped_gemm bf16 n=28672 k=4096; grouped_gemm bf16 n=4096 "
+       "k=14336;" ANY_SIZE LAYER("swiglu"),
        ""},
       {"'model_type': 'gemma2', 'hidden_size': 4608, 'num_attention_heads': 32, 'head_dim': 128" BF16,
        " decode 128 bf16; forward 128 bf16 softcap;", ""},
@@ -74,12 +75,12 @@ Test(models, of_each_family_get_their_kernels) {
        " decode 128 bf16; forward 128 bf16; forward 80 bf16;", ""},
       {"'model_type': 'gpt_oss', 'hidden_size': 2880, 'num_attention_heads': 64, 'num_local_experts': 32,"
        "'intermediate_size': 2880, 'quantization_config': {'quant_method': 'mxfp4'}",
-       " decode 64 bf16; forward 64 bf16; grouped_gemm bf16 format=mxfp4;", "names no dtype"},
+       " decode 64 bf16; forward 64 bf16; grouped_gemm bf16 format=mxfp4; router;", "names no dtype"},
       {"'model_type': 'deepseek_v3', 'hidden_size': 7168, 'head_dim': 64, 'qk_nope_head_dim': 128, 'qk_rope_head_dim': "
        "64,"
        "'v_head_dim': 128, 'kv_lora_rank': 512, 'n_routed_experts': 256, 'moe_intermediate_size': 2048" BF16,
-       " decode 576 bf16; forward 192 v_128 bf16; grouped_gemm bf16 n=4096 k=7168; grouped_gemm bf16 n=7168 k=2048;"
-       " grouped_gemm bf16 forward dx;",
+       " decode 576 bf16; forward 192 v_128 bf16; grouped_gemm bf16 n=4096 k=7168; grouped_gemm bf16 n=7168 "
+       "k=2048;" ANY_SIZE LAYER("swiglu"),
        ""},
       {"'model_type': 'gpt2', 'n_embd': 768, 'n_head': 12", " decode 64 bf16; forward 64 bf16;", "names no dtype"},
       {"'model_type': 'roberta', 'hidden_size': 384, 'num_attention_heads': 12, 'torch_dtype': 'float32'",
@@ -155,14 +156,18 @@ Test(models, get_the_features_and_experts_that_they_use) {
       {"'model_type': 'mpt', 'head_dim': 64, 'attn_config': {'alibi': false}" BF16, D64, ""},
       {"'head_dim': 64, 'position_embedding_type': 'rotary'" BF16, D64, ""},
       {"'head_dim': 64, 'dim': 256, 'hidden_dim': 384, 'moe': {'num_experts': 4}" BF16,
-       D64 " grouped_gemm bf16 n=768 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE, ""},
+       D64 " grouped_gemm bf16 n=768 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE LAYER("swiglu"), ""},
       {"'model_type': 'nemotron_h', 'head_dim': 64, 'hidden_size': 512, 'moe_latent_size': 256, 'n_routed_experts': 4,"
        "'moe_intermediate_size': 384" BF16,
-       D64 " grouped_gemm bf16 n=384 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE, ""},
+       D64 " grouped_gemm bf16 n=384 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE LAYER("relu2"), ""},
       {"'head_dim': 64, 'hidden_size': 256, 'moe_num_experts': [4, 4], 'moe_intermediate_size': [384, 64]" BF16,
-       D64 " grouped_gemm bf16 n=768 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE
-           " grouped_gemm bf16 n=128 k=256; grouped_gemm bf16 n=256 k=64;",
+       D64 " grouped_gemm bf16 n=768 k=256; grouped_gemm bf16 n=256 k=384;" ANY_SIZE LAYER(
+           "swiglu") " grouped_gemm bf16 n=128 k=256; grouped_gemm bf16 n=256 k=64;",
        ""},
+      {"'model_type': 'gpt_oss', 'hidden_size': 256, 'num_local_experts': 4, 'intermediate_size': 64" BF16,
+       D64 " grouped_gemm bf16 n=128 k=256; grouped_gemm bf16 n=256 k=64;" ANY_SIZE LAYER("oss_swiglu transposed"), ""},
+      {"'head_dim': 64, 'hidden_size': 256, 'num_experts': 4, 'intermediate_size': 64, 'hidden_act': 'tanh'" BF16,
+       D64 " grouped_gemm bf16 n=128 k=256; grouped_gemm bf16 n=256 k=64;" ANY_SIZE " router;", ""},
       {"'head_dim': 64, 'num_experts': 4" BF16, D64, "the experts get no kernels"},
   };
   expect_entries(cases, COUNT(cases));

@@ -1,0 +1,6 @@
+---@type Activation
+return {
+  formula = "silu(a) u",
+  gate = "return silu(a);",
+  up = "return {u, 1};",
+}

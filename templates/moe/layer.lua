@@ -1,0 +1,154 @@
+--- What moe and moe_backward share: their parameters, their fused product, and the kernels around it.
+local activations = require("templates.moe.activations")
+local forms = require("templates.grouped_gemm.forms")
+local layout = require("templates.shared.layout")
+local mma = require("templates.grouped_gemm.mma")
+local naming = require("templates.shared.naming")
+local portable = require("templates.shared.portable")
+local tables = require("gen.tables")
+local tma = require("templates.grouped_gemm.tma")
+local wgmma = require("templates.grouped_gemm.wgmma")
+
+local layer = {}
+
+local ACTIVATION_NAMES = tables.names(activations)
+local CONSUMER_WARPS = 8
+
+layer.HELPER_THREADS = 256
+layer.DECODE_TILE_M = 64
+layer.TILE_M = { wgmma = 192, mma = mma.TILE_M }
+
+--- Rows that are staged at a time: the most that leave the tile's ring its stages.
+local STAGED_ROWS = { [64] = 64, [128] = 64, [192] = 96 }
+
+---@type Parameter
+layer.ACTIVATION = {
+  name = "activation",
+  kind = "choice",
+  values = ACTIVATION_NAMES,
+  default = "swiglu",
+  about = "between the two products",
+}
+
+---@type Parameter
+layer.TRANSPOSED = {
+  name = "transposed",
+  kind = "boolean",
+  default = false,
+  about = "the weights' last two axes are stored swapped",
+}
+
+---@type Parameter[]
+layer.PARAMETERS = {
+  { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of x and the weights" },
+  layer.ACTIVATION,
+  layer.TRANSPOSED,
+  {
+    name = "tile_m",
+    kind = "integer",
+    values = { 64, 128, 192 },
+    optional = true,
+    about = "the most rows in a tile of the fused product; 64 suits experts with few rows",
+  },
+}
+
+---@type table<string, fun(k: table, variant: Variant)>
+local FAMILIES = {}
+
+function FAMILIES.mma(k)
+  k.tile_n = 128
+  mma.configure(k)
+  k.w_part = layout.new():tile("w_half", k.tile_k, k.tile_n // 2, k.dtype) -- a square, whichever way w is stored
+end
+
+--- A decoding step has few tiles, so narrow ones reach more SMs.
+function FAMILIES.wgmma(k, variant)
+  k.tile_n = k.tile_m == layer.DECODE_TILE_M and 128 or 256
+  k.row_step, k.widest_product, k.promotes = 16, k.tile_m, false
+  k.heights, k.speed = wgmma.heights(k), 780
+  k.threads, k.blocks_per_sm, k.gather_warps = 32 * (4 + CONSUMER_WARPS), 1, 3
+  k.consumer_registers, k.producer_registers = 232, 40
+  tma.lay_out(k, variant.arch.shared_limit, CONSUMER_WARPS, function(_, memory)
+    k.staging = memory:tile("staging", STAGED_ROWS[k.tile_m], k.tile_n, k.dtype)
+  end)
+end
+
+---@param name string
+---@return Activation
+function layer.activation_named(name)
+  return activations[tables.index_of(ACTIVATION_NAMES, name)]
+end
+
+--- The product whose rows are gathered, and whose sums go to the operation's epilogue hook.
+---@param variant Variant
+---@param form "forward"|"dx" with weights that are not transposed
+---@param tile_m integer
+---@return table kernel
+function layer.fused_product(variant, form, tile_m)
+  local activation = layer.activation_named(variant.activation)
+  local k = {
+    template = "moe/" .. variant.family,
+    params = "mk_moe_params",
+    epilogue = variant.op .. "/epilogue",
+    activation = activation,
+    dtype = variant.dtype,
+    out_dtype = variant.dtype,
+    form = forms[layer.stored_form(variant, form)],
+    scaled = false,
+    format = false,
+    pairs_split = "rows",
+    tile_m = tile_m,
+    tile_k = layout.PANEL_WIDTH // variant.dtype.bytes,
+    fixed = {},
+  }
+  FAMILIES[variant.family](k, variant)
+  k.shared_bytes = k.memory.size
+  local tile = ("%dx%d"):format(k.tile_m, k.tile_n)
+  k.name = naming.kernel(variant, variant.op, activation.name, k.dtype.name, variant.transposed and "transposed", tile)
+  k.traits = {
+    dtype = k.dtype,
+    activation = activation,
+    transposed = variant.transposed,
+    tile_m = k.tile_m,
+    tile_n = k.tile_n,
+    speed = k.speed,
+  }
+  return k
+end
+
+--- Transposed weights trade forward for dx, and dx for forward.
+---@param variant Variant
+---@param form "forward"|"dx"
+---@return "forward"|"dx"
+function layer.stored_form(variant, form)
+  return (form == "dx") ~= variant.transposed and "dx" or "forward"
+end
+
+---@param variant Variant
+---@param form string
+---@param tile_m integer?
+---@return table variant of grouped_gemm
+function layer.plain_product(variant, form, tile_m)
+  return { op = "grouped_gemm", dtype = variant.dtype, form = form, fast_accum = false, tile_m = tile_m }
+end
+
+---@param variant Variant
+---@param template string such as "moe/combine"
+---@param memory Layout?
+---@return table kernel
+function layer.helper(variant, template, memory)
+  local role = "moe_" .. template:match("[^/]+$")
+  return portable.kernel({
+    name = role .. "_" .. variant.dtype.name,
+    role = role,
+    template = template,
+    params = ("mk_%s_params"):format(role),
+    dtype = variant.dtype,
+    threads = layer.HELPER_THREADS,
+    blocks_per_sm = 3,
+    memory = memory,
+    traits = { dtype = variant.dtype },
+  })
+end
+
+return layer
