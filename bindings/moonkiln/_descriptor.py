@@ -33,9 +33,17 @@ class Result(Array):
     fill: float | None = None  # for the rows that a kernel may leave alone
 
 
+@dataclass
+class Transposed:
+    """An array that its field sees with the last two axes swapped."""
+
+    array: Array
+
+
 def results_in(fields: Fields) -> list[Result]:
     found = []
-    for value in fields.values():
+    for given in fields.values():
+        value = given.array if isinstance(given, Transposed) else given
         found += results_in(value) if isinstance(value, dict) else [value] if isinstance(value, Result) else []
     return found
 
@@ -44,7 +52,7 @@ def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def tensor_of(name: str, array: Array) -> Any:
+def tensor_of(name: str, array: Array, transposed: bool = False) -> Any:
     shape, strides = array.shape, array.strides
     if array.dtype not in DTYPES:
         raise ValueError(f"{name}.dtype is {array.dtype}; Moonkiln knows only {', '.join(DTYPES)}")
@@ -52,6 +60,8 @@ def tensor_of(name: str, array: Array) -> Any:
         raise ValueError(f"{name}.rank is {len(shape)}; it may be at most {API.constants['MK_MAX_RANK']}")
     if strides is None:
         strides = contiguous_strides(shape)
+    if transposed:
+        shape, strides = ((*each[:-2], *each[:-3:-1]) for each in (shape, strides))
     return TENSOR(None, API.constants[f"MK_{DTYPES[array.dtype]}"], len(shape), shape, strides)
 
 
@@ -89,7 +99,7 @@ class Descriptor:
             if name not in types:
                 raise ValueError(f"{struct_type.__name__} has no field {name}; it has {', '.join(types)}")
             word, field_type = start + getattr(struct_type, name).offset // 8, types[name]
-            if isinstance(value, Array) and field_type in (TENSOR, ctypes.POINTER(TENSOR)):
+            if isinstance(value, Array | Transposed) and field_type in (TENSOR, ctypes.POINTER(TENSOR)):
                 self.add_tensor(word, name, value, is_pointed_to=field_type is not TENSOR)
             elif isinstance(value, dict) and issubclass(field_type, ctypes._Pointer):
                 self.link_to_next(word)
@@ -101,12 +111,14 @@ class Descriptor:
                 self.set_number(struct, name, value)
         return struct
 
-    def add_tensor(self, word: int, name: str, array: Array, is_pointed_to: bool) -> None:
+    def add_tensor(self, word: int, name: str, value: Array | Transposed, is_pointed_to: bool) -> None:
+        array = value.array if isinstance(value, Transposed) else value
+        tensor = tensor_of(name, array, transposed=array is not value)
         if is_pointed_to:
             self.link_to_next(word)
             word = self.used
             self.allocate(TENSOR)
-        ctypes.memmove(ctypes.byref(self.memory, 8 * word), bytes(tensor_of(name, array)), ctypes.sizeof(TENSOR))
+        ctypes.memmove(ctypes.byref(self.memory, 8 * word), bytes(tensor), ctypes.sizeof(TENSOR))
         self.slots.append((word + TENSOR.data.offset // 8, name, array))
 
     def set_number(self, struct: Any, name: str, value: Any) -> None:

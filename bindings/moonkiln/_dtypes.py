@@ -11,7 +11,7 @@ from moonkiln._framework import Framework, dtype_name
 INT32_MAX = 2**31 - 1
 INDICES = """cu_seqlens cu_seqlens_q cu_seqlens_k seqlens seqlens_q seqlens_k page_table batch_idx
     experts sizes offsets x_rows y_rows"""
-FACTORS = "sinks alibi_slopes q_scale k_scale v_scale x_scale w_scale weights token_weights"
+FACTORS = "sinks alibi_slopes q_scale k_scale v_scale x_scale w_scale weights token_weights choice_bias"
 
 # An argument that has this dtype needs no further look.
 USUAL = dict.fromkeys(INDICES.split(), "int32") | dict.fromkeys(FACTORS.split(), "float32") | {"mask": "bfloat16"}
@@ -36,7 +36,9 @@ def converted(f: Framework[Any], name: str, array: Any) -> Any:
 def with_advice(refusal: ValueError, arrays: Mapping[str, Array]) -> ValueError:
     """Rounding these to 16 bits would change the result, so that is left to the user."""
     wide = [
-        name for name in ("q", "k", "v", "x", "w") if name in arrays and arrays[name].dtype in ("float32", "float64")
+        name
+        for name in ("q", "k", "v", "x", "w", "w_up", "w_down")
+        if name in arrays and arrays[name].dtype in ("float32", "float64")
     ]
     if not wide or "dtype" not in str(refusal):
         return refusal

@@ -18,6 +18,9 @@ class Framework(Protocol[T]):
 
     def may_differentiate(self) -> bool: ...
 
+    def records_gradient(self, *arrays: T) -> bool:
+        """Whether a call on these is known, as it is made, to be differentiated. JAX finds out only later."""
+
     def is_deterministic(self) -> bool: ...
 
     def cast(self, array: T, dtype: str) -> T: ...

@@ -213,7 +213,7 @@ class Functions(Generic[T]):
 
         Args:
             sizes, offsets: [G], one or the other: each group's count of rows, or the row at which it ends.
-            x_scale, w_scale: What stored e4m3 values are multiplied by: one for each row of x, and [G, N].
+            x_scale, w_scale: What stored e4m3 values are multiplied by: one for each row of x, and [G, N] or [G].
             fast_accum: e4m3 sums may stay in the tensor cores, which keep fewer bits than f32.
             bias: [G, N].
             token_weights: [M].

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from moonkiln._framework import Framework, dtype_name
-from moonkiln._library import API
+from moonkiln._library import API, has_older_bundle
 from moonkiln._operations import LOGITS
 
 Gradients = dict[str, Any]
@@ -21,7 +21,7 @@ class Forward:
 
     arrays: Mapping[str, Any]
     options: Mapping[str, Any]
-    results: Sequence[Any]  # empty unless the operation is in NEEDS_RESULTS
+    results: Sequence[Any]  # those in KEPT_RESULTS
     needed: Collection[str]  # the arrays that want a gradient
 
 
@@ -70,7 +70,8 @@ def grouped_gemm(f: Framework[Any], call: Forward, dy: Any) -> Gradients:
         if rows is not None:  # the kernel's own scatter would round at each term, and in no fixed order
             found["x"] = f.cast(f.sum_into(x.shape[0], rows, found["x"]), dtype_name(x))
     if "w" in call.needed:
-        (found["w"],) = f.run("grouped_gemm_dw", {"y": weighted, "x": x if rows is None else x[rows], **groups}, {})
+        gathered = {"x": x[rows]} if rows is not None and has_older_bundle() else {"x": x, "x_rows": rows}
+        (found["w"],) = f.run("grouped_gemm_dw", {"y": weighted, **gathered, **groups}, {})
     if "bias" in call.needed:  # the bias is the weight of a column of ones; eight of them make an aligned row
         (sums,) = f.run("grouped_gemm_dw", {"y": weighted, "x": f.full(x, (dy.shape[0], 8), 1), **groups}, {})
         found["bias"] = f.cast(sums[..., 0], dtype_name(bias))
@@ -111,7 +112,13 @@ GRADIENTS: dict[str, Callable[..., Gradients]] = {
     "thd_to_rank_order": undone_by("thd_to_sequence_order"),
     "thd_to_sequence_order": undone_by("thd_to_rank_order"),
 }
-NEEDS_RESULTS = ("attention", "decode", "merge", "route")
+# The results that each gradient reads.
+KEPT_RESULTS = dict.fromkeys(("attention", "decode", "merge", "route"), slice(None))
+KEPT_RESULTS |= {"moe": slice(1, None), "router": slice(1)}
+
+
+def kept_results(name: str, results: Sequence[Any]) -> Sequence[Any]:
+    return results[KEPT_RESULTS.get(name, slice(0))]
 
 
 def gradients(f: Framework[Any], name: str, call: Forward, incoming: Sequence[Any]) -> Gradients:

@@ -75,6 +75,11 @@ class Library:
 loaded: dict[bool, list[Library]] = {False: [], True: []}  # by whether they are emulated; the latest first
 
 
+def has_older_bundle() -> bool:
+    """Whether a loaded bundle is from before grouped_gemm could clear rows or gather in dw. It must still serve."""
+    return any("mk_moe" not in library for library in loaded[True] + loaded[False])
+
+
 def api_of(operation: str) -> Api:
     """The wheel's or, for a user's own operation, that of the latest bundle to declare it."""
     for api in (API, *(library.api for library in loaded[True] + loaded[False])):

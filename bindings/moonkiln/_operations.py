@@ -12,6 +12,7 @@ from typing import Any
 
 from moonkiln._descriptor import Array, Fields, Result
 from moonkiln._dtypes import INT32_MAX
+from moonkiln._library import has_older_bundle
 
 FP8 = "float8_e4m3fn"
 Options = dict[str, type]
@@ -144,13 +145,16 @@ def merge(a: Arguments) -> Fields:
 GEMM = "x w sizes offsets x_scale w_scale bias token_weights x_rows"
 
 
-def rows_of(a: Arguments, rows: Array, columns: tuple[Any, ...]) -> Result:
-    return Result((*rows.shape[:1], *columns), widened(a.w.dtype), fill=0 if a.sizes or a.offsets else None)
+def rows_of(a: Arguments, name: str, rows: Array, columns: tuple[Any, ...]) -> Fields:
+    """The output of this name, with 0 in the rows past the last group."""
+    fills = has_older_bundle()
+    result = Result((*rows.shape[:1], *columns), widened(a.w.dtype), fill=0 if fills else None)
+    return {name: result, "zero_rest": not fills}
 
 
 @operation("grouped_gemm", GEMM, fast_accum=bool)
 def grouped_gemm(a: Arguments) -> Fields:
-    return taken(a, GEMM + " fast_accum") | {"y": rows_of(a, a.x_rows or a.x, a.w.shape[1:2])}
+    return taken(a, GEMM + " fast_accum") | rows_of(a, "y", a.x_rows or a.x, a.w.shape[1:2])
 
 
 @operation("grouped_gemm", "y! y_rows " + GEMM, fast_accum=bool)
@@ -160,14 +164,14 @@ def grouped_gemm_add(a: Arguments) -> Fields:
 
 @operation("grouped_gemm", "y w sizes offsets token_weights")
 def grouped_gemm_dx(a: Arguments) -> Fields:
-    return taken(a, "y w sizes offsets token_weights") | {"form": "MK_GEMM_DX", "x": rows_of(a, a.y, a.w.shape[2:])}
+    return taken(a, "y w sizes offsets token_weights") | {"form": "MK_GEMM_DX"} | rows_of(a, "x", a.y, a.w.shape[2:])
 
 
-@operation("grouped_gemm", "y x sizes offsets")
+@operation("grouped_gemm", "y x sizes offsets x_rows")
 def grouped_gemm_dw(a: Arguments) -> Fields:
     groups = (a.sizes or a.offsets).shape[:1] if a.sizes or a.offsets else (1,)
     w = Result((*groups, *a.y.shape[1:], *a.x.shape[1:]), a.x.dtype)
-    return taken(a, "y x sizes offsets") | {"form": "MK_GEMM_DW", "w": w}
+    return taken(a, "y x sizes offsets x_rows") | {"form": "MK_GEMM_DW", "w": w}
 
 
 @operation("route", "experts weights", groups=int)

@@ -1,11 +1,12 @@
 """Moonkiln for JAX, with the functions of moonkiln.torch except ring_attention."""
 
+from moonkiln._experts import Experts
 from moonkiln._functions import Functions
 from moonkiln._thd import Thd
 from moonkiln.jax._call import call
 from moonkiln.jax._ops import JAX
 
-__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "route", "thd"]
+__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "moe", "route", "router", "thd"]
 
 _functions = Functions(JAX)
 attention = _functions.attention
@@ -13,4 +14,9 @@ decode = _functions.decode
 grouped_gemm = _functions.grouped_gemm
 merge = _functions.merge
 route = _functions.route
+
+_experts = Experts(JAX)
+moe = _experts.moe
+router = _experts.router
+
 thd = Thd(JAX)

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from moonkiln import _bundles
 from moonkiln._dtypes import converted
-from moonkiln._gradients import NEEDS_RESULTS, Forward, gradients
+from moonkiln._gradients import Forward, gradients, kept_results
 from moonkiln._operations import OPERATIONS
 from moonkiln.jax._launch import launch
 from moonkiln.jax._sharding import SPLITTABLE, Layout, explicitly_sharded, has_explicit_axes, partitioned, varying_like
@@ -45,12 +45,15 @@ def evaluate(static: Static, *arrays: jax.Array) -> list[jax.Array]:
 
 def forward(static: Static, *primals: Any) -> tuple[list[jax.Array], Any]:
     arrays = [primal.value for primal in primals]
-    results = evaluate(static, *arrays)
+    # With this option, an operation has one more result, which only its gradient reads.
+    keeps_more = "for_gradient" in OPERATIONS[static.operation].options
+    options = (*static.options, ("for_gradient", True)) if keeps_more else static.options
+    results = evaluate(static._replace(options=options), *arrays)
     # Indices that come out of a differentiated call count as perturbed too.
     wanted = (primal.perturbed and primal.value.dtype != jnp.int32 for primal in primals)
     # Only a pytree can reach the backward pass, so these names travel as keys.
     needed = {name: None for name, is_wanted in zip(static.arrays, wanted, strict=True) if is_wanted}
-    return results, (arrays, results if static.operation in NEEDS_RESULTS else [], needed)
+    return results[:-1] if keeps_more else results, (arrays, kept_results(static.operation, results), needed)
 
 
 def backward(static: Static, saved: Any, incoming: Sequence[Any]) -> tuple[jax.Array | None, ...]:
@@ -100,6 +103,9 @@ class Jax:
 
     def may_differentiate(self) -> bool:
         return True
+
+    def records_gradient(self, *arrays: jax.Array) -> bool:
+        return False
 
     def is_deterministic(self) -> bool:
         return False

@@ -1,11 +1,12 @@
 """Moonkiln for PyTorch."""
 
+from moonkiln._experts import Experts
 from moonkiln._functions import Functions
 from moonkiln.torch._call import call
 from moonkiln.torch._ops import PYTORCH
 from moonkiln.torch._ring import ring_attention, thd
 
-__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "ring_attention", "route", "thd"]
+__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "moe", "ring_attention", "route", "router", "thd"]
 
 _functions = Functions(PYTORCH)
 attention = _functions.attention
@@ -13,3 +14,7 @@ decode = _functions.decode
 grouped_gemm = _functions.grouped_gemm
 merge = _functions.merge
 route = _functions.route
+
+_experts = Experts(PYTORCH)
+moe = _experts.moe
+router = _experts.router

@@ -19,19 +19,19 @@ from torch.compiler import is_compiling
 from moonkiln._descriptor import Array, results_in
 from moonkiln._dtypes import USUAL, converted
 from moonkiln._framework import dtype_name
-from moonkiln._gradients import NEEDS_RESULTS, Forward, gradients
+from moonkiln._gradients import Forward, gradients, kept_results
 from moonkiln._operations import INTO, OPERATIONS, Operation, check_out
 from moonkiln.torch._gaps import plan_call
 from moonkiln.torch._launch import Prepared, Tensors, prepare
 
-SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float"}
+SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str"}
 AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 USUAL_DTYPES = {name: getattr(torch, dtype) for name, dtype in USUAL.items()}
 
 
 def save(ctx: Any, operation: Operation, tensors: tuple[Tensor, ...], results: tuple[Tensor, ...]) -> None:
-    ctx.save_for_backward(*(tensors + results if operation.name in NEEDS_RESULTS else tensors))
+    ctx.save_for_backward(*tensors, *kept_results(operation.name, results))
     ctx.set_materialize_grads(False)
 
 
@@ -165,6 +165,9 @@ class PyTorch:
 
     def may_differentiate(self) -> bool:
         return torch.is_grad_enabled()
+
+    def records_gradient(self, *arrays: Tensor) -> bool:
+        return torch.is_grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor in arrays)
 
     def is_deterministic(self) -> bool:
         return torch.are_deterministic_algorithms_enabled()

@@ -1,11 +1,14 @@
-"""Importing this makes attn_implementation="moonkiln" available to Hugging Face Transformers."""
+"""Importing this makes "moonkiln" an attn_implementation and an experts_implementation of Transformers."""
 
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.moe import ExpertsInterface
 
 from moonkiln.transformers._attention import attention_forward
+from moonkiln.transformers._experts import experts_forward
 from moonkiln.transformers._masks import make_mask
 from moonkiln.transformers._models import check_models_as_they_load
 
 AttentionInterface.register("moonkiln", attention_forward)
 AttentionMaskInterface.register("moonkiln", make_mask)
+ExpertsInterface.register("moonkiln", experts_forward)
 check_models_as_they_load()

@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import torch
+from experts import MANY_TOKENS, ExpertsProblem, Layer
+from problem import Case, Peers, Run, normal
+
+
+class Step(ExpertsProblem):
+    """Forward, and the gradients of x and of all three weights."""
+
+    title = "Expert layers, a training step"
+
+    @classmethod
+    def takes(cls, case: Case) -> bool:
+        return case["tokens"] >= MANY_TOKENS
+
+    def __init__(self, case: Case) -> None:
+        super().__init__(case)
+        self.dy = normal(*self.inputs[0].shape, dtype=torch.bfloat16)
+        for tensor in self.inputs:
+            tensor.requires_grad_()
+
+    @torch.enable_grad()
+    def step(self, layer: Layer) -> torch.Tensor:
+        return torch.autograd.grad(layer(*self.inputs), self.inputs, self.dy)[0]
+
+    def package(self, mk: ModuleType) -> Run:
+        return partial(self.step, self.layers(mk))
+
+    def peers(self) -> Peers:
+        return {"torch": lambda: partial(self.step, self.layers())}
+
+    @torch.enable_grad()
+    def reference_dx(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.autograd.grad(self.reference(x.requires_grad_()), x, self.dy[self.sampled].to(x.dtype))[0]
+
+    def check(self, result: Any) -> None:
+        self.check_sample("dx", result, self.reference_dx)
