@@ -93,6 +93,11 @@ end
 local function header_of(spec, embedded)
   local names = names_for(spec)
   names.api, names.prototypes = headers.join("api"), api.prototypes()
+  for _, row in ipairs(names.rows) do
+    if tables.index_of(tables.names(names.prototypes), "mk_" .. row.kernel.name) then
+      fault.raise("the kernel %s would have the symbol of a public function; rename it", row.kernel.name)
+    end
+  end
   names.host =
     { includes = headers.join("host").includes, text = host_code.of(spec.operations or folders_of(spec.kernels)) }
   names.rules, names.embedded = spec.rules or {}, embedded or false

@@ -11,7 +11,7 @@ local MOST_EXPERTS = 2048 -- MK_ROUTER_MOST_EXPERTS
 ---@return table
 local function kernel(role, template, memory)
   return portable.kernel({
-    name = role,
+    name = role .. "_top_k",
     role = role,
     template = "router/" .. template,
     params = "mk_router_params",
