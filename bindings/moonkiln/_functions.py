@@ -209,7 +209,7 @@ class Functions(Generic[T]):
     ) -> T:
         """(x w^T + bias) * token_weights, where each group of rows of x [M, K] has its own matrix in w [G, N, K].
 
-        Gives [M, N], with 0 in the rows past the last group.
+        Gives [M, N], with 0 in the rows past the last group. An f32 x is rounded to w's dtype, and gives f32.
 
         Args:
             sizes, offsets: [G], one or the other: each group's count of rows, or the row at which it ends.
@@ -217,7 +217,7 @@ class Functions(Generic[T]):
             fast_accum: e4m3 sums may stay in the tensor cores, which keep fewer bits than f32.
             bias: [G, N].
             token_weights: [M].
-            add_to: Row m is added to row rows[m] of this tensor, or to row m, and the sum is the result.
+            add_to: Row m is added to row rows[m] of this tensor, or to row m, and the sum is the result. It may be f32.
             rows: [M], with add_to.
             x_rows: [M]: row m of the groups is row x_rows[m] of x, which may then have any number of rows.
         """

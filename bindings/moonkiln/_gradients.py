@@ -61,7 +61,8 @@ def grouped_gemm(f: Framework[Any], call: Forward, dy: Any) -> Gradients:
     if dtype_name(x) != dtype_name(dy):
         raise ValueError("grouped_gemm has no gradient in e4m3")
     groups = {name: call.arrays.get(name) for name in ("sizes", "offsets")}
-    weighted = dy if weights is None else f.cast(dy * weights[:, None], dtype_name(dy))
+    narrow = dtype_name(w)  # dw takes no f32
+    weighted = f.cast(dy if weights is None else dy * weights[:, None], narrow)
     if rows is not None:
         rows = rows.clip(0, x.shape[0] - 1)  # entries past the last group may hold anything
     found = {}
@@ -70,10 +71,11 @@ def grouped_gemm(f: Framework[Any], call: Forward, dy: Any) -> Gradients:
         if rows is not None:  # the kernel's own scatter would round at each term, and in no fixed order
             found["x"] = f.cast(f.sum_into(x.shape[0], rows, found["x"]), dtype_name(x))
     if "w" in call.needed:
+        x = f.cast(x, narrow)
         gathered = {"x": x[rows]} if rows is not None and has_older_bundle() else {"x": x, "x_rows": rows}
         (found["w"],) = f.run("grouped_gemm_dw", {"y": weighted, **gathered, **groups}, {})
     if "bias" in call.needed:  # the bias is the weight of a column of ones; eight of them make an aligned row
-        (sums,) = f.run("grouped_gemm_dw", {"y": weighted, "x": f.full(x, (dy.shape[0], 8), 1), **groups}, {})
+        (sums,) = f.run("grouped_gemm_dw", {"y": weighted, "x": f.full(w, (dy.shape[0], 8), 1), **groups}, {})
         found["bias"] = f.cast(sums[..., 0], dtype_name(bias))
     if "token_weights" in call.needed:
         (plain,) = f.run("grouped_gemm", {**call.arrays, "token_weights": None}, call.options)

@@ -148,7 +148,8 @@ GEMM = "x w sizes offsets x_scale w_scale bias token_weights x_rows"
 def rows_of(a: Arguments, name: str, rows: Array, columns: tuple[Any, ...]) -> Fields:
     """The output of this name, with 0 in the rows past the last group."""
     fills = has_older_bundle()
-    result = Result((*rows.shape[:1], *columns), widened(a.w.dtype), fill=0 if fills else None)
+    dtype = "float32" if (a.x if name == "y" else a.y).dtype == "float32" else widened(a.w.dtype)
+    result = Result((*rows.shape[:1], *columns), dtype, fill=0 if fills else None)
     return {name: result, "zero_rest": not fills}
 
 
@@ -172,6 +173,16 @@ def grouped_gemm_dw(a: Arguments) -> Fields:
     groups = (a.sizes or a.offsets).shape[:1] if a.sizes or a.offsets else (1,)
     w = Result((*groups, *a.y.shape[1:], *a.x.shape[1:]), a.x.dtype)
     return taken(a, "y x sizes offsets x_rows") | {"form": "MK_GEMM_DW", "w": w}
+
+
+@operation("grouped_gemm", "w! y x sizes", add=bool)
+def grouped_gemm_dw_into(a: Arguments) -> Fields:
+    return taken(a, "w y x sizes add") | {"form": "MK_GEMM_DW"}
+
+
+@operation("grouped_gemm", "y! x w sizes")
+def grouped_gemm_into(a: Arguments) -> Fields:
+    return taken(a, "y x w sizes")
 
 
 @operation("route", "experts weights", groups=int)

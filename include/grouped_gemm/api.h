@@ -11,7 +11,9 @@ typedef enum mk_gemm_form {
 } mk_gemm_form;
 
 /* M rows, in G consecutive groups. Rows past the last group are neither used nor written.
- * The last stride of x and y is 1, as is one of the last two of w. The tuned path needs rows of whole 16 bytes. */
+ * With plain weights, the output may be f32; and so may x in forward or y in dx, which is rounded to a 16-bit w's
+ * dtype. The last stride of x and y is 1, as is one of the last two of w. The tuned path needs rows of whole 16 bytes.
+ */
 typedef struct mk_grouped_gemm_desc {
   uint32_t size;      /* of this struct */
   mk_family family;   /* use only this instruction family */

@@ -15,6 +15,7 @@ typedef struct mki_gemm {
   mk_tensor x, w, out;                /* as in mk_gemm_problem, each with a last stride of 1 */
   mk_tensor x_rows, w_rows, out_rows; /* the index arrays that lead into those three */
   mk_gemm_form kernel_form;           /* a w that is stored as [G, K, N] trades forward for dx, and dx for forward */
+  mk_tensor f32_input;                /* if present, x is its rounded copy in the workspace */
   mki_quantized quantized;
   mk_gemm_problem problem;
 } mki_gemm;
@@ -52,22 +53,35 @@ static inline mk_status mki_check_gemm_columns(const char *name, const mk_tensor
   return mki_check_unit_stride(name, tensor);
 }
 
-static inline mk_status mki_check_gemm_operand(const char *name, const mk_tensor *tensor, int32_t rank, bool is_output,
-                                               uint32_t dtypes) {
-  return is_output ? mki_check_optional(name, tensor, dtypes, rank, rank)
-                   : mki_check_tensor(name, tensor, dtypes, rank, rank);
+/* That of the products' operands. */
+static inline mk_dtype mki_gemm_dtype(const mk_grouped_gemm_desc *d) {
+  const bool w_decides = d->form == MK_GEMM_DX || (d->form == MK_GEMM_FORWARD && d->x.dtype == MK_F32);
+  return w_decides ? d->w.dtype : d->x.dtype;
+}
+
+/* That of the output, unless it is f32. */
+static inline mk_dtype mki_gemm_narrow_dtype(const mk_grouped_gemm_desc *d) {
+  return mki_gemm_dtype(d) == MK_E4M3 ? MK_BF16 : mki_gemm_dtype(d);
+}
+
+static inline mk_status mki_check_gemm_operand(const mk_grouped_gemm_desc *d, const char *name, const mk_tensor *tensor,
+                                               int32_t rank, mk_gemm_form written_by) {
+  const uint32_t f32 = d->format == MK_FORMAT_PLAIN ? MKI_DTYPE(MK_F32) : 0;
+  const bool can_round = rank == 2 && d->form != MK_GEMM_DW && mki_gemm_dtype(d) != MK_E4M3;
+  if (d->form == written_by)
+    return mki_check_optional(name, tensor, MKI_DTYPE(mki_gemm_narrow_dtype(d)) | f32, rank, rank);
+  return mki_check_tensor(name, tensor, MKI_DTYPE(mki_gemm_dtype(d)) | (can_round ? f32 : 0), rank, rank);
 }
 
 static inline mk_status mki_gemm_check_dtypes(const mk_grouped_gemm_desc *d) {
-  const bool forward = d->form == MK_GEMM_FORWARD;
-  const mk_dtype dtype = d->form == MK_GEMM_DX ? d->w.dtype : d->x.dtype;
-  MKI_TRY(mki_check_tensor(d->form == MK_GEMM_DX ? "w" : "x", d->form == MK_GEMM_DX ? &d->w : &d->x,
-                           MKI_HALVES | MKI_DTYPE(MK_E4M3), 2, 3));
-  MKI_SUPPORT(forward || dtype != MK_E4M3, "form is %s, which takes bf16 or f16, not e4m3",
-              mki_gemm_form_name(d->form));
-  MKI_TRY(mki_check_gemm_operand("x", &d->x, 2, d->form == MK_GEMM_DX, MKI_DTYPE(dtype)));
-  MKI_TRY(mki_check_gemm_operand("w", &d->w, 3, d->form == MK_GEMM_DW, MKI_DTYPE(dtype)));
-  return mki_check_gemm_operand("y", &d->y, 2, forward, MKI_DTYPE(dtype == MK_E4M3 ? MK_BF16 : dtype));
+  const bool rounds_x = d->form == MK_GEMM_FORWARD && d->x.dtype == MK_F32 && d->w.dtype != MK_F32;
+  const bool w_decides = d->form == MK_GEMM_DX || rounds_x;
+  MKI_TRY(mki_check_tensor(w_decides ? "w" : "x", w_decides ? &d->w : &d->x, MKI_HALVES | MKI_DTYPE(MK_E4M3), 2, 3));
+  MKI_SUPPORT(d->form == MK_GEMM_FORWARD || mki_gemm_dtype(d) != MK_E4M3,
+              "form is %s, which takes bf16 or f16, not e4m3", mki_gemm_form_name(d->form));
+  MKI_TRY(mki_check_gemm_operand(d, "x", &d->x, 2, MK_GEMM_DX));
+  MKI_TRY(mki_check_gemm_operand(d, "w", &d->w, 3, MK_GEMM_DW));
+  return mki_check_gemm_operand(d, "y", &d->y, 2, MK_GEMM_FORWARD);
 }
 
 /* Finds M, N, K and G from the inputs alone. */
@@ -123,7 +137,7 @@ static inline mk_status mki_gemm_check_options(const mki_gemm *g) {
   MKI_TRY(mki_check_gemm_vector("token_weights", &d->token_weights, MK_F32, g->m, "M"));
   MKI_TRY(d->w_scale.rank == 1 ? mki_check_gemm_vector("w_scale", &d->w_scale, MK_F32, d->w.shape[0], "G")
                                : mki_check_gemm_columns("w_scale", &d->w_scale, MKI_DTYPE(MK_F32), &d->w));
-  return mki_check_gemm_columns("bias", &d->bias, MKI_DTYPE(MK_F32) | MKI_DTYPE(g->result.dtype), &d->w);
+  return mki_check_gemm_columns("bias", &d->bias, MKI_DTYPE(MK_F32) | MKI_DTYPE(mki_gemm_narrow_dtype(d)), &d->w);
 }
 
 static inline mk_status mki_gemm_check_capacity(const mki_gemm *g) {
@@ -138,12 +152,14 @@ static inline mk_status mki_gemm_check_capacity(const mki_gemm *g) {
   return MK_OK;
 }
 
+/* An absent output is f32 if the input is. */
 static inline mk_tensor mki_gemm_result(const mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
-  if (d->form == MK_GEMM_DW) return mk_tensor3(NULL, d->x.dtype, g->problem.group_count, g->n, g->k);
-  if (d->form == MK_GEMM_DX) return mk_tensor2(NULL, d->w.dtype, mki_present(&d->x) ? d->x.shape[0] : g->m, g->k);
-  return mk_tensor2(NULL, d->x.dtype == MK_E4M3 ? MK_BF16 : d->x.dtype, mki_present(&d->y) ? d->y.shape[0] : g->m,
-                    g->n);
+  const bool dx = d->form == MK_GEMM_DX, dw = d->form == MK_GEMM_DW;
+  const mk_tensor *out = dw ? &d->w : dx ? &d->x : &d->y, *input = dx ? &d->y : &d->x;
+  const mk_dtype dtype = (mki_present(out) ? out : input)->dtype == MK_F32 ? MK_F32 : mki_gemm_narrow_dtype(d);
+  if (dw) return mk_tensor3(NULL, dtype, g->problem.group_count, g->n, g->k);
+  return mk_tensor2(NULL, dtype, mki_present(out) ? out->shape[0] : g->m, dx ? g->k : g->n);
 }
 
 /* Gives x, w and y their places in the kernel's product. An absent output counts as contiguous. */
@@ -173,6 +189,10 @@ static inline mk_status mki_gemm_arrange(mki_gemm *g) {
     g->out = dx ? *x : *y;
     g->x_rows = dx ? d->y_rows : d->x_rows;
     g->out_rows = dx ? d->x_rows : d->y_rows;
+  }
+  if (g->x.dtype == MK_F32) {
+    g->f32_input = g->x;
+    g->x = mk_tensor2(NULL, g->w.dtype, g->x.shape[0], g->x.shape[1]);
   }
   return mki_check_writable(mki_gemm_output_name(d->form), &g->out);
 }

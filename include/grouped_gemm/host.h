@@ -3,6 +3,7 @@
 
 #include "../core/tensor_map.h"
 #include "check.h"
+#include "round.h"
 
 typedef struct mki_grouped_gemm_traits {
   mk_dtype dtype;
@@ -14,11 +15,12 @@ typedef struct mki_grouped_gemm_traits {
   int32_t k;
   int32_t speed; /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
   mk_format format;
+  int32_t f32_out;
 } mki_grouped_gemm_traits;
 
 typedef struct mki_gemm_launch {
   mki_gemm gemm;
-  const mki_row *row;
+  const mki_row *row, *round;
   mk_gemm_schedule schedule;
   int64_t blocks; /* 0 if there is nothing to do */
   mk_plan plan;
@@ -45,7 +47,8 @@ static inline int32_t mki_gemm_kernel_k(const mki_gemm *g) {
 static inline bool mki_gemm_fits(const mki_row *row, const mki_gemm *g) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)row->traits;
   return traits->dtype == g->x.dtype && traits->form == g->kernel_form && (g->desc.fast_accum || !traits->fast_accum) &&
-         traits->format == g->desc.format && (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
+         traits->format == g->desc.format && traits->f32_out == (g->out.dtype == MK_F32) &&
+         (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
          (!traits->n || traits->n == mki_gemm_kernel_n(g)) && (!traits->k || traits->k == mki_gemm_kernel_k(g));
 }
 
@@ -65,6 +68,8 @@ static inline void mki_gemm_describe(const void *call, char *text, size_t size) 
   const bool needs_mma = !g->problem.aligned && g->desc.family != MK_FAMILY_MMA;
   (void)snprintf(text, size, "dtype = \"%s\", form = \"%s\"%s", mk_dtype_name(g->x.dtype),
                  mki_gemm_form_name(g->kernel_form), needs_mma ? ", family = \"mma\"" : "");
+  if (mki_present(&g->f32_input)) mki_append(text, size, ", f32_in = true");
+  if (g->out.dtype == MK_F32) mki_append(text, size, ", f32_out = true");
   mki_describe_format(g->quantized.format, text, size);
 }
 
@@ -129,11 +134,14 @@ static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk
   MKI_SUPPORT(g->problem.aligned || (g->desc.family != MK_FAMILY_WGMMA && g->desc.family != MK_FAMILY_TCGEN05),
               "family is %s, which needs the rows and strides of x, w and y to be multiples of 16 bytes",
               mki_facts_of(g->desc.family)->name);
+  MKI_SUPPORT(g->out.dtype != MK_F32 || g->desc.family != MK_FAMILY_TCGEN05, "family is tcgen05, which stores no f32");
   const mki_request request = {"grouped_gemm", "grouped_gemm",   g->desc.family, g->desc.kernel, g,
                                mki_gemm_cost,  mki_gemm_describe};
   l->plan.outputs[l->plan.output_count++] = g->result;
-  if (!g->problem.aligned) l->plan.data_alignment = mk_dtype_bytes(g->result.dtype);
+  if (!g->problem.aligned)
+    l->plan.data_alignment = mk_dtype_bytes(mki_present(&g->f32_input) ? MK_F32 : g->result.dtype);
   MKI_TRY(mki_select(&device, &request, &l->plan, &l->row));
+  if (mki_present(&g->f32_input)) MKI_TRY(mki_round_plan(&device, &request, g, &l->plan, &l->round));
   return mki_gemm_schedule(&device, l);
 }
 
@@ -206,5 +214,7 @@ MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc
   MKI_TRY(mki_check_workspace(&launch.plan, workspace, workspace_bytes));
   if (launch.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
-  return mki_leave(context, pushed, mki_gemm_run(context, &launch, stream));
+  const bool rounds = mki_present(&launch.gemm.f32_input);
+  const mk_status status = rounds ? mki_round_run(context, launch.round, &launch.gemm, workspace, stream) : MK_OK;
+  return mki_leave(context, pushed, status == MK_OK ? mki_gemm_run(context, &launch, stream) : status);
 }

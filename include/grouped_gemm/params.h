@@ -4,7 +4,8 @@
 #include "../formats/params.h"
 
 #define MK_X_MAPS 4
-#define MK_ROUTE_BINS 512 /* one for each group of a slice, and one for all earlier groups */
+#define MK_ROUTE_BINS 512     /* one for each group of a slice, and one for all earlier groups */
+#define MK_ROUND_COLUMNS 2048 /* in a block of the kernel that rounds an f32 input */
 #define MK_NO_ROW (-1)
 
 /* Kernels name their operands after the forward product. In the other forms, these tensors take those places:
@@ -44,6 +45,11 @@ typedef struct mk_grouped_gemm_params {
   mk_gemm_problem problem;
   mk_gemm_schedule schedule;
 } mk_grouped_gemm_params;
+
+typedef struct mk_gemm_round_params {
+  mk_matrices in, out;
+  int32_t columns, column_blocks, is_bf16;
+} mk_gemm_round_params;
 
 typedef struct mk_route_params {
   const int32_t *experts;

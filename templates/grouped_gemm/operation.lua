@@ -5,6 +5,7 @@ local formats = require("templates.grouped_gemm.formats")
 local forms = require("templates.grouped_gemm.forms")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
+local portable = require("templates.shared.portable")
 local route = require("templates.grouped_gemm.route")
 
 local FAMILIES = {
@@ -23,11 +24,19 @@ local function product(variant, tile_m)
   if is_fp8 and variant.form ~= "forward" then
     fault.raise("form = %s takes no e4m3; legal values of dtype: bf16, f16", variant.form)
   end
+  if (variant.f32_in or variant.f32_out) and variant.format then
+    fault.raise("format = %s takes neither f32_in nor f32_out", variant.format)
+  elseif variant.f32_in and (is_fp8 or variant.form == "dw") then
+    fault.raise("f32_in takes neither e4m3 nor form = dw")
+  end
+  local narrow_dtype = is_fp8 and dtype.find("bf16") or variant.dtype
   local k = {
     template = "grouped_gemm/" .. variant.family,
     params = "mk_grouped_gemm_params",
     dtype = variant.dtype,
-    out_dtype = is_fp8 and dtype.find("bf16") or variant.dtype,
+    out_dtype = variant.f32_out and dtype.find("f32") or narrow_dtype,
+    bias_dtype = narrow_dtype,
+    f32_out = variant.f32_out or false,
     form = form,
     format = formats.of(variant),
     scaled = is_fp8,
@@ -47,6 +56,7 @@ local function product(variant, tile_m)
     variant.dtype.name,
     variant.format,
     k.fast_accum and "fast",
+    k.f32_out and "f32out",
     variant.n and "n" .. variant.n,
     variant.k and "k" .. variant.k,
     ("%dx%d"):format(k.tile_m, k.tile_n)
@@ -61,8 +71,21 @@ local function product(variant, tile_m)
     k = variant.k,
     speed = k.speed,
     format = k.format,
+    f32_out = k.f32_out,
   }
   return k
+end
+
+---@return table kernel
+local function rounding()
+  return portable.kernel({
+    name = "gemm_round",
+    role = "gemm_round",
+    template = "grouped_gemm/round",
+    params = "mk_gemm_round_params",
+    threads = 256,
+    blocks_per_sm = 6,
+  })
 end
 
 --- Quantised weights are mostly for decoding, so unless the manifest chooses a tile they get a short one too.
@@ -72,6 +95,7 @@ local function kernels(variant)
   local k = product(variant, variant.tile_m)
   local list = { k, route.kernel(), k.format and formats.helper(k.format) or nil }
   list[#list + 1] = k.format and not variant.tile_m and product(variant, DECODE_TILE_M) or nil
+  list[#list + 1] = variant.f32_in and rounding() or nil
   return list
 end
 
@@ -80,7 +104,7 @@ return {
   families = { "wgmma", "mma", "tcgen05" },
   covers = {
     tcgen05 = function(variant)
-      return not variant.format
+      return not (variant.format or variant.f32_out)
     end,
   },
   parameters = {
@@ -105,6 +129,8 @@ return {
       about = "the most rows in a tile; 64 suits groups of few rows",
     },
     formats.PARAMETER,
+    { name = "f32_in", kind = "boolean", optional = true, about = "also take f32 rows, which are rounded first" },
+    { name = "f32_out", kind = "boolean", optional = true, about = "store the results, or add them, in f32" },
   },
   kernels = kernels,
 }

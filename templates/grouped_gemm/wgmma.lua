@@ -25,7 +25,7 @@ end
 function wgmma.configure(k, variant)
   k.promotes = k.scaled and not k.fast_accum
   -- Staging half of the tallest tile at a time buys a fourth stage, where registers can hold the other half meanwhile.
-  k.defers = k.tile_m == wgmma.TILE_M and not k.promotes and not k.format
+  k.defers = k.tile_m == wgmma.TILE_M and not k.promotes and not k.format and not k.f32_out
   k.staged_rows = k.defers and k.tile_m // 2 or k.tile_m
   k.row_step = k.form.x_transposed and 64 or 16
   k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m

@@ -8,6 +8,7 @@ gemm_case gemm_case_for(const test_kernel *kernel, const char *name, int n, int 
   const char *traits = kernel->info->traits;
   gemm_case c = {.name = name, .dtype = kernel_dtype(kernel->info, "dtype", MK_NONE), .n = n, .k = k};
   c.form = strstr(traits, "form=dx") ? MK_GEMM_DX : strstr(traits, "form=dw") ? MK_GEMM_DW : MK_GEMM_FORWARD;
+  c.f32_out = kernel_trait(kernel->info, "f32_out", 0);
   c.x_scale = c.w_scale = c.dtype == MK_E4M3;
   if (has_fixed_sizes(kernel)) {
     c.n = kernel_trait(kernel->info, "n", 0);
@@ -25,7 +26,8 @@ void gemm_case_flip(gemm_case *c) {
   if (c->form != MK_GEMM_DW) c->form = c->form == MK_GEMM_DX ? MK_GEMM_FORWARD : MK_GEMM_DX;
 }
 
-mk_dtype gemm_out_dtype(const gemm_case *c) { return c->dtype == MK_E4M3 ? MK_BF16 : c->dtype; }
+mk_dtype gemm_narrow_dtype(const gemm_case *c) { return c->dtype == MK_E4M3 ? MK_BF16 : c->dtype; }
+mk_dtype gemm_out_dtype(const gemm_case *c) { return c->f32_out ? MK_F32 : gemm_narrow_dtype(c); }
 
 static array random_values(const gemm_case *c, int groups, int rows, int width, mk_dtype dtype, rng *r) {
   array values = array_new(1, groups, rows, width);
@@ -100,8 +102,15 @@ bool gemm_begin(gemm *g, const test_kernel *kernel, const gemm_case *c) {
   return true;
 }
 
-static tensor upload_operand(const array *values, mk_dtype dtype, layout l, bool is_output) {
-  return is_output ? tensor_output(values, dtype, l) : tensor_input(values, dtype, l);
+// An f32 input is a little off the reference's values, to either side, and rounds back to them.
+static tensor upload_operand(const gemm_case *c, const array *values, layout l, mk_gemm_form written_by) {
+  if (c->form == written_by) return tensor_output(values, gemm_out_dtype(c), l);
+  if (!c->f32_in || written_by == MK_GEMM_DW) return tensor_input(values, c->dtype, l);
+  array wide = array_copy(values);
+  for (int64_t i = 0; i < array_count(&wide); i++) wide.values[i] *= 1 + dtype_epsilon(c->dtype) / (i % 2 ? 8 : -8);
+  const tensor uploaded = tensor_input(&wide, MK_F32, l);
+  array_free(&wide);
+  return uploaded;
 }
 
 static mk_tensor describe_w(const gemm *g) {
@@ -135,9 +144,9 @@ void gemm_upload(gemm *g) {
   const gemm_case *c = &g->spec;
   const layout columns_layout = c->w_layout == SLICED ? SLICED : CONTIGUOUS;
   array flipped = c->flipped ? array_transposed(&g->w) : (array){0};
-  g->device.x = upload_operand(&g->x, c->dtype, c->rows_layout, c->form == MK_GEMM_DX);
-  g->device.w = upload_operand(c->flipped ? &flipped : &g->w, c->dtype, c->w_layout, c->form == MK_GEMM_DW);
-  g->device.y = upload_operand(&g->y, gemm_out_dtype(c), c->rows_layout, c->form == MK_GEMM_FORWARD);
+  g->device.x = upload_operand(c, &g->x, c->rows_layout, MK_GEMM_DX);
+  g->device.w = upload_operand(c, c->flipped ? &flipped : &g->w, c->w_layout, MK_GEMM_DW);
+  g->device.y = upload_operand(c, &g->y, c->rows_layout, MK_GEMM_FORWARD);
   g->device.x_scale = tensor_input(&g->x_scale, MK_F32, CONTIGUOUS);
   g->device.w_scale = tensor_input(&g->w_scale, MK_F32, columns_layout);
   g->device.bias = tensor_input(&g->bias, c->bias ? c->bias : MK_F32, columns_layout);
@@ -147,6 +156,9 @@ void gemm_upload(gemm *g) {
   if (c->scatter) g->device.scatter = tensor_indices(g->scatter, g->m);
   array_free(&flipped);
   describe(g);
+  mk_plan plan = mk_plan_init();
+  if (c->f32_in && EXPECT_OK(mk_grouped_gemm_plan(mk_device_of(g->kernel->context), &g->desc, &plan)))
+    g->device.workspace = tensor_workspace(g->workspace_bytes = plan.workspace_bytes);
   gemm_reset(g);
 }
 
@@ -172,7 +184,7 @@ void gemm_reset(const gemm *g) {
 }
 
 mk_status gemm_launch(const gemm *g, mk_context *context, mk_stream stream) {
-  return mk_grouped_gemm(context, &g->desc, NULL, 0, stream);
+  return mk_grouped_gemm(context, &g->desc, g->device.workspace.data, g->workspace_bytes, stream);
 }
 
 array gemm_download(const gemm *g) {
@@ -186,6 +198,7 @@ array gemm_download(const gemm *g) {
 
 void gemm_verify(const gemm *g) {
   array got = gemm_download(g);
+  if (g->device.workspace.data) tensor_check_guards("the workspace", &g->device.workspace);
   expected wanted = gemm_reference(g);
   expect_within_bound("the output", &got, &wanted, 1);
   expected_free(&wanted);
@@ -209,7 +222,8 @@ void gemm_end(gemm *g) {
                        &g->device.token_weights,
                        &g->device.groups,
                        &g->device.gather,
-                       &g->device.scatter};
+                       &g->device.scatter,
+                       &g->device.workspace};
   for (int i = 0; i < COUNT_OF(arrays); i++) array_free(arrays[i]);
   for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
   free(g->gather);

@@ -24,7 +24,7 @@ typedef struct {
   bool flipped;  // w is stored as [G, K, N]
   bool integers; // inputs so small and whole that no sum rounds
   bool x_scale, w_scale, token_weights, add;
-  bool one_w_scale, zero_rest;
+  bool one_w_scale, zero_rest, f32_in, f32_out;
   bool gather, scatter; // in dw, they gather x and y
   mk_dtype bias;
 } gemm_case;
@@ -37,9 +37,10 @@ typedef struct {
   // x and y are [1, 1, rows, width], and w is [1, G, N, K]. The output's array is what it holds before the call.
   array x, w, y, x_scale, w_scale, bias, token_weights;
   struct {
-    tensor x, w, y, x_scale, w_scale, bias, token_weights, groups, gather, scatter;
+    tensor x, w, y, x_scale, w_scale, bias, token_weights, groups, gather, scatter, workspace;
   } device;
   mk_grouped_gemm_desc desc;
+  size_t workspace_bytes;
 } gemm;
 
 static inline bool takes_any_alignment(const test_kernel *kernel) { return kernel->info->family == MK_FAMILY_MMA; }
@@ -50,6 +51,7 @@ gemm_case gemm_case_for(const test_kernel *kernel, const char *name, int n, int 
 #define GROUPS(...) ((const int[]){__VA_ARGS__, -1})
 // Asks the same of the kernel through a w that is stored as [G, K, N].
 void gemm_case_flip(gemm_case *c);
+mk_dtype gemm_narrow_dtype(const gemm_case *c);
 mk_dtype gemm_out_dtype(const gemm_case *c);
 
 // All the steps below in one.

@@ -1,4 +1,6 @@
 // Every kernel against the fp64 reference: at the edges of its tiles, then on random cases. The simplest come first.
+#include <string.h>
+
 #include "gemm.h"
 
 enum { FULL_RANDOM_CASES = 40, EMULATED_RANDOM_CASES = 12, SHORT_RANDOM_CASES = 4 };
@@ -52,12 +54,26 @@ static void sweep_fusions(const test_kernel *kernel) {
   for (int i = 0; i < 2; i++) {
     gemm_case c = gemm_case_for(kernel, "fusions", 256, 256, GROUPS(17, 0, tile_m(kernel) - 3));
     c.add = c.one_w_scale = i;
-    c.bias = c.form != MK_GEMM_FORWARD ? MK_NONE : i ? MK_F32 : gemm_out_dtype(&c);
+    c.bias = c.form != MK_GEMM_FORWARD ? MK_NONE : i ? MK_F32 : gemm_narrow_dtype(&c);
     c.token_weights = c.form != MK_GEMM_DW;
     c.scatter = c.form != MK_GEMM_DW || i == 1;
     c.gather = i == 0;
     gemm_check(kernel, &c);
   }
+}
+
+static bool has_rounding_kernel(void) {
+  for (int index = 0; index < mk_kernel_count(); index++)
+    if (strcmp(mk_kernel_at(index)->role, "gemm_round") == 0) return true;
+  return false;
+}
+
+static void sweep_f32_input(const test_kernel *kernel) {
+  gemm_case c = gemm_case_for(kernel, "f32 input", 8, takes_any_alignment(kernel) ? 2051 : 72, GROUPS(3, 0, 6));
+  if (c.form == MK_GEMM_DW || c.dtype == MK_E4M3 || !has_rounding_kernel()) return;
+  c.f32_in = c.gather = true;
+  c.rows_layout = SLICED;
+  gemm_check(kernel, &c);
 }
 
 static int random_width(const test_kernel *kernel, rng *r, int most) {
@@ -81,7 +97,7 @@ static void choose_options(gemm_case *c, rng *r) {
   c->one_w_scale = rng_one_in(r, 3);
   c->token_weights = rng_one_in(r, 3);
   c->zero_rest = !c->add && !c->scatter && rng_one_in(r, 2);
-  if (c->form == MK_GEMM_FORWARD && rng_one_in(r, 2)) c->bias = rng_one_in(r, 2) ? MK_F32 : gemm_out_dtype(c);
+  if (c->form == MK_GEMM_FORWARD && rng_one_in(r, 2)) c->bias = rng_one_in(r, 2) ? MK_F32 : gemm_narrow_dtype(c);
 }
 
 static void sweep_random(const test_kernel *kernel) {
@@ -110,6 +126,7 @@ GEMM_TEST(sweep) {
   sweep_tile_edges(kernel);
   sweep_every_height(kernel);
   sweep_fusions(kernel);
+  sweep_f32_input(kernel);
   if (kernel->thorough) sweep_crowd(kernel);
   sweep_random(kernel);
 }

@@ -11,8 +11,9 @@ import moonkiln.transformers
 import pytest
 import torch
 import transformers
+from moonkiln.compat import fbgemm
 from moonkiln.transformers._experts import OWN_GATES, activation_of
-from reference import BF16, DEVICE, normal
+from reference import BF16, DEVICE, grouped_gemm, ints, normal
 from torch.nn.functional import silu
 
 TOKENS, TOP, GROUPS, WIDTH, UNITS = 21, 2, 3, 32, 24
@@ -87,6 +88,35 @@ def test_bad_arguments_are_named():
         mk.moe(x, w_up[0], w_down, experts, weights, transposed=True)
     with pytest.raises(ValueError, match="scoring is 'max'"):
         mk.router(x, 2, scoring="max")
+
+
+def test_grouped_gemm_takes_and_gives_f32():
+    x, w = normal(9, WIDTH).float().requires_grad_(), normal(2, UNITS, WIDTH, grad=True)
+    y, exact, dy = (
+        mk.grouped_gemm(x, w, sizes=ints([3, 4])),
+        grouped_gemm(x.double(), w.double(), [3, 4]),
+        normal(9, 24),
+    )
+    assert y.dtype == torch.float32
+    assert_close(y, exact, 1e-6)
+    for got, wanted in zip(*(torch.autograd.grad(each, (x, w), dy.to(each.dtype)) for each in (y, exact)), strict=True):
+        assert_close(got, wanted, 1e-6 if got.dtype == torch.float32 else 0.01)
+    with torch.no_grad():
+        total = mk.grouped_gemm(x, w, sizes=ints([3, 4]), add_to=torch.ones_like(y), rows=ints([0] * 9))
+    assert_close(total[0], 1 + exact.sum(0), 1e-6)
+
+
+def test_mslk_s_gradients():
+    x, w, dy, sizes = normal(7, WIDTH), normal(3, UNITS, WIDTH), normal(7, UNITS), ints([3, 0, 4]).long()
+    inputs = [each.double().requires_grad_() for each in (x, w)]
+    dx, dw = torch.autograd.grad(grouped_gemm(*inputs, sizes.tolist()), inputs, dy.double())
+    room, total = normal(8 * WIDTH), torch.ones_like(w, dtype=torch.float32)
+    assert_close(fbgemm.grouped_gemm_dgrad(dy, w.mT, sizes), dx)
+    fbgemm.grouped_gemm_dgrad(dy, w.mT, sizes, out=room)
+    assert_close(room[: dx.numel()], dx.flatten())
+    assert_close(fbgemm.grouped_gemm_wgrad(dy, x, sizes), dw)
+    assert fbgemm.grouped_gemm_wgrad(dy, x, sizes, total, output_accum=True) is total
+    assert_close(total, dw + 1, 1e-6)
 
 
 def plain_router(logits):

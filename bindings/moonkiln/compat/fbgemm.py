@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from typing import Any
 
@@ -301,3 +302,33 @@ def grouped_gemm_fp8_rowwise(
 ) -> Tensor:
     options = {"x_scale": x_scale, "w_scale": w_scale, "fast_accum": use_fast_accum}
     return _grouped_gemm(x, w, m_sizes, _output_tensor, _scatter_add_indices, **options)
+
+
+def grouped_gemm_dgrad(
+    x: Tensor, w: Tensor, m_sizes: Tensor, out: Tensor | None = None, num_sms: int | None = None
+) -> Tensor:
+    """x [M, K] by w [G, N, K], which is the transposed view of the layer's weights. num_sms is only about speed."""
+    if out is None:
+        return mk.grouped_gemm(x, w, sizes=m_sizes)
+    shape = (len(x), *w.shape[1:2])
+    if not out.is_contiguous() or out.numel() < math.prod(shape):
+        raise ValueError(f"out is {list(out.shape)}; it must be contiguous, with room for {list(shape)}")
+    y = out.view(-1)[: math.prod(shape)].view(shape)
+    return PYTORCH.run("grouped_gemm_into", {"y": y, "x": x, "w": w, "sizes": m_sizes}, {})[0]
+
+
+def grouped_gemm_wgrad(
+    x: Tensor,
+    w: Tensor,
+    m_sizes: Tensor,
+    output: Tensor | None = None,
+    output_accum: bool = False,
+    num_sms: int | None = None,
+) -> Tensor:
+    """x^T w over each group's rows of x [M, N] and w [M, K]. num_sms is only about speed."""
+    arrays = {"y": x, "x": w, "sizes": m_sizes}
+    if output is not None:
+        return PYTORCH.run("grouped_gemm_dw_into", {"w": output, **arrays}, {"add": output_accum})[0]
+    if output_accum:
+        raise ValueError("output_accum needs output")
+    return PYTORCH.run("grouped_gemm_dw", arrays, {})[0]
