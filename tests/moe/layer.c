@@ -123,7 +123,9 @@ void layer_upload(layer *l) {
   describe_calls(l);
 
   mk_plan plans[2] = {mk_plan_init(), mk_plan_init()};
-  EXPECT_OK(mk_moe_plan(mk_device_of(l->kernel->context), &l->forward, &plans[0]));
+  const mk_status status = mk_moe_plan(mk_device_of(l->kernel->context), &l->forward, &plans[0]);
+  if (status == MK_ERROR_NOT_IN_BUNDLE) require_all_kernels(); // --only may have kept backward alone
+  EXPECT_OK(status);
   if (backward) EXPECT_OK(mk_moe_backward_plan(mk_device_of(l->kernel->context), &l->backward, &plans[1]));
   l->workspace_bytes = plans[plans[1].workspace_bytes > plans[0].workspace_bytes].workspace_bytes;
   l->device.workspace = tensor_workspace(l->workspace_bytes);

@@ -102,6 +102,7 @@ Test(moe, refusals_name_their_field) {
 }
 
 Test(router, refusals_name_their_field) {
+  require_all_kernels();
   ROUTER_REFUSES(r.top = 0, INVALID, "top is 0");
   ROUTER_REFUSES(r.top = 33, UNSUPPORTED, "top is 33");
   ROUTER_REFUSES(r.logits = mk_tensor2(NULL, MK_F32, 5, 4096), UNSUPPORTED, "logits.shape[1] is 4096");
