@@ -166,6 +166,50 @@ void draw_route(call *c, rng *r, sizes n) {
   d->token_weights = mk_tensor1(NULL, MK_F32, entries);
 }
 
+void draw_moe(call *c, rng *r, sizes n) {
+  static const int widths[] = {8, 8, 72, 264};
+  mk_moe_desc *d = &c->moe;
+  const int groups = n.batch + 1, top = rng_between(r, 0, 3), width = RNG_PICK(r, widths), units = RNG_PICK(r, widths);
+  *d = mk_moe_desc_init();
+  d->family = any_family(r);
+  d->x = d->y = mk_tensor2(NULL, MK_BF16, n.queries, width);
+  d->experts = mk_tensor2(NULL, MK_I32, n.queries, top);
+  d->weights = mk_tensor2(NULL, MK_F32, n.queries, top);
+  d->w_up = mk_tensor3(NULL, MK_BF16, groups, 2L * units, width);
+  d->w_down = mk_tensor3(NULL, MK_BF16, groups, width, units);
+  d->pre_activations = mk_tensor2(NULL, MK_BF16, (int64_t)n.queries * top, 2L * units);
+  d->interleaved = rng_one_in(r, 2);
+  if (rng_one_in(r, 2)) d->up_bias = mk_tensor2(NULL, MK_BF16, groups, 2L * units);
+  if (rng_one_in(r, 2)) d->down_bias = mk_tensor2(NULL, MK_BF16, groups, width);
+}
+
+void draw_moe_backward(call *c, rng *r, sizes n) {
+  mk_moe_backward_desc *d = &c->moe_backward;
+  draw_moe(c, r, n);
+  *d = mk_moe_backward_desc_init();
+  d->family = any_family(r);
+  d->dy = c->moe.y;
+  if (rng_one_in(r, 2)) d->dx = c->moe.x;
+  if (rng_one_in(r, 2)) d->dweights = c->moe.weights;
+  if (rng_one_in(r, 2)) d->dw_up = c->moe.w_up;
+  if (rng_one_in(r, 2)) d->dw_down = c->moe.w_down;
+  d->dup_bias = c->moe.up_bias;
+  d->ddown_bias = c->moe.down_bias;
+}
+
+void draw_router(call *c, rng *r, sizes n) {
+  mk_router_desc *d = &c->router;
+  const int count = 8 * (n.batch + 1);
+  *d = mk_router_desc_init();
+  d->top = rng_between(r, 1, 4);
+  d->logits = mk_tensor2(NULL, rng_one_in(r, 2) ? MK_F32 : MK_F16, n.queries, count);
+  d->experts = mk_tensor2(NULL, MK_I32, n.queries, d->top);
+  d->weights = mk_tensor2(NULL, MK_F32, n.queries, d->top);
+  if (rng_one_in(r, 2)) d->bias = mk_tensor1(NULL, MK_F32, count);
+  d->top_groups = 2 * rng_one_in(r, 2);
+  d->groups = 2 * d->top_groups;
+}
+
 void draw_thd(call *c, rng *r, sizes n) {
   enum { RANKS = 2 };
   const int length = n.queries / (2 * RANKS) * (2 * RANKS);

@@ -17,6 +17,8 @@ return {
     { op = "attention_decode", head_dim = { 64, 128 }, dtype = "bf16", arch = "portable" },
     { op = "attention_decode", head_dim = 576, dtype = "bf16", arch = "sm_90a" },
     { op = "grouped_gemm", dtype = "bf16", form = { "forward", "dx", "dw" } },
+    { op = { "moe", "moe_backward" }, dtype = "bf16" },
+    { op = "router", arch = "portable" },
     { op = "thd", arch = "portable" },
   },
 }

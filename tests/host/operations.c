@@ -7,11 +7,18 @@
 static const mk_attention_desc *attention_forward_of(call *c) { return &c->attention; }
 static const mk_grouped_gemm_desc *grouped_gemm_of(call *c) { return &c->gemm; }
 static const mk_route_desc *route_of(call *c) { return &c->route; }
+static const mk_moe_desc *moe_of(call *c) { return &c->moe; }
+static const mk_router_desc *router_of(call *c) { return &c->router; }
 static const mk_thd_desc *thd_of(call *c) { return &c->thd; }
 
 static const mk_attention_backward_desc *attention_backward_of(call *c) {
   c->backward.forward = &c->attention;
   return &c->backward;
+}
+
+static const mk_moe_backward_desc *moe_backward_of(call *c) {
+  c->moe_backward.forward = &c->moe;
+  return &c->moe_backward;
 }
 
 static const mk_attention_decode_desc *attention_decode_of(call *c) {
@@ -37,13 +44,25 @@ static const mk_attention_merge_desc *attention_merge_of(call *c) {
   static mk_status bound_##op(const mk_device *device, call *c, size_t *bytes) {                                       \
     return mk_##op##_workspace_bound(device, op##_of(c), bytes);                                                       \
   }
+// For an operation whose workspace never shrinks as its sizes grow.
+#define PLAN_IS_BOUND(op)                                                                                              \
+  PLAN_AND_LAUNCH(op)                                                                                                  \
+  static mk_status bound_##op(const mk_device *device, call *c, size_t *bytes) {                                       \
+    mk_plan plan = mk_plan_init();                                                                                     \
+    const mk_status status = plan_##op(device, c, &plan);                                                              \
+    *bytes = plan.workspace_bytes;                                                                                     \
+    return status;                                                                                                     \
+  }
 
 WITH_BOUND(attention_forward)
 WITH_BOUND(attention_backward)
 WITH_BOUND(attention_decode)
 PLAN_AND_LAUNCH(attention_merge)
 PLAN_AND_LAUNCH(grouped_gemm)
-PLAN_AND_LAUNCH(route)
+PLAN_IS_BOUND(route)
+PLAN_IS_BOUND(moe)
+PLAN_IS_BOUND(moe_backward)
+PLAN_AND_LAUNCH(router)
 PLAN_AND_LAUNCH(thd)
 
 const operation operations[OPERATION_COUNT] = {
@@ -53,15 +72,24 @@ const operation operations[OPERATION_COUNT] = {
     [DECODE] = {"decode", draw_decode, plan_attention_decode, launch_attention_decode, bound_attention_decode},
     [MERGE] = {"merge", draw_merge, plan_attention_merge, launch_attention_merge, NULL},
     [GEMM] = {"grouped_gemm", draw_gemm, plan_grouped_gemm, launch_grouped_gemm, NULL},
-    [ROUTE] = {"route", draw_route, plan_route, launch_route, NULL},
+    [ROUTE] = {"route", draw_route, plan_route, launch_route, bound_route},
+    [MOE] = {"moe", draw_moe, plan_moe, launch_moe, bound_moe},
+    [MOE_BACKWARD] = {"moe_backward", draw_moe_backward, plan_moe_backward, launch_moe_backward, bound_moe_backward},
+    [ROUTER] = {"router", draw_router, plan_router, launch_router, NULL},
     [THD] = {"thd", draw_thd, plan_thd, launch_thd, NULL}};
 
 int tensors_of(call *c, mk_tensor *list[MOST_TENSORS]) {
-  mk_tensor *const runs[][2] = {
-      {&c->attention.q, &c->attention.sinks},       {&c->decode.split_out, &c->decode.split_lse},
-      {&c->backward.dout, &c->backward.dsinks},     {&c->merge.out, &c->merge.lse},
-      {c->outs, &c->lses[MERGED_STATES - 1]},       {&c->gemm.x, &c->gemm.y_rows},
-      {&c->route.experts, &c->route.token_weights}, {&c->thd.out, &c->thd.seqlens}};
+  mk_tensor *const runs[][2] = {{&c->attention.q, &c->attention.sinks},
+                                {&c->decode.split_out, &c->decode.split_lse},
+                                {&c->backward.dout, &c->backward.dsinks},
+                                {&c->merge.out, &c->merge.lse},
+                                {c->outs, &c->lses[MERGED_STATES - 1]},
+                                {&c->gemm.x, &c->gemm.y_rows},
+                                {&c->route.experts, &c->route.token_weights},
+                                {&c->moe.x, &c->moe.pre_activations},
+                                {&c->moe_backward.dy, &c->moe_backward.ddown_bias},
+                                {&c->router.logits, &c->router.weights},
+                                {&c->thd.out, &c->thd.seqlens}};
   int count = 0;
   for (int run = 0; run < COUNT_OF(runs); run++)
     for (mk_tensor *t = runs[run][0]; t <= runs[run][1]; t++) list[count++] = t;

@@ -4,7 +4,7 @@
 #include "support/kernels.h"
 #include "support/random.h"
 
-enum { MERGED_STATES = 2, MOST_TENSORS = 64 };
+enum { MERGED_STATES = 2, MOST_TENSORS = 96 };
 
 // What a workspace bound ranges over. Other operations read these as groups, rows and depth.
 typedef struct {
@@ -25,6 +25,9 @@ typedef struct {
   mk_tensor outs[MERGED_STATES], lses[MERGED_STATES];
   mk_grouped_gemm_desc gemm;
   mk_route_desc route;
+  mk_moe_desc moe;
+  mk_moe_backward_desc moe_backward;
+  mk_router_desc router;
   mk_thd_desc thd;
   ramp ramps[MOST_TENSORS]; // in the order of tensors_of
 } call;
@@ -38,7 +41,7 @@ typedef struct {
   mk_status (*bound)(const mk_device *device, call *c, size_t *bytes); // NULL if it never has workspace
 } operation;
 
-enum { FORWARD, BACKWARD, DECODE, MERGE, GEMM, ROUTE, THD, OPERATION_COUNT };
+enum { FORWARD, BACKWARD, DECODE, MERGE, GEMM, ROUTE, MOE, MOE_BACKWARD, ROUTER, THD, OPERATION_COUNT };
 extern const operation operations[OPERATION_COUNT];
 
 // Every tensor field, present or not. Returns how many there are.
@@ -57,4 +60,7 @@ void draw_decode(call *c, rng *r, sizes n);
 void draw_merge(call *c, rng *r, sizes n);
 void draw_gemm(call *c, rng *r, sizes n);
 void draw_route(call *c, rng *r, sizes n);
+void draw_moe(call *c, rng *r, sizes n);
+void draw_moe_backward(call *c, rng *r, sizes n);
+void draw_router(call *c, rng *r, sizes n);
 void draw_thd(call *c, rng *r, sizes n);
