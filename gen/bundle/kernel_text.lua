@@ -25,7 +25,7 @@ end
 ---@class Definition Something at the top level of a C file, with the comments and blank lines before it.
 ---@field text string
 ---@field code string without comments
----@field name string? of a function or a struct
+---@field name string? of a function, a struct or a constant
 
 ---@param body string
 ---@return Definition[]
@@ -37,7 +37,9 @@ local function split(body)
     depth = depth + select(2, code:gsub("{", "")) - select(2, code:gsub("}", ""))
     if depth == 0 and code:find("[;}]%s*$") then
       code = table.concat(codes, " "):match("^%s*(.*)")
-      local name = code:match("^MK_DEVICE [^(]-([%w_]+)%(") or code:match("^struct ([%w_]+) %b{};%s*$")
+      local name = code:match("^MK_DEVICE [^(]-([%w_]+)%(")
+        or code:match("^struct ([%w_]+) %b{};%s*$")
+        or code:match("^static const %w+ ([%w_]+) = [^,]*$")
       definitions[#definitions + 1] = { text = table.concat(lines), code = code, name = name }
       lines, codes = {}, {}
     end

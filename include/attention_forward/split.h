@@ -12,16 +12,9 @@ typedef struct mki_split_plan {
   int64_t blocks, merge_blocks;
 } mki_split_plan;
 
-/* Every split-KV kernel brings the same helpers, which are portable. */
-static inline const mki_row *mki_split_helper(const char *role) {
-  int32_t index = 0;
-  while (strcmp(mki_rows()[index].info.role, role) != 0) index++;
-  return &mki_rows()[index];
-}
-
 static inline mk_status mki_plan_split(const mk_device *device, const mki_row *row, const mki_attention *a,
                                        mki_split_plan *s, mk_plan *plan) {
-  enum { PARTIAL_WAVES = 3, SPARE_WAVES = 6, MOST_SHARERS = 8 }; /* a wave is a tile for every worker */
+  enum { PARTIAL_WAVES = 3, SPARE_WAVES = 6, MOST_SHARERS = 16 }; /* a wave is a tile for every worker */
   const mki_attention_forward_traits *t = (const mki_attention_forward_traits *)row->traits;
   const mk_attention_desc *d = &a->desc;
   const mk_attention_problem *p = &a->problem;
@@ -44,8 +37,8 @@ static inline mk_status mki_plan_split(const mk_device *device, const mki_row *r
   s->weights_offset = mki_reserve(plan, partials * p->heads * 2 * (int64_t)sizeof(float));
   s->out_offset = mki_reserve(plan, partials * p->heads * p->v_head_dim * (int64_t)sizeof(float));
 
-  s->schedule_row = mki_split_helper("split_schedule");
-  s->merge_row = mki_split_helper("split_merge");
+  s->schedule_row = mki_helper(row, "split_schedule", NULL);
+  s->merge_row = mki_helper(row, "split_merge", NULL);
   s->blocks = row->info.family == MK_FAMILY_MMA ? slots * p->kv_heads : mki_min(slots * p->kv_heads, workers);
   const int64_t merge_warps = jobs * p->heads * mki_ceil_div(p->v_head_dim, 128);
   const int64_t block_warps = s->merge_row->info.threads / 32,

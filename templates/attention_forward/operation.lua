@@ -169,7 +169,7 @@ local function split_kernels(variant)
     return {}
   end
   local tile = FAMILIES[variant.family].tiles(shape, variant.arch)[1]
-  return tables.join({ widest_kernel(variant, shape, tile) }, split_helpers())
+  return tables.join({ widest_kernel(variant, shape, tile) }, split_helpers(variant))
 end
 
 ---@param variant Variant

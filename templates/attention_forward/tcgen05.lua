@@ -60,6 +60,7 @@ function tcgen05.configure(k, variant)
   if k.tile_m % LANES ~= 0 then
     fault.raise("tile_m = %d does not suit tcgen05; legal values: 128, 256", k.tile_m)
   end
+  k.producer_registers, k.consumer_registers = 56, 200
   k.v_lag, k.stored_k_pipe = 0, false
   k.consumers, k.slice = k.tile_m // LANES, k.tile_n
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 2), 1

@@ -63,6 +63,7 @@ local function lay_out(k, stages, q_stages, stage_output)
     or memory:tile("v", k.tile_n, k.v_dim, k.prob_dtype, stored and 2 or stages)
   k.out = stage_output and not k.split and k.out_dtype.bytes == 2 and memory:tile("out", 16, k.v_dim, k.out_dtype, warps)
   k.work = memory:region("work", 80, 8)
+  memory:region("flat_lanes", 4, warps)
   k.q_pipe = producer_loads_q and memory:pipeline("q", k.q, 4)
   k.stored_k_pipe = stored_keys and memory:pipeline("stored_k", stored_keys, CONVERTER_WARPS)
   k.k_pipe = memory:pipeline("k", keys, warps, stored_keys and CONVERTER_WARPS or 1)
@@ -98,14 +99,17 @@ end
 ---@param k ForwardKernel gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
-  k.speculates = not k.fast and not features.read(k.features, "place") -- such logits may rise with every step
+  k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
+  -- Where tiles are skipped, any step may prove the last. Wide heads have neither the registers nor much to gain.
+  k.has_steady_steps = not k.skips_tiles and k.v_dim <= 128 and k.qk_dim <= 192
+  k.speculates = k.has_steady_steps and not (k.fast or k.is_biased or k.split and k.dtype.bytes == 1)
   k.v_lag = 1
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
-  k.prob_dtype = k.qk_dtype.bytes == 1 and not k.fast and dtype.find("f16") or k.qk_dtype
+  k.prob_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype -- the quickest to widen to
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
-  if (k.dtype.name == "e4m3" or k.split) and k.consumers == 2 and k.v_dim <= 128 then
+  if k.split or (k.dtype.name == "e4m3" or k.paged) and k.consumers == 2 and k.v_dim <= 128 then
     registers = BUSY_PRODUCER_REGISTERS
   end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]

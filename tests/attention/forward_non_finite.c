@@ -16,12 +16,13 @@ static double *element_of(const attention_problem *p, input which, int key) {
 
 // Adds the input to the case. Returns false if the kernel lacks it, or its dtype cannot hold the value.
 static bool add_input(const test_kernel *kernel, attention_case *c, input which, double value) {
+  const bool reads_nan_as_480 = is_decode(kernel) || c->q_dtype == MK_BF16; // of an e4m3 cache
   switch (which) {
   case Q:
     return c->q_dtype != MK_E4M3 || isnan(value);
   case K:
   case V:
-    return c->kv_dtype != MK_E4M3 || (isnan(value) && !is_decode(kernel)); // decode reads that NaN as 480
+    return c->kv_dtype != MK_E4M3 || (isnan(value) && !reads_nan_as_480);
   case MASK:
     if (is_decode(kernel)) c->mask_dtype = MK_F16, c->mask_axes = MASK_QUERIES | MASK_KEYS;
     return c->mask_dtype && value != -INFINITY;

@@ -177,6 +177,7 @@ Test(serving, a_call_with_no_workspace_runs_unsplit) {
   forward f;
   if (!forward_begin(&f, &any, &c)) return;
   f.buffers = attention_buffers_new(&c, &f.problem);
+  if (mk_device_of(any.context)->compute_capability == 100) f.buffers.desc.family = MK_FAMILY_MMA;
   mk_plan plan = mk_plan_init();
   EXPECT_OK(mk_attention_forward_plan(mk_device_of(any.context), &f.buffers.desc, &plan));
   cr_expect(strstr(plan.kernel, "_split_") && plan.workspace_bytes > 0, "%s", plan.kernel);

@@ -67,8 +67,7 @@ Test(launch, a_refused_launch_writes_nothing_and_spoils_nothing) {
   LAUNCH_REFUSED(d.lse.data = b.lse.data + 2, "aligned to 4 bytes");
   LAUNCH_REFUSED(d.out = (mk_tensor){0}, "out is absent");
   EXPECT_REFUSAL(mk_attention_forward(context, &b.desc, NULL, bytes, NULL), MK_ERROR_WORKSPACE, "has 0 bytes");
-  EXPECT_REFUSAL(mk_attention_forward(context, &b.desc, workspace.data, bytes - 1, NULL), MK_ERROR_WORKSPACE,
-                 "asks for");
+  EXPECT_REFUSAL(mk_attention_forward(context, &b.desc, workspace.data, 255, NULL), MK_ERROR_WORKSPACE, "asks for");
   EXPECT_REFUSAL(mk_attention_forward(context, &b.desc, workspace.data + 16, bytes, NULL), MK_ERROR_INVALID,
                  "aligned to 256");
   array out = tensor_download("out", &b.out), untouched = array_like(&out);

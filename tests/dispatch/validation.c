@@ -92,7 +92,7 @@ Test(validation, logits) {
 
 Test(validation, a_feature_that_no_kernel_here_has_is_refused_by_name) {
   static const char *const names[] = {"softcap", "alibi", "mask", "page"};
-  mk_attention_desc calls[] = {dense_call(128), dense_call(128), dense_call(128), dense_call(128)};
+  mk_attention_desc calls[] = {dense_call(128), dense_call(128), dense_call(128), dense_call(256)};
   calls[0].softcap = 30;
   calls[1].alibi_slopes = floats(8);
   calls[2].mask = mk_tensor4(NULL, MK_BF16, 1, 1, 1000, 3000);

@@ -7,5 +7,6 @@ return {
   reads = "place",
   wanted = "mki_present(&d->alibi_slopes)",
   active = "p->alibi_slopes.data",
-  score = "fmaf(s, scale, -head_value(&p->alibi_slopes, at.batch, at.head) * fabsf(at.distance))",
+  score = "fmaf(-head_value(&p->alibi_slopes, at.batch, at.head) * ptx_rcp(scale), fabsf(at.distance), s)",
+  scale = "scale",
 }
