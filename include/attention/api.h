@@ -13,7 +13,7 @@ typedef struct mk_attention_desc {
 
   mk_tensor q;   /* [B, Sq, H, D], or packed [Tq, H, D] */
   mk_tensor k;   /* [B, Sk, Hk, D], packed [Tk, Hk, D], or paged [pages, page size, Hk, D] */
-  mk_tensor v;   /* like k, with Dv */
+  mk_tensor v;   /* like k, with Dv. Where D is 512 or more it may be absent, for the first 512 columns of k */
   mk_tensor out; /* like q, with Dv */
   mk_tensor lse; /* optional; f32 [B, H, Sq], or packed [H, Tq]: natural log of the softmax's denominator */
 
@@ -51,6 +51,9 @@ typedef struct mk_attention_desc {
   /* Optional, with page_table; i32 [1]: how many keys at the start of every sequence are in the first sequence's pages.
    * Forward reads them once for all. */
   mk_tensor shared_prefix;
+
+  /* Optional, for forward; like q, with Dv: qv v^T is added to q k^T, and the default scale is 1 / sqrt(D + Dv). */
+  mk_tensor qv;
 } mk_attention_desc;
 
 /* A descriptor with its size set and all else absent. */

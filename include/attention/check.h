@@ -80,7 +80,7 @@ static inline mk_status mki_attention_check(mk_context *context, const mk_attent
   mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_attention_inputs(desc, &attention));
+  MKI_TRY(mki_attention_inputs_with_qv(desc, &attention));
   MKI_TRY(mki_attention_data(&attention.desc));
   MKI_TRY(mki_enter(context, &pushed));
   const mk_status status = mki_read_and_check(context, &attention, stream, &host);

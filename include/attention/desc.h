@@ -3,6 +3,7 @@
 
 #include "../core/tensor.h"
 #include "api.h"
+#include "latent.h"
 #include "params.h"
 
 #include <float.h>
@@ -20,16 +21,20 @@ typedef struct mki_attention {
   mk_attention_desc desc;
   mk_attention_problem problem;
   mk_tensor out, lse; /* the shapes that the outputs must have */
+  bool v_in_k;        /* the descriptor says, with no look at pointers, that v is the first columns of k */
 } mki_attention;
 
 static inline int32_t mki_size_from_end(const mk_tensor *tensor, int32_t axes) {
   return (int32_t)tensor->shape[tensor->rank - axes];
 }
 
-static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_attention_problem *p) {
+static inline mk_status mki_attention_heads(mki_attention *a) {
+  const mk_attention_desc *d = &a->desc;
+  mk_attention_problem *p = &a->problem;
   const uint32_t stored = MKI_HALVES | MKI_DTYPE(MK_E4M3);
   MKI_TRY(mki_check_tensor("q", &d->q, stored | MKI_DTYPE(MK_F32), 3, 4));
   MKI_TRY(mki_check_tensor("k", &d->k, stored, 3, 4));
+  a->v_in_k = mki_find_values_in_keys(&a->desc);
   MKI_TRY(mki_check_tensor("v", &d->v, MKI_DTYPE(d->k.dtype), d->k.rank, d->k.rank));
   p->heads = mki_size_from_end(&d->q, 2);
   p->kv_heads = mki_size_from_end(&d->k, 2);
@@ -50,7 +55,8 @@ static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_atten
               "the head dim of v is %d; it must be a positive multiple of %d", p->v_head_dim, step);
   MKI_TRY(mki_check_rows("q", &d->q));
   MKI_TRY(mki_check_rows("k", &d->k));
-  return mki_check_rows("v", &d->v);
+  MKI_TRY(mki_check_rows("v", &d->v));
+  return mki_check_qv(d);
 }
 
 /* An optional i32 tensor with a row for each of `count` things; a negative count allows any. */
@@ -165,7 +171,8 @@ static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_atte
   MKI_SUPPORT(d->scale >= 0, "scale is %g; it must not be negative", (double)d->scale);
   MKI_REQUIRE(d->softcap >= 0 && d->softcap <= FLT_MAX, "softcap is %g; it must be finite and not negative",
               (double)d->softcap);
-  p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf((float)p->head_dim);
+  const float columns = (float)p->head_dim + (mki_present(&d->qv) ? (float)p->v_head_dim : 0);
+  p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf(columns);
   if (p->scale < 1e-30f) p->scale = 1e-30f; /* as good as 0, but a hidden key's -inf stays -inf */
   p->softcap = d->softcap;
   p->inverse_softcap = d->softcap > 0 ? 1 / d->softcap : 0;
@@ -206,15 +213,16 @@ static inline mk_view mki_lse_view(const mk_tensor *lse) {
 }
 
 /* Checks all but the shapes of out and lse, and works those out. */
-static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
+static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *desc, mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
   MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
   MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, q, sinks);
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, shared_prefix, shared_prefix);
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, qv, qv);
   memset(p, 0, sizeof *p);
-  MKI_TRY(mki_attention_heads(d, p));
+  MKI_TRY(mki_attention_heads(a));
   MKI_TRY(mki_attention_queries(d, p));
   MKI_TRY(mki_attention_keys(d, p));
   MKI_TRY(mki_attention_descales(d, p));
@@ -230,6 +238,12 @@ static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_
   const int32_t packed = d->q.rank == 3;
   a->out = mk_tensor_of(NULL, dtype, 4 - packed, out_shape + packed, NULL);
   a->lse = mk_tensor_of(NULL, MK_F32, 3 - packed, lse_shape + packed, NULL);
+  return MK_OK;
+}
+
+static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
+  MKI_TRY(mki_attention_inputs_with_qv(desc, a));
+  MKI_SUPPORT(!mki_present(&a->desc.qv), "qv is for mk_attention_forward");
   return MK_OK;
 }
 
@@ -278,6 +292,7 @@ static inline mk_status mki_attention_data(const mk_attention_desc *d) {
   MKI_CHECK_DATA(mask, 0);
   MKI_CHECK_DATA(sinks, 0);
   MKI_CHECK_DATA(shared_prefix, 0);
+  MKI_CHECK_DATA(qv, MKI_DATA_ALIGNMENT);
 #undef MKI_CHECK_DATA
-  return MK_OK;
+  return mki_check_latent_data(d);
 }

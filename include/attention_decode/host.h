@@ -8,15 +8,11 @@
 /* What only a launch needs: the pointers. */
 static inline mk_status mki_decode_data(const mki_decode *c) {
   const mk_attention_decode_desc *d = &c->desc;
-  const mk_attention_problem *p = &c->attention.problem;
   MKI_REQUIRE(mki_present(d->unmerged ? &d->split_out : &c->attention.desc.out),
               "%s is absent; only a plan can do without it", d->unmerged ? "split_out" : "out");
   MKI_TRY(mki_attention_data(&c->attention.desc));
   MKI_TRY(mki_check_data("split_out", &d->split_out, MKI_DATA_ALIGNMENT));
-  MKI_TRY(mki_check_data("split_lse", &d->split_lse, 0));
-  MKI_SUPPORT(!mki_values_are_in_keys(&c->attention) || p->k.data == p->v.data,
-              "the head dim of k is %d, so v must be its first columns, but their data differ", p->head_dim);
-  return MK_OK;
+  return mki_check_data("split_lse", &d->split_lse, 0);
 }
 
 static inline mk_status mki_decode_launch_main(mk_context *context, mki_decode *c, mk_stream stream) {
@@ -50,7 +46,8 @@ static inline bool mki_decode_defers(const mki_decode *c, mk_plan *forward) {
   if (c->desc.split_size || d->kernel || d->family != MK_FAMILY_ANY || mki_present(&d->mask)) return false;
   if (c->params.max_queries <= MOST_TOKENS && rows <= MOST_ROWS) return false;
   *forward = mk_plan_init();
-  return mk_attention_forward_plan(&c->device, d, forward) == MK_OK;
+  if (mk_attention_forward_plan(&c->device, c->desc.attention, forward) != MK_OK) return false;
+  return c->params.max_queries > MOST_TOKENS || strstr(forward->kernel, "_split_"); /* no other kernel packs heads */
 }
 
 MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_attention_decode_desc *desc,
@@ -85,7 +82,7 @@ MK_API mk_status mk_attention_decode(mk_context *context, const mk_attention_dec
   MKI_TRY(mki_decode_data(&decode));
   const bool defers = mki_decode_defers(&decode, &forward);
   if (defers && !mki_falls_short(&forward, workspace, workspace_bytes))
-    return mk_attention_forward(context, &decode.attention.desc, workspace, workspace_bytes, stream);
+    return mk_attention_forward(context, decode.desc.attention, workspace, workspace_bytes, stream);
   const mk_plan planned = decode.plan;
   if (mki_falls_short(&planned, workspace, workspace_bytes))
     MKI_TRY(mki_decode_prepare(&context->device, desc, true, &decode));

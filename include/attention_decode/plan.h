@@ -4,8 +4,6 @@
 #include "../core/workspace.h"
 #include "merge.h"
 
-#define MKI_WIDEST_V 512 /* wider keys are MLA's, and hold the values */
-
 typedef struct mki_attention_decode_traits {
   int32_t head_dim;
   int32_t v_head_dim;
@@ -63,24 +61,12 @@ static inline void mki_decode_describe(const void *call, char *text, size_t size
                  mk_dtype_name(a->desc.k.dtype));
 }
 
-static inline bool mki_values_are_in_keys(const mki_attention *a) {
-  return a->problem.head_dim > MKI_WIDEST_V && !mki_is_empty(&a->desc.k);
-}
-
-static inline bool mki_same_strides(const mk_view *a, const mk_view *b) {
-  return a->batch_stride == b->batch_stride && a->row_stride == b->row_stride && a->head_stride == b->head_stride;
-}
-
 static inline mk_status mki_decode_supported(const mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
-  MKI_SUPPORT(a->problem.head_dim <= 576 && a->problem.v_head_dim <= MKI_WIDEST_V,
-              "the head dims are %d and %d; they may be at most 576 and 512", a->problem.head_dim,
-              a->problem.v_head_dim);
+  MKI_TRY(mki_check_latent_strides(d));
   MKI_SUPPORT(!mki_is_half(d->q.dtype) || !mki_is_half(d->k.dtype) || d->q.dtype == d->k.dtype,
               "q is %s and k is %s; if both have 16 bits they must be the same", mk_dtype_name(d->q.dtype),
               mk_dtype_name(d->k.dtype));
-  MKI_SUPPORT(!mki_values_are_in_keys(a) || mki_same_strides(&a->problem.k, &a->problem.v),
-              "the head dim of k is %d, so v must be its first columns, but their strides differ", a->problem.head_dim);
   MKI_SUPPORT(!d->batch_invariant, "batch_invariant is for mk_attention_forward; here, give a split_size");
   MKI_SUPPORT(!mki_present(&d->shared_prefix), "shared_prefix is for mk_attention_forward");
   MKI_SUPPORT(d->family != MK_FAMILY_WGMMA, "family is wgmma, but attention_decode uses mma.sync on every GPU");

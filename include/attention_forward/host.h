@@ -88,9 +88,9 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
                                             mki_forward *f) {
   mki_attention *a = &f->call.attention;
   MKI_TRY(mki_import_device(device, &f->device));
-  MKI_TRY(mki_attention_inputs(desc, a));
+  MKI_TRY(mki_attention_inputs_with_qv(desc, a));
   MKI_TRY(mki_attention_outputs(a));
-  MKI_TRY(mki_forward_supported(a));
+  MKI_TRY(mki_forward_supported(a, &f->device));
   f->call.splitting = mki_forward_splitting(a, &f->device);
   if (frugal && f->call.splitting != MKI_MUST_SPLIT) f->call.splitting = MKI_NEVER_SPLIT;
   const mki_request request = mki_forward_request(f);
@@ -106,6 +106,7 @@ static inline mk_status mki_forward_maps(const mk_context *context, const mki_fo
   const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
   const mk_attention_desc *d = &f->call.attention.desc;
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
+  if (mki_is_mla_kernel(f->row)) return mki_mla_params(context, &f->call.attention, params);
   MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
   if (mki_forward_traits(f->row)->split) return MK_OK;
   MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));

@@ -19,6 +19,13 @@ typedef struct mk_mask_tiles_params {
   int32_t tile_m, tile_n;
 } mk_mask_tiles_params;
 
+/* The two parts of MLA's queries. */
+typedef struct mk_mla_queries {
+  mk_view latent, rope;
+  int32_t latent_dim, rope_dim;
+  int32_t rope_column; /* where the keys have their rotary part */
+} mk_mla_queries;
+
 typedef struct mk_attention_forward_params {
   mk_tensor_map q_map, k_map, v_map, out_map; /* for the kernels that use TMA */
   mk_attention_problem problem;
@@ -26,4 +33,5 @@ typedef struct mk_attention_forward_params {
   mk_mask_tiles mask_tiles;
   int32_t page_run; /* rows in one copy from a paged cache: divides both the page and the tile */
   mk_split_schedule split;
+  mk_mla_queries mla;
 } mk_attention_forward_params;

@@ -3,6 +3,7 @@
 
 #include "../attention/maps.h"
 #include "../core/dispatch.h"
+#include "mla.h"
 #include "traits.h"
 
 #define MKI_WIDEST_SPLIT_V 256
@@ -13,6 +14,10 @@ static inline const mki_attention_forward_traits *mki_forward_traits(const mki_r
   return (const mki_attention_forward_traits *)row->traits;
 }
 
+static inline bool mki_is_mla_kernel(const mki_row *row) {
+  return row->info.family == MK_FAMILY_WGMMA && mki_forward_traits(row)->head_dim > MKI_WIDEST_V;
+}
+
 /* What the cost function sees. Tuned rules read it as its first member. */
 typedef struct mki_forward_call {
   mki_attention attention;
@@ -20,12 +25,16 @@ typedef struct mki_forward_call {
 } mki_forward_call;
 
 /* Whether any manifest could give a kernel for this call. */
-static inline mk_status mki_forward_supported(const mki_attention *a) {
+static inline mk_status mki_forward_supported(const mki_attention *a, const mk_device *device) {
   const mk_attention_desc *d = &a->desc;
   const mk_dtype q = d->q.dtype, k = d->k.dtype, out = a->out.dtype;
-  MKI_SUPPORT(a->problem.head_dim <= 512 && a->problem.v_head_dim <= 512,
-              "the head dims of q and v are %d and %d; they may be at most 512", a->problem.head_dim,
-              a->problem.v_head_dim);
+  MKI_TRY(mki_check_latent_strides(d));
+  MKI_SUPPORT(
+      a->problem.head_dim <= MKI_WIDEST_V || (k != MK_E4M3 && q == k),
+      "q.dtype is %s and k.dtype %s; over a head dim of 512, forward needs one 16-bit dtype, though decode does not",
+      mk_dtype_name(q), mk_dtype_name(k));
+  MKI_SUPPORT(!mki_present(&d->qv) || mki_suits_mla_kernel(a, device),
+              "qv needs sm_90, the family wgmma, and one 16-bit dtype for q and k");
   if (k == MK_E4M3)
     MKI_SUPPORT(q != MK_F32 && out != MK_F32 && (q == MK_E4M3 || out == q),
                 "q.dtype is %s and out.dtype %s; with an e4m3 k, out must be 16-bit, and q the same or e4m3",
@@ -34,7 +43,7 @@ static inline mk_status mki_forward_supported(const mki_attention *a) {
     MKI_SUPPORT((q == k || q == MK_F32) && (out == k || out == MK_F32),
                 "q.dtype is %s and out.dtype %s; each must be that of k, %s, or f32", mk_dtype_name(q),
                 mk_dtype_name(out), mk_dtype_name(k));
-  if (!mki_needs_split_kernel(d)) return MK_OK;
+  if (!mki_needs_split_kernel(d) || mki_suits_mla_kernel(a, device)) return MK_OK;
   MKI_SUPPORT(a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05,
               "%s needs a head dim of v up to %d, and a family other than tcgen05",
               d->batch_invariant ? "batch_invariant" : "shared_prefix", MKI_WIDEST_SPLIT_V);
@@ -79,6 +88,7 @@ static inline mki_splitting mki_forward_splitting(const mki_attention *a, const 
   const mk_attention_desc *d = &a->desc;
   const mk_attention_problem *p = &a->problem;
   if (mki_needs_split_kernel(d)) return MKI_MUST_SPLIT;
+  if (mki_suits_mla_kernel(a, device)) return MKI_RATHER_SPLIT;
   if (mki_present(&d->page_table) && !mki_present(&d->mask)) return MKI_RATHER_SPLIT;
   const int64_t queries = mki_typical_length(&d->q, &p->queries, p->batch);
   const int64_t keys = mki_keys_walked(TILE, TILE, p, queries, mki_keys_or(a, mki_max(queries, CACHED_KEYS)));
@@ -100,6 +110,7 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const mki_attention *a = &call->attention;
   const mk_attention_problem *p = &a->problem;
   if (!mki_forward_fits(t, call)) return MKI_NO_FIT;
+  if (mki_is_mla_kernel(row) ? !mki_suits_mla_kernel(a, device) : mki_present(&a->desc.qv)) return MKI_NO_FIT;
   double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)));
   if (mki_present(&a->desc.page_table) && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
@@ -120,13 +131,14 @@ static inline void mki_forward_describe(const void *call, char *text, size_t siz
   const mk_dtype usual_out = d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
   char v_head_dim[32] = "", q_dtype[32] = "", out_dtype[32] = "", features[128];
   mki_describe_features(mki_features_wanted(d), features, sizeof features);
-  if (a->problem.v_head_dim != a->problem.head_dim)
+  const int32_t head_dim = mki_present(&d->qv) ? MKI_WIDEST_V + MKI_WIDEST_ROPE : a->problem.head_dim;
+  if (a->problem.v_head_dim != head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
   if (d->q.dtype != d->k.dtype)
     (void)snprintf(q_dtype, sizeof q_dtype, ", q_dtype = \"%s\"", mk_dtype_name(d->q.dtype));
   if (a->out.dtype != usual_out)
     (void)snprintf(out_dtype, sizeof out_dtype, ", out_dtype = \"%s\"", mk_dtype_name(a->out.dtype));
-  (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", a->problem.head_dim, v_head_dim,
+  (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", head_dim, v_head_dim,
                  mk_dtype_name(d->k.dtype), q_dtype, out_dtype, mki_present(&d->page_table) ? ", paged = true" : "",
                  features, d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
 }

@@ -15,7 +15,7 @@ function attention_parameters.v_head_dim(most, about)
   local parameter = attention_parameters.head_dim(most, about)
   parameter.name = "v_head_dim"
   parameter.default = function(variant)
-    return variant.head_dim
+    return math.min(variant.head_dim, most)
   end
   return parameter
 end

@@ -2,6 +2,7 @@
 local fault = require("gen.fault")
 local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
+local mla = require("templates.attention_forward.mla")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.attention.parameters")
 local split_helpers = require("templates.attention_forward.split_helpers")
@@ -53,11 +54,19 @@ local function check_dtypes(variant)
     fault.raise(format, "q_dtype", q, stored, table.concat(q_dtypes, ", "))
   elseif not tables.index_of(out_dtypes, out) then
     fault.raise(format, "out_dtype", out, stored, table.concat(out_dtypes, ", "))
+  elseif variant.head_dim > mla.LATENT and (stored == "e4m3" or q ~= stored) then
+    fault.raise("head_dim = %d needs one dtype for q and k; legal values: bf16, f16", variant.head_dim)
   elseif variant.fast_fp8 and stored ~= "e4m3" then
     fault.raise("fast_fp8 does not go with dtype = %s; legal values: e4m3", stored)
   elseif variant.fast_fp8 and q ~= "e4m3" then
     fault.raise("fast_fp8 does not go with q_dtype = %s; legal values: e4m3", q)
   end
+end
+
+---@param variant Variant
+---@return boolean
+local function is_mla(variant)
+  return variant.family == "wgmma" and variant.head_dim > mla.LATENT
 end
 
 ---@param variant Variant
@@ -115,14 +124,15 @@ local function main_kernel(variant, shape, tile)
   k.tile_m, k.tile_n = tile.m, tile.n
   k.name = name_of(variant, k, tile)
   k.aliases = tile.succeeds and { name_of(variant, k, tile.succeeds) }
-  k.template = "attention_forward/" .. variant.family
+  k.template = "attention_forward/" .. (is_mla(variant) and "mla" or variant.family)
   k.params = "mk_attention_forward_params"
   k.traits = { head_dim = k.qk_dim, v_head_dim = k.v_dim * k.v_parts, fast_fp8 = k.fast, speed = tile.speed }
   for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts split"):gmatch("%S+") do
     k.traits[name] = k[name]
   end
   features.with_traits(k.features, k.traits)
-  FAMILIES[variant.family].configure(k, variant)
+  local configure = is_mla(variant) and mla.configure or FAMILIES[variant.family].configure
+  configure(k, variant)
   k.shared_bytes = k.memory.size
   return k
 end
@@ -172,10 +182,22 @@ local function split_kernels(variant)
   return tables.join({ widest_kernel(variant, shape, tile) }, split_helpers(variant))
 end
 
+--- One split-KV kernel serves every MLA call.
+---@param variant Variant
+---@return table[]
+local function mla_kernels(variant)
+  local shape = shape_of(variant, true)
+  shape.qk_dim, shape.v_dim, shape.v_parts = mla.LATENT + mla.ROPE, mla.LATENT, 1
+  return tables.join({ main_kernel(variant, shape, mla.tile(variant)) }, split_helpers(variant))
+end
+
 ---@param variant Variant
 ---@return table[]
 local function kernels(variant)
   check_dtypes(variant)
+  if is_mla(variant) then
+    return mla_kernels(variant)
+  end
   local shape = shape_of(variant, false)
   local tiles = FAMILIES[variant.family].tiles(shape, variant.arch)
   if variant.tile_m or variant.tile_n then
@@ -200,33 +222,37 @@ return {
   summary = "attention over dense, packed or paged batches, with causal masks, windows, grouped heads and sinks",
   families = { "wgmma", "mma", "tcgen05" },
   covers = { tcgen05 = FAMILIES.tcgen05.covers },
-  parameters = tables.join({
-    parameters.head_dim(512, "the largest, of q and k"),
-    parameters.v_head_dim(512, "the largest, of v and out; by default head_dim"),
-    { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of k and v" },
+  parameters = tables.join(
     {
-      name = "q_dtype",
-      kind = "dtype",
-      values = { "bf16", "f16", "e4m3", "f32" },
-      default = function(variant)
-        return variant.dtype
-      end,
-      about = "dtype (the default), f32 over 16 bits, or 16 bits over e4m3",
+      parameters.head_dim(576, "the largest, of q and k; over 512, v is the first columns of k (MLA)"),
+      parameters.v_head_dim(512, "the largest, of v and out; by default head_dim, up to 512"),
+      { name = "dtype", kind = "dtype", values = { "bf16", "f16", "e4m3" }, about = "of k and v" },
+      {
+        name = "q_dtype",
+        kind = "dtype",
+        values = { "bf16", "f16", "e4m3", "f32" },
+        default = function(variant)
+          return variant.dtype
+        end,
+        about = "dtype (the default), f32 over 16 bits, or 16 bits over e4m3",
+      },
+      parameters.out_dtype("by default q_dtype, or bf16 for e4m3"),
+      parameters.flag("paged", "k and v are reached through a page table"),
     },
-    parameters.out_dtype("by default q_dtype, or bf16 for e4m3"),
-    parameters.flag("paged", "k and v are reached through a page table"),
-  }, features.parameters(), {
-    parameters.flag("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
-    tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),
-    tile_size("tile_n", 16, "keys in a tile, in place of the tuned choice"),
+    features.parameters(),
     {
-      name = "split",
-      kind = "boolean",
-      default = function(variant)
-        return not (variant.tile_m or variant.tile_n)
-      end,
-      about = "adds the split-KV kernel, for few queries and mixed batches; by default, unless a tile is given",
-    },
-  }),
+      parameters.flag("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
+      tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),
+      tile_size("tile_n", 16, "keys in a tile, in place of the tuned choice"),
+      {
+        name = "split",
+        kind = "boolean",
+        default = function(variant)
+          return not (variant.tile_m or variant.tile_n)
+        end,
+        about = "adds the split-KV kernel, for few queries and mixed batches; by default, unless a tile is given",
+      },
+    }
+  ),
   kernels = kernels,
 }

@@ -27,18 +27,23 @@ static mk_status forward_plan(const forward *f, mk_plan *plan) {
                               : mk_attention_forward_plan(device, &f->buffers.desc, plan);
 }
 
-static void upload_values_in_keys(forward *f) {
-  const array *k = &f->problem.k, *v = &f->problem.v;
+void put_values_in_keys(const attention_problem *p) {
+  const array *k = &p->k, *v = &p->v;
   for (int64_t row = 0; row < array_count(v) / v->shape[3]; row++)
     memcpy(k->values + row * k->shape[3], v->values + row * v->shape[3], v->shape[3] * sizeof(double));
+}
+
+static void upload_values_in_keys(forward *f) {
+  put_values_in_keys(&f->problem);
   f->buffers = attention_buffers_new(&f->spec, &f->problem);
   mk_attention_desc *desc = &f->buffers.desc;
   desc->v = desc->k;
-  desc->v.shape[desc->v.rank - 1] = v->shape[3];
+  desc->v.shape[desc->v.rank - 1] = f->spec.v_head_dim;
+  if (f->spec.head_dim == 512) desc->v = (mk_tensor){0};
 }
 
 void forward_upload(forward *f) {
-  if (f->spec.head_dim > 512)
+  if (is_mla(f->kernel))
     upload_values_in_keys(f);
   else
     f->buffers = attention_buffers_new(&f->spec, &f->problem);

@@ -16,7 +16,11 @@ typedef struct {
 
 bool is_decode(const test_kernel *kernel);
 // MLA's values are the first columns of its keys.
-static inline bool is_mla(const test_kernel *kernel) { return kernel_trait(kernel->info, "head_dim", 0) > 512; }
+static inline bool is_mla(const test_kernel *kernel) {
+  return kernel->info && kernel_trait(kernel->info, "head_dim", 0) > 512;
+}
+// Overwrites those columns, to make it so.
+void put_values_in_keys(const attention_problem *p);
 
 // All the steps below in one.
 void forward_check(const test_kernel *kernel, const attention_case *c);

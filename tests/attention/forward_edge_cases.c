@@ -110,6 +110,7 @@ static void rows_with_no_key(const test_kernel *kernel) {
 }
 
 static void extreme_logits(const test_kernel *kernel) {
+  if (is_mla(kernel)) return; // its keys cannot be alike while its values differ
   for (int k = -32; k <= 32; k += 64) {
     attention_case c = named(kernel, k < 0 ? "very negative logits" : "very positive logits", 8, 8);
     forward f;
@@ -132,9 +133,9 @@ static void drifting_logits(const test_kernel *kernel) {
     forward f;
     if (!forward_begin(&f, kernel, &c)) continue;
     array_fill(&f.problem.q, 0);
-    for (int row = 0; row < c.q.lengths[0]; row++) array_row(&f.problem.q, 0, row, 0)[0] = row % 2;
+    for (int row = 0; row < c.q.lengths[0]; row++) array_row(&f.problem.q, 0, row, 0)[c.head_dim - 1] = row % 2;
     for (int key = 0; key < c.k.lengths[0]; key++)
-      array_row(&f.problem.k, 0, key, 0)[0] = dtype_round(c.kv_dtype, steps[i] * key);
+      array_row(&f.problem.k, 0, key, 0)[c.head_dim - 1] = dtype_round(c.kv_dtype, steps[i] * key);
     forward_run(&f);
     forward_end(&f);
   }
@@ -231,7 +232,7 @@ static void interleaved_qkv(const test_kernel *kernel) {
   attention_case c = named(kernel, "q, k and v in one buffer", 50, 50);
   c.batch = 2;
   forward f;
-  if (c.page_size || c.q_dtype != c.kv_dtype || !forward_begin(&f, kernel, &c)) return;
+  if (c.page_size || is_mla(kernel) || c.q_dtype != c.kv_dtype || !forward_begin(&f, kernel, &c)) return;
   forward_upload(&f);
   const array *parts[] = {&f.problem.q, &f.problem.k, &f.problem.v};
   mk_tensor *views[] = {&f.buffers.desc.q, &f.buffers.desc.k, &f.buffers.desc.v};

@@ -45,7 +45,7 @@ static void one_logit_far_above_many(const test_kernel *kernel) {
 
 void check_large_cases(const test_kernel *kernel) {
   gpu_require_hardware("65,536 blocks and 131,072 keys");
-  if (!kernel->thorough) return;
+  if (!kernel->thorough || is_mla(kernel)) return; // these have narrow heads
   grid_limits(kernel);
   one_logit_far_above_many(kernel);
 }

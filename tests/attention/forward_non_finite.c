@@ -8,7 +8,8 @@ static const char *const NAMES[] = {"q", "k", "v", "mask", "sinks", "slopes", "q
 
 // One element of the input: the first query's, and that key's.
 static double *element_of(const attention_problem *p, input which, int key) {
-  if (which == K || which == V) return array_row(which == K ? &p->k : &p->v, 0, key, 0);
+  if (which == K) return array_row(&p->k, 0, key, 0) + p->k.shape[3] - 1;
+  if (which == V) return array_row(&p->v, 0, key, 0);
   if (which == MASK) return p->mask.values + key;
   const array *others[] = {&p->q, [SINKS] = &p->sinks, &p->slopes, &p->q_scale, &p->k_scale, &p->v_scale};
   return others[which]->values;
@@ -43,15 +44,20 @@ static void fill_mask(array *mask, bool is_under_test) {
     mask->values[i] = is_under_test && i % mask->shape[3] >= 8 ? -INFINITY : 0;
 }
 
+static attention_result reference_of(const forward *f) {
+  if (is_mla(f->kernel)) put_values_in_keys(&f->problem);
+  return attention_reference(&f->problem);
+}
+
 static void check_input(const test_kernel *kernel, attention_case c, input which, double value, int key) {
   if (!add_input(kernel, &c, which, value)) return;
   if (!case_begin("%g in %s, at key %d: %s", value, NAMES[which], key, attention_case_text(&c))) return;
   forward f = {.kernel = kernel, .spec = c, .problem = attention_inputs(&c)};
   fill_mask(&f.problem.mask, which == MASK);
   double *element = element_of(&f.problem, which, key);
-  attention_result clean = attention_reference(&f.problem);
+  attention_result clean = reference_of(&f);
   *element = stand_in_for(value);
-  attention_result limit = attention_reference(&f.problem);
+  attention_result limit = reference_of(&f);
   *element = value;
 
   forward_upload(&f);

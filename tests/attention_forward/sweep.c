@@ -56,6 +56,7 @@ static void sweep_random(const test_kernel *kernel) {
     bool long_keys = i % 8 == 7;
     int most_queries = (long_keys ? 1 : 2) * tile_m(kernel) + 40, most_keys = (long_keys ? 10 : 3) * tile_n(kernel);
     attention_case c = attention_case_random(kernel->info, &r, most_queries, most_keys);
+    if (is_mla(kernel) && c.head_dim <= 512) c.head_dim = 528;
     forward_check(kernel, &c);
   }
 }

@@ -79,8 +79,8 @@ Test(models, of_each_family_get_their_kernels) {
       {"'model_type': 'deepseek_v3', 'hidden_size': 7168, 'head_dim': 64, 'qk_nope_head_dim': 128, 'qk_rope_head_dim': "
        "64,"
        "'v_head_dim': 128, 'kv_lora_rank': 512, 'n_routed_experts': 256, 'moe_intermediate_size': 2048" BF16,
-       " decode 576 bf16; forward 192 v_128 bf16; grouped_gemm bf16 n=4096 k=7168; grouped_gemm bf16 n=7168 "
-       "k=2048;" ANY_SIZE LAYER("swiglu"),
+       " decode 576 bf16; forward 192 v_128 bf16; forward 576 bf16; grouped_gemm bf16 n=4096 k=7168; "
+       "grouped_gemm bf16 n=7168 k=2048;" ANY_SIZE LAYER("swiglu"),
        ""},
       {"'model_type': 'gpt2', 'n_embd': 768, 'n_head': 12", " decode 64 bf16; forward 64 bf16;", "names no dtype"},
       {"'model_type': 'roberta', 'hidden_size': 384, 'num_attention_heads': 12, 'torch_dtype': 'float32'",
