@@ -10,7 +10,7 @@ typedef enum mk_scoring {
   MK_SCORING_SQRT_SOFTPLUS = 2 /* sqrt(log(1 + exp(logit))) */
 } mk_scoring;
 
-/* Each of T tokens chooses the C best of G experts, best first, by score plus bias. Equal calls break ties alike.
+/* Each of T tokens chooses the C best of G experts, best first, by score plus bias. A tie goes to the lower id.
  * A choice's weight is its score without the bias, normalised if asked, times `scale`.
  * G may be up to 2048, and C up to 32. The last stride of logits and dlogits is 1. */
 typedef struct mk_router_desc {

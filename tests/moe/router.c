@@ -58,6 +58,8 @@ static void expect_best_choices(const router_case *c, const double *logits, cons
   for (int i = 0; i < c->desc.top; i++) {
     case_assert(experts[i] >= 0 && experts[i] < c->count, "choice %d is expert %g", i, experts[i]);
     for (int j = 0; j < i; j++) case_expect(experts[i] != experts[j], "expert %g is chosen twice", experts[i]);
+    const bool is_tied = i > 0 && !bias && logits[(int)experts[i]] == logits[(int)experts[i - 1]];
+    case_expect(!is_tied || experts[i - 1] < experts[i], "expert %g wins a tie with %g", experts[i - 1], experts[i]);
     const double got = keys[(int)experts[i]], wanted = ranked(keys, c->count, i);
     case_expect(!is_clear || fabs(got - wanted) <= 1e-5 * (fabs(wanted) + (bias != NULL)),
                 "choice %d has the key %g, expected %g", i, got, wanted);

@@ -12,6 +12,14 @@ inline float ptx_shuffle_xor_f32(float value, int mask, EMU_SITE) {
   return ptx_bits_float(ptx_shuffle_xor(ptx_float_bits(value), mask, site));
 }
 
+inline uint32_t ptx_warp_max(uint32_t value, EMU_SITE) {
+  for (int mask = 1; mask < 32; mask *= 2) {
+    const uint32_t other = ptx_shuffle_xor(value, mask, site);
+    value = other > value ? other : value;
+  }
+  return value;
+}
+
 uint32_t ptx_ballot(bool vote, EMU_SITE);
 inline bool ptx_any(bool vote, EMU_SITE) { return ptx_ballot(vote, site) != 0; }
 bool ptx_elect(EMU_SITE);
