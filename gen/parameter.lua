@@ -6,9 +6,10 @@ local tables = require("gen.tables")
 
 ---@class Parameter
 ---@field name string
----@field kind "integer"|"dtype"|"boolean"|"choice"
+---@field kind "integer"|"dtype"|"boolean"|"choice"|"entry"
 ---@field about string
 ---@field values (string|integer)[]? The legal values; dtypes go by name.
+---@field section ManifestSection? Of an entry: the part of the manifest that defines its values.
 ---@field min integer?
 ---@field max integer?
 ---@field multiple_of integer?
@@ -67,6 +68,8 @@ function parameter.legal_values(declared)
     return table.concat(tables.names(dtype.all()), ", ")
   elseif declared.kind == "boolean" then
     return "true, false"
+  elseif declared.section then
+    return "the names in the manifest's " .. declared.section.name
   end
   return ("%s from %d%s"):format(
     declared.multiple_of and "multiples of " .. declared.multiple_of or "integers",
@@ -77,8 +80,15 @@ end
 
 ---@param declared Parameter
 ---@param spelling any
+---@param definitions Definitions? Those of the manifest, for an entry.
 ---@return any
-function parameter.parse(declared, spelling)
+function parameter.parse(declared, spelling, definitions)
+  if declared.section then
+    local entries = assert(definitions)[declared.section.name]
+    local names = next(entries) and tables.sorted_keys(entries)
+      or { "none, as the manifest has no " .. declared.section.name }
+    return entries[spelling] or fault.unknown(declared.name, spelling, names)
+  end
   local value = READERS[declared.kind](spelling, declared)
   if value == nil or (declared.values and not tables.index_of(declared.values, parameter.plain(value))) then
     local legal = parameter.legal_values(declared)

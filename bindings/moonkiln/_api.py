@@ -59,13 +59,13 @@ class Api:
         return self.types[name]
 
     def type_of(self, typed: Declaration) -> Any:
-        """A pointer is typed only if it leads to text or to a descriptor."""
+        """A pointer is typed only if it leads to text, a descriptor or a list of arguments."""
         name, pointers = typed["type"], typed.get("pointers", 0)
         if pointers == 0:
             element = self.type(name)
         elif pointers == 1 and name == "char":
             element = ctypes.c_char_p
-        elif pointers == 1 and name.endswith("_desc") and name in self:
+        elif pointers == 1 and name.endswith(("_desc", "_argument")) and name in self:
             element = ctypes.POINTER(self.type(name))
         else:
             element = ctypes.c_void_p

@@ -78,10 +78,18 @@ def library_of_bundle(bundle: Path, emulated: bool) -> Path:
     return cached("bundle", inputs, lambda library: compile_bundle(bundle, emulated, library))
 
 
-def manifest_of(entry: str) -> Path:
-    """A manifest that holds this one entry, as mk_plan's `missing` gave it."""
-    text = f"return {{ kernels = {{ {entry} }} }}\n"
+def manifest_of(entry: str, *sections: str) -> Path:
+    """A manifest that holds this one entry, as mk_plan's `missing` gave it, and the sections that it needs."""
+    text = "return { " + ", ".join([*sections, f"kernels = {{ {entry} }}"]) + " }\n"
     return cached("manifest", [text], lambda path: path.write_bytes(text.encode()), suffix=".lua")
+
+
+def check_manifest(manifest: Path) -> None:
+    """Tells a fault in what the user defined from a tool that is missing."""
+    try:
+        run([GENERATOR, "list", manifest])
+    except BuildError as error:
+        raise ValueError(str(error).rpartition(": error: ")[2]) from None
 
 
 def library_of_manifest(operation: str, manifest: Path, emulated: bool) -> Path:

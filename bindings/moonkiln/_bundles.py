@@ -84,10 +84,15 @@ def at_hand(emulated: bool) -> list[Library]:
 
 
 @cache
-def on_demand(operation: str, entry: str, emulated: bool) -> Library:
+def on_demand(operation: str, entry: str, emulated: bool, *sections: str) -> Library:
+    manifest = _build.manifest_of(entry, *sections)
     if emulated:
         _build.load_emulator()
-    return Library(_build.library_of_manifest(operation, _build.manifest_of(entry), emulated))
+    try:
+        return Library(_build.library_of_manifest(operation, manifest, emulated))
+    except _build.BuildError:
+        _build.check_manifest(manifest)
+        raise
 
 
 def planning_device(ordinal: int) -> Any:
@@ -128,11 +133,11 @@ def build_for(descriptor: Descriptor, device: Any, emulated: bool) -> Library:
         raise refusal
     entry = plan.missing.decode()
     try:
-        return on_demand(descriptor.function, entry, emulated)
+        return on_demand(descriptor.function, entry, emulated, *descriptor.sections)
     except _build.BuildError as error:
         if emulated:
             raise
-        manifest = shlex.quote(str(_build.manifest_of(entry)))
+        manifest = shlex.quote(str(_build.manifest_of(entry, *descriptor.sections)))
         raise ValueError(HOW_TO_ADD.format(refusal=refusal, cause=error, manifest=manifest)) from None
 
 

@@ -10,7 +10,14 @@ from typing import Any
 from moonkiln._library import API, api_of
 
 CAPACITY = 4096  # bytes; native/xla_handler.cpp has the same
-DTYPES = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "float8_e4m3fn": "E4M3", "int32": "I32"}
+DTYPES = {
+    "float32": "F32",
+    "float16": "F16",
+    "bfloat16": "BF16",
+    "float8_e4m3fn": "E4M3",
+    "int32": "I32",
+    "uint8": "U8",
+}
 DTYPE_NAMES = {API.constants[f"MK_{constant}"]: name for name, constant in DTYPES.items()}
 TENSOR = API.type("mk_tensor")
 
@@ -40,6 +47,14 @@ class Transposed:
     array: Array
 
 
+@dataclass
+class Defined:
+    """A name, with the section that a manifest needs in order to know it."""
+
+    name: str
+    section: str
+
+
 def results_in(fields: Fields) -> list[Result]:
     found = []
     for given in fields.values():
@@ -66,8 +81,8 @@ def tensor_of(name: str, array: Array, transposed: bool = False) -> Any:
 
 
 class Descriptor:
-    """A field's value is a number, a constant's name, text, an Array, the fields of a struct that it points to, or
-    None."""
+    """A field's value is a number, a constant's name, text, a Defined, an Array, the fields of a struct that it points
+    to, a list of such fields, or None."""
 
     def __init__(self, function: str, fields: Fields) -> None:
         self.function, self.api = function, api_of(function)
@@ -75,6 +90,7 @@ class Descriptor:
         self.used = 0
         self.slots: list[tuple[int, str, Array]] = []  # the word that takes each array's address, and its field
         self.links: list[tuple[int, int]] = []  # a word, and the word that it points to
+        self.sections: list[str] = []  # for a manifest that is to serve the call
         self.root = self.add_struct(self.api.descriptor_of(function), fields)
 
     def allocate(self, struct_type: Any) -> Any:
@@ -89,8 +105,11 @@ class Descriptor:
         self.memory[word] = ctypes.addressof(self.memory) + 8 * self.used
 
     def add_struct(self, struct_type: Any, fields: Fields) -> Any:
-        start, types = self.used, dict(struct_type._fields_)
-        struct = self.allocate(struct_type)
+        return self.fill(self.allocate(struct_type), fields)
+
+    def fill(self, struct: Any, fields: Fields) -> Any:
+        struct_type = type(struct)
+        start, types = (ctypes.addressof(struct) - ctypes.addressof(self.memory)) // 8, dict(struct_type._fields_)
         if next(iter(types)) == "size":
             struct.size = ctypes.sizeof(struct)
         for name, value in fields.items():
@@ -99,11 +118,18 @@ class Descriptor:
             if name not in types:
                 raise ValueError(f"{struct_type.__name__} has no field {name}; it has {', '.join(types)}")
             word, field_type = start + getattr(struct_type, name).offset // 8, types[name]
+            if isinstance(value, Defined):
+                self.sections.append(value.section)
+                value = value.name
             if isinstance(value, Array | Transposed) and field_type in (TENSOR, ctypes.POINTER(TENSOR)):
                 self.add_tensor(word, name, value, is_pointed_to=field_type is not TENSOR)
             elif isinstance(value, dict) and issubclass(field_type, ctypes._Pointer):
                 self.link_to_next(word)
                 self.add_struct(field_type._type_, value)
+            elif isinstance(value, list) and issubclass(field_type, ctypes._Pointer):
+                self.link_to_next(word)
+                for item, item_fields in zip(self.allocate(field_type._type_ * len(value)), value, strict=True):
+                    self.fill(item, item_fields)
             elif isinstance(value, str) and field_type is ctypes.c_char_p:
                 self.link_to_next(word)
                 self.allocate(ctypes.c_char * (len(value.encode()) + 1)).value = value.encode()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
 from moonkiln._framework import Framework, T
+from moonkiln._patterns import Pattern, inputs_of
 
 
 class Routing(NamedTuple):
@@ -48,6 +50,7 @@ class Functions(Generic[T]):
         k_scale: T | None = None,
         v_scale: T | None = None,
         fast_fp8: bool = False,
+        pattern: Pattern | None = None,
         out: T | None = None,
     ) -> Any:
         """softmax(scale q k^T) v. Gives out, shaped like q with v's head dim, or (out, lse) with return_lse.
@@ -73,6 +76,7 @@ class Functions(Generic[T]):
             sinks: [H]: one more logit in every row's sum, with no value.
             q_scale, k_scale, v_scale: [1], [Hk] or [B, Hk]: what stored e4m3 values are multiplied by.
             fast_fp8: With e4m3, the softmax's weights may be rounded to e4m3 too, which drifts over many keys.
+            pattern: A score, a mask or both, written as expressions. Its tensors have no gradient.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
         """
         q, k, v = self.framework.autocast(q, k, v)
@@ -95,7 +99,7 @@ class Functions(Generic[T]):
         }
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options["fast_fp8"], options["deterministic"] = fast_fp8, deterministic
-        results = self.framework.run("attention", arrays, options, out)
+        results = self.attend("attention", arrays, options, pattern, out)
         return tuple(results) if return_lse else results[0]
 
     def decode(
@@ -124,6 +128,7 @@ class Functions(Generic[T]):
         q_scale: T | None = None,
         k_scale: T | None = None,
         v_scale: T | None = None,
+        pattern: Pattern | None = None,
         out: T | None = None,
     ) -> Any:
         """Attention of a few new tokens over the first `seqlens` keys of a cache that already holds them.
@@ -141,6 +146,8 @@ class Functions(Generic[T]):
         """
         if unmerged and out is not None:
             raise ValueError("out cannot take unmerged splits")
+        if pattern is not None and (split_size or unmerged):
+            raise ValueError("split_size and unmerged do not go with pattern")
         q, k, v = self.framework.autocast(q, k_cache, v_cache)
         arrays = {
             "q": q,
@@ -161,8 +168,16 @@ class Functions(Generic[T]):
         }
         options = self.logits(causal, window, scale, softcap, False, return_lse)
         options["max_seqlen_q"], options["split_size"], options["unmerged"] = max_seqlen_q, split_size, unmerged
-        results = self.framework.run("decode", arrays, options, out)
+        results = self.attend("decode", arrays, options, pattern, out)
         return tuple(results) if return_lse else results[0]
+
+    def attend(
+        self, name: str, arrays: dict[str, T | None], options: dict[str, Any], pattern: Pattern | None, out: T | None
+    ) -> Sequence[T]:
+        if pattern is None:
+            return self.framework.run(name, arrays, options, out)
+        own_arrays, own_options = inputs_of(self.framework, pattern)  # only forward has kernels for a pattern
+        return self.framework.run("pattern_attention", arrays | own_arrays, options | own_options, out)
 
     def logits(
         self, causal: bool, window: tuple[int, int], scale: float | None, softcap: float, top_left: bool, lse: bool

@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from moonkiln import _patterns
 from moonkiln._framework import Framework, dtype_name
 from moonkiln._library import API, has_older_bundle
-from moonkiln._operations import LOGITS
+from moonkiln._operations import OPERATIONS
 
 Gradients = dict[str, Any]
 FIRST_HALF, KEEP, COPY = (API.constants[f"MK_THD_{name}"] for name in ("FIRST_HALF", "KEEP", "COPY"))
@@ -31,12 +32,11 @@ def attention(f: Framework[Any], call: Forward, dout: Any, dlse: Any = None) -> 
     if len(call.results) < 2:
         raise RuntimeError("this attention kept no LSE, as it was traced without gradients; trace it with them")
     out, lse = call.results
-    options = {name: call.options.get(name) for name in LOGITS}
+    backward = "pattern_attention_backward" if "pattern_tensors" in call.options else "attention_backward"
+    options = {name: call.options.get(name) for name in OPERATIONS[backward].options}
     options["deterministic"] = options["deterministic"] or f.is_deterministic()
     given = {"dout": f.full(out, out.shape, 0) if dout is None else dout, "dlse": dlse, "out": out, "lse": lse}
-    found = dict(
-        zip(("q", "k", "v", "sinks"), f.run("attention_backward", {**given, **call.arrays}, options), strict=False)
-    )
+    found = dict(zip(("q", "k", "v", "sinks"), f.run(backward, {**given, **call.arrays}, options), strict=False))
     if "sinks" in found and call.arrays["sinks"].shape[0] == 1:  # one sink for all heads
         found["sinks"] = found["sinks"].sum()[None]
     return found
@@ -106,6 +106,7 @@ def undone_by(inverse: str) -> Callable[..., Gradients]:
 
 GRADIENTS: dict[str, Callable[..., Gradients]] = {
     "attention": attention,
+    "pattern_attention": attention,
     "decode": attention,
     "merge": merge,
     "grouped_gemm": grouped_gemm,
@@ -115,7 +116,7 @@ GRADIENTS: dict[str, Callable[..., Gradients]] = {
     "thd_to_sequence_order": undone_by("thd_to_rank_order"),
 }
 # The results that each gradient reads.
-KEPT_RESULTS = dict.fromkeys(("attention", "decode", "merge", "route"), slice(None))
+KEPT_RESULTS = dict.fromkeys(("attention", "pattern_attention", "decode", "merge", "route"), slice(None))
 KEPT_RESULTS |= {"moe": slice(1, None), "router": slice(1)}
 
 
@@ -130,6 +131,7 @@ def gradients(f: Framework[Any], name: str, call: Forward, incoming: Sequence[An
     if all(gradient is None for gradient in incoming):
         return {}
     found = GRADIENTS[name](f, call, *incoming)
-    if lacking := [array for array in call.needed if array not in found]:
+    names = _patterns.tensor_names(call.options)
+    if lacking := [names.get(array, array) for array in call.needed if array not in found]:
         raise ValueError(f"Moonkiln's {name} has no gradient for {', '.join(lacking)}")
     return {array: found[array] for array in call.needed}

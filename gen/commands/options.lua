@@ -24,7 +24,9 @@ local function entry_keys()
   }
   for _, operation in ipairs(operations.all()) do
     for _, declared in ipairs(operation.parameters) do
-      about[declared.name] = about[declared.name] or declared.about
+      if not declared.section then -- only a manifest can define its values
+        about[declared.name] = about[declared.name] or declared.about
+      end
     end
   end
   return about

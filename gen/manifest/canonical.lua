@@ -3,6 +3,7 @@
 local extensions = require("gen.extensions")
 local operations = require("gen.operations")
 local parameter = require("gen.parameter")
+local sections = require("gen.manifest.sections")
 local tables = require("gen.tables")
 local variants = require("gen.manifest.variants")
 
@@ -78,7 +79,7 @@ function canonical.manifest(manifest, list)
   lines[#lines + 1] = manifest.prefix ~= "" and ("  prefix = %q,"):format(manifest.prefix) or nil
   lines[#lines + 1] = manifest.embed and "  embed = true," or nil
   lines[#lines + 1] = manifest.tuning and ("  tuning = %q,"):format(canonical.TUNING_NAME) or nil
-  lines[#lines + 1] = "  kernels = {"
+  lines = tables.join(lines, sections.lines(manifest.definitions or {}), { "  kernels = {" })
   for _, operation in ipairs(operations.all()) do
     local keys = variants.keys(operation)
     local rows = tables.map(list, function(variant)

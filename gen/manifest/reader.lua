@@ -3,9 +3,11 @@
 local arch = require("gen.arch")
 local disk = require("gen.disk")
 local fault = require("gen.fault")
+local fields = require("gen.manifest.fields")
 local operations = require("gen.operations")
 local parameter = require("gen.parameter")
 local sandbox = require("gen.manifest.sandbox")
+local sections = require("gen.manifest.sections")
 local tables = require("gen.tables")
 
 ---@class Request One entry of `kernels`, for one operation.
@@ -17,6 +19,7 @@ local tables = require("gen.tables")
 ---@field prefix string
 ---@field embed boolean
 ---@field tuning string? The path of a tuning file.
+---@field definitions Definitions?
 ---@field requests Request[]
 
 ---@alias Locator fun(map: table, key: any): string? The place of a field, or with no key of the table.
@@ -28,36 +31,6 @@ local MAX_PREFIX_LENGTH = 32
 local TOP_KEYS = { "arch", "family", "kernels", "prefix", "embed", "tuning" }
 local TARGET_PARSERS = { arch = arch.parse, family = arch.parse_family }
 local EXAMPLE = 'return { arch = "sm_90a", kernels = { { op = "NAME", ... } } }'
-
----@param a any
----@param b any
----@return boolean
-local function by_text(a, b)
-  return fault.show(a) < fault.show(b)
-end
-
----@param map table
----@param legal string[]
----@param locate Locator
-local function check_keys(map, legal, locate)
-  local unknown = {}
-  for key in pairs(map) do
-    if not tables.index_of(legal, key) then
-      unknown[#unknown + 1] = key
-    end
-  end
-  table.sort(unknown, by_text)
-  local key = unknown[1]
-  if type(key) == "number" then
-    fault.raise_at(
-      locate(map, key),
-      "%s has no key; put several values in braces: key = { a, b }",
-      fault.show(map[key])
-    )
-  elseif key ~= nil then
-    fault.raise_at(locate(map, key), "unknown key %s; legal keys: %s", fault.show(key), table.concat(legal, ", "))
-  end
-end
 
 ---@param list table
 ---@return boolean
@@ -108,17 +81,18 @@ end
 ---@param entry table
 ---@param operation Operation
 ---@param inherited table<string, any[]> The top level's arch and family.
+---@param definitions Definitions
 ---@param locate Locator
 ---@return Request
-local function read_request(entry, operation, inherited, locate)
-  check_keys(entry, tables.join({ "op", "arch", "family" }, tables.names(operation.parameters)), locate)
+local function read_request(entry, operation, inherited, definitions, locate)
+  fields.check_keys(entry, tables.join({ "op", "arch", "family" }, tables.names(operation.parameters)), locate)
   local choices = {}
   for _, key in ipairs(tables.sorted_keys(TARGET_PARSERS)) do
     choices[key] = read_values(entry, key, TARGET_PARSERS[key], locate) or inherited[key]
   end
   for _, declared in ipairs(operation.parameters) do
     choices[declared.name] = read_values(entry, declared.name, function(spelling)
-      return parameter.parse(declared, spelling)
+      return parameter.parse(declared, spelling, definitions)
     end, locate)
   end
   if not choices.arch then
@@ -145,8 +119,8 @@ end
 ---@param locate Locator
 ---@return Manifest
 function manifest.from_table(data, locate)
-  check_keys(data, TOP_KEYS, locate)
-  local inherited = {}
+  fields.check_keys(data, tables.join(TOP_KEYS, tables.names(sections.all())), locate)
+  local inherited, definitions = {}, sections.read(data, locate)
   for _, key in ipairs(tables.sorted_keys(TARGET_PARSERS)) do
     inherited[key] = read_values(data, key, TARGET_PARSERS[key], locate)
   end
@@ -162,7 +136,7 @@ function manifest.from_table(data, locate)
       fault.raise_at(locate(entries, index), 'an entry needs an op, as in { op = "NAME" }; legal values: %s', legal)
     end
     for _, operation in ipairs(read_values(entry, "op", manifest.parse_operation, locate) or {}) do
-      requests[#requests + 1] = read_request(entry, operation, inherited, locate)
+      requests[#requests + 1] = read_request(entry, operation, inherited, definitions, locate)
     end
   end
 
@@ -174,6 +148,7 @@ function manifest.from_table(data, locate)
     prefix = data.prefix ~= nil and fault.within(locate(data, "prefix"), manifest.parse_prefix, data.prefix) or "",
     embed = data.embed ~= nil and fault.within(locate(data, "embed"), parameter.parse, embed, data.embed),
     tuning = data.tuning,
+    definitions = definitions,
     requests = requests,
   }
 end

@@ -3,6 +3,13 @@
 
 #include "../core/api.h"
 
+/* A value for one of the tensors or scalars that a pattern declares. */
+typedef struct mk_pattern_argument {
+  const char *name; /* as in the manifest */
+  mk_tensor tensor; /* of the declared dtype, with an axis for each index in the expressions, and any strides */
+  double scalar;    /* in place of a tensor */
+} mk_pattern_argument;
+
 /* B sequences, H query heads, Hk key heads (query head h uses key head h / (H / Hk)), head dims D and Dv.
  * In a sequence of Lq queries and Lk keys, query i stands at position i + Lk - Lq.
  * The last stride of q, k, v and out is 1, and the others are multiples of 16 bytes. */
@@ -54,6 +61,10 @@ typedef struct mk_attention_desc {
 
   /* Optional, for forward; like q, with Dv: qv v^T is added to q k^T, and the default scale is 1 / sqrt(D + Dv). */
   mk_tensor qv;
+
+  const char *pattern;                          /* optional; the name of one of the manifest's patterns */
+  const mk_pattern_argument *pattern_arguments; /* on the host; one for each of its tensors and scalars, in any order */
+  size_t pattern_argument_count;                /* of those */
 } mk_attention_desc;
 
 /* A descriptor with its size set and all else absent. */

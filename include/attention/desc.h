@@ -5,6 +5,7 @@
 #include "api.h"
 #include "latent.h"
 #include "params.h"
+#include "pattern.h"
 
 #include <float.h>
 #include <math.h>
@@ -228,6 +229,7 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
   MKI_TRY(mki_attention_descales(d, p));
   MKI_TRY(mki_attention_logits(d, p));
   MKI_TRY(mki_attention_prefix(d, p));
+  MKI_TRY(mki_check_pattern(d));
   MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
   p->k = mki_view_of(&d->k);
@@ -265,10 +267,13 @@ static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_seque
   return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);
 }
 
+/* Whether keys may be hidden in ways that only the device knows. */
+static inline bool mki_attention_may_hide(const mk_attention_desc *d) { return mki_present(&d->mask) || d->pattern; }
+
 /* Whether tiles may differ in how many keys they see. */
 static inline bool mki_attention_is_uneven(const mki_attention *a) {
   return a->problem.window_left < MK_UNBOUNDED || a->problem.window_right < MK_UNBOUNDED ||
-         mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_present(&a->desc.mask);
+         mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_attention_may_hide(&a->desc);
 }
 
 /* What only a launch needs: the pointers. */
@@ -294,5 +299,6 @@ static inline mk_status mki_attention_data(const mk_attention_desc *d) {
   MKI_CHECK_DATA(shared_prefix, 0);
   MKI_CHECK_DATA(qv, MKI_DATA_ALIGNMENT);
 #undef MKI_CHECK_DATA
+  MKI_TRY(mki_pattern_data(d));
   return mki_check_latent_data(d);
 }

@@ -28,6 +28,24 @@ typedef struct mk_mask_tensor {
   int32_t is_f32, is_bf16; /* otherwise f16 */
 } mk_mask_tensor;
 
+enum { MK_PATTERN_SLOTS = 6, MK_PATTERN_AXES = 4 };
+
+typedef struct mk_pattern_tensor {
+  const void *data;
+  int32_t last[MK_PATTERN_AXES], stride[MK_PATTERN_AXES]; /* each axis's last index, and its stride in elements */
+} mk_pattern_tensor;
+
+typedef struct mk_pattern_scalar {
+  int32_t i32;
+  float f32;
+} mk_pattern_scalar;
+
+/* A pattern's arguments, each kind in the order of their names. */
+typedef struct mk_pattern_values {
+  mk_pattern_tensor tensors[MK_PATTERN_SLOTS];
+  mk_pattern_scalar scalars[MK_PATTERN_SLOTS];
+} mk_pattern_values;
+
 typedef struct mk_attention_problem {
   mk_view q, k, v, out, lse;
   mk_sequences queries, keys;
@@ -41,4 +59,5 @@ typedef struct mk_attention_problem {
   mk_head_values q_scale, k_scale, v_scale; /* by key head */
   mk_head_values alibi_slopes, sinks;       /* by query head */
   mk_mask_tensor mask;
+  mk_pattern_values pattern;
 } mk_attention_problem;

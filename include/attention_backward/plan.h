@@ -24,7 +24,8 @@ static inline double mki_backward_cost(const mki_row *row, const mk_device *devi
   const mki_attention *a = (const mki_attention *)call;
   (void)device;
   if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
-      traits->dtype != a->desc.q.dtype || MKI_FEATURES_OF(traits) != mki_features_wanted(&a->desc))
+      traits->dtype != a->desc.q.dtype || MKI_FEATURES_OF(traits) != mki_features_wanted(&a->desc) ||
+      !mki_is_pattern(traits->pattern, a->desc.pattern))
     return MKI_NO_FIT;
   return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed;
 }
@@ -37,6 +38,7 @@ static inline void mki_backward_describe(const void *call, char *text, size_t si
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s", a->problem.head_dim, v_head_dim,
                  mk_dtype_name(a->desc.q.dtype), features);
+  if (a->desc.pattern) mki_describe_text(text, size, "pattern", a->desc.pattern);
 }
 
 /* How many slots templates/attention_backward/slots.cu.in can give to the sequences in `tensor`. */
@@ -181,6 +183,7 @@ static inline mk_status mki_backward_prepare(const mk_device *device, const mk_a
   if (mki_present(&g->forward.desc.sinks)) b->plan.outputs[b->plan.output_count++] = g->dsinks;
   MKI_TRY(mki_select(&b->device, &request, &b->plan, &row));
   mki_backward_take(b, row);
+  MKI_TRY(mki_bind_pattern(b->traits->pattern, &g->forward.desc, &g->forward.problem.pattern));
   MKI_TRY(mki_backward_schedule(b));
   return mki_backward_workspace(b, b->part_bits ? mki_backward_key_tiles(b) : 0);
 }

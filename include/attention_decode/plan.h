@@ -242,6 +242,10 @@ static inline mk_status mki_decode_prepare(const mk_device *device, const mk_att
   c->frugal = frugal;
   c->plan = mk_plan_init();
   MKI_TRY(mki_decode_outputs(c));
+  if (c->attention.desc.pattern) { /* only forward has kernels for it */
+    MKI_SUPPORT(!c->desc.split_size, "split_size does not go with pattern");
+    return MK_OK;
+  }
   const mki_request request = mki_decode_request(c);
   MKI_TRY(mki_select(&c->device, &request, &c->plan, &c->row));
   return mki_decode_teams(c);

@@ -5,6 +5,7 @@
 #include "../attention/schedule.h"
 #include "../core/workspace.h"
 #include "params.h"
+#include "pattern_tiles.h"
 #include "select.h"
 #include "split.h"
 
@@ -18,6 +19,7 @@ typedef struct mki_forward {
   mk_tensor mask_tiles; /* the shape of the flags, as a tensor of bytes */
   int64_t mask_tile_count;
   size_t mask_tiles_offset;
+  mki_pattern_tiles_plan pattern_tiles; /* which take the place of the mask's */
   mk_plan plan;
 } mki_forward;
 
@@ -67,7 +69,9 @@ static inline mk_status mki_forward_lay_out(mki_forward *f) {
     f->blocks = f->split.blocks;
     return MK_OK;
   }
-  MKI_TRY(mki_plan_mask_tiles(f));
+  MKI_TRY(mki_plan_pattern_tiles(&f->device, f->row, &f->call.attention, &f->pattern_tiles, &f->plan));
+  f->mask_tile_count = 0;
+  if (!f->pattern_tiles.row) MKI_TRY(mki_plan_mask_tiles(f));
   MKI_TRY(mki_forward_schedule(&f->device, f));
   f->blocks = f->schedule.blocks;
   return MK_OK;
@@ -98,6 +102,7 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
   f->plan.outputs[f->plan.output_count++] = a->out;
   f->plan.outputs[f->plan.output_count++] = a->lse;
   MKI_TRY(mki_select(&f->device, &request, &f->plan, &f->row));
+  MKI_TRY(mki_bind_pattern(mki_forward_traits(f->row)->pattern, &a->desc, &a->problem.pattern));
   return mki_forward_lay_out(f);
 }
 
@@ -149,6 +154,8 @@ static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, 
   if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
   if (mki_forward_traits(f->row)->split) return mki_launch_split(context, f, &params, workspace, stream);
   if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
+  if (f->pattern_tiles.blocks)
+    MKI_TRY(mki_launch_pattern_tiles(context, f->row, &f->pattern_tiles, workspace, stream, &params));
   MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
   params.schedule = f->schedule.params.schedule;
   return mki_launch(context, f->row, &params, f->blocks, 1, stream);

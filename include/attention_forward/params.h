@@ -6,7 +6,7 @@
 
 enum { MK_TILE_HAS_KEYS = 1, MK_TILE_HAS_BIAS = 2 };
 
-/* A byte of those flags for each tile of a mask tensor, broadcast as the mask is. */
+/* A byte of those flags for each tile of a mask tensor, broadcast as the mask is, or of a pattern. */
 typedef struct mk_mask_tiles {
   mk_view rows;
   int32_t key_stride;
@@ -25,6 +25,13 @@ typedef struct mk_mla_queries {
   int32_t latent_dim, rope_dim;
   int32_t rope_column; /* where the keys have their rotary part */
 } mk_mla_queries;
+
+typedef struct mk_pattern_tiles_params {
+  mk_attention_problem problem;
+  mk_view flags;
+  int32_t batch, heads; /* that have flags of their own */
+  int32_t tile_m, tile_n;
+} mk_pattern_tiles_params;
 
 typedef struct mk_attention_forward_params {
   mk_tensor_map q_map, k_map, v_map, out_map; /* for the kernels that use TMA */

@@ -57,7 +57,8 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
                                     : call->splitting != MKI_MUST_SPLIT && t->paged == mki_present(&d->page_table);
   return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim &&
          t->dtype == d->k.dtype && t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype &&
-         !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8;
+         !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8 &&
+         mki_is_pattern(t->pattern, d->pattern);
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
@@ -89,13 +90,13 @@ static inline mki_splitting mki_forward_splitting(const mki_attention *a, const 
   const mk_attention_problem *p = &a->problem;
   if (mki_needs_split_kernel(d)) return MKI_MUST_SPLIT;
   if (mki_suits_mla_kernel(a, device)) return MKI_RATHER_SPLIT;
-  if (mki_present(&d->page_table) && !mki_present(&d->mask)) return MKI_RATHER_SPLIT;
+  if (mki_present(&d->page_table) && !mki_attention_may_hide(d)) return MKI_RATHER_SPLIT;
   const int64_t queries = mki_typical_length(&d->q, &p->queries, p->batch);
   const int64_t keys = mki_keys_walked(TILE, TILE, p, queries, mki_keys_or(a, mki_max(queries, CACHED_KEYS)));
   const double steps = (double)keys / TILE, batch = (double)mki_max(p->batch, 1);
   const double own_tiles = (double)mki_ceil_div(queries, TILE) * p->heads * batch;
   const double packed_tiles = (double)mki_ceil_div(queries * p->group, TILE) * p->kv_heads * batch;
-  const double overhead = mki_present(&d->mask) ? 2 : 1.15;
+  const double overhead = mki_attention_may_hide(d) ? 2 : 1.15;
   const double split_time = overhead * steps * packed_tiles / device->sm_count + LAUNCH_STEPS;
   const bool few_enough = (double)(queries + 2) * batch * p->heads < 0x1p29;
   return few_enough && split_time < steps * mki_forward_rounds(a, device, own_tiles) ? MKI_RATHER_SPLIT
@@ -141,4 +142,5 @@ static inline void mki_forward_describe(const void *call, char *text, size_t siz
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", head_dim, v_head_dim,
                  mk_dtype_name(d->k.dtype), q_dtype, out_dtype, mki_present(&d->page_table) ? ", paged = true" : "",
                  features, d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+  if (d->pattern) mki_describe_text(text, size, "pattern", d->pattern);
 }

@@ -1,19 +1,23 @@
 --- Attention's features: each file in features/ changes the logits in one way. Manifest keys, kernel names, traits,
---- dispatch and the kernels' code all follow from it; docs/features.md tells how to add one.
+--- dispatch and the kernels' code all follow from it. A user's pattern gives features too: see patterns/.
 local assets = require("gen.assets")
 local parameters = require("templates.attention.parameters")
+local pattern = require("templates.attention.patterns.pattern")
 local tables = require("gen.tables")
 
 ---@class Feature
 ---@field name string its manifest key, its trait and its word in kernel names
----@field about string
----@field order integer features apply from the lowest up
+---@field pattern Pattern? that it comes from; it then has no key, `about`, `wanted` or `active`, and always applies
+---@field about string?
+---@field order number features apply from the lowest up
 ---@field reads "score"|"place"|"tensor" the most that it needs for a logit; each takes more registers than the last
----@field wanted string C over the descriptor `d`: whether a call uses it
----@field active string the same over the kernel's problem `p`
+---@field wanted string? C over the descriptor `d`: whether a call uses it
+---@field active string? the same over the kernel's problem `p`
 ---@field score string C over `p`, the logit's place `at`, and `s` and `scale`, whose product is the logit so far
 ---@field scale string? C over `p`: what turns `score` into the new logit; by default 1
----@field derivative string? C over `y`, the value of `score`: of the new logit by the old one; by default 1
+---@field derivative string? of the new logit by the old one, over those and `y`, the value of `score`; by default 1
+---@field may_be_nan boolean? even for a finite score, so backward must not multiply what it gives by 0
+---@field has_tile_flags boolean? a helper kernel flags the tiles that it hides, or leaves alone
 ---@field switch { name: string, test: string }? a bool for `score` that is tested once, outside the loop over logits
 ---@field definitions string? C functions that `score` calls
 ---@field trial { about: string, set: string }? lets shapes of `explain` and `tune` use it; `set` fills descriptor `a`
@@ -22,27 +26,48 @@ local features = {}
 
 local READS = { "score", "place", "tensor" }
 
+---@param a Feature
+---@param b Feature
+---@return boolean
+local function by_order(a, b)
+  return a.order < b.order
+end
+
 ---@type Feature[] in order
 features.ALL = tables.map(assets.list("templates/attention/features/"), function(path)
   return require((path:gsub("%.lua$", ""):gsub("/", ".")))
 end)
-table.sort(features.ALL, function(a, b)
-  return a.order < b.order
-end)
+table.sort(features.ALL, by_order)
 
----@return Parameter[] flags one for each feature
+---@return Parameter[] parameters a flag for each feature, and the pattern
 function features.parameters()
-  return tables.map(features.ALL, function(feature)
-    return parameters.flag(feature.name, feature.about)
+  local flags = tables.map(features.ALL, function(feature)
+    return parameters.flag(feature.name, assert(feature.about))
   end)
+  return tables.join(flags, { pattern.PARAMETER })
 end
 
 ---@param variant table<string, any> or a shape
 ---@return Feature[] those that it asks for
 function features.of(variant)
-  return tables.map(features.ALL, function(feature)
+  local list = tables.map(features.ALL, function(feature)
     return variant[feature.name] and feature or nil
   end)
+  list = tables.join(list, variant.pattern and pattern.features(variant.pattern) or {})
+  table.sort(list, by_order)
+  return list
+end
+
+---@param list Feature[]
+---@param field string
+---@return any value -- that of the first feature to have this field, or false
+function features.any(list, field)
+  for _, feature in ipairs(list) do
+    if feature[field] then
+      return feature[field]
+    end
+  end
+  return false
 end
 
 --- Whether any of these features reads this much, or more.
@@ -71,7 +96,12 @@ end
 ---@param list Feature[]
 ---@return string|false part of a kernel's name
 function features.label(list)
-  return #list > 0 and table.concat(tables.names(list), "_")
+  local words = tables.map(list, function(feature)
+    return not feature.pattern and feature.name or nil
+  end)
+  local own = features.any(list, "pattern")
+  words[#words + 1] = own and "pattern_" .. own.name or nil
+  return #words > 0 and table.concat(words, "_")
 end
 
 ---@param list Feature[]
@@ -79,7 +109,11 @@ end
 ---@return table<string, any> traits with one more for each of these features
 function features.with_traits(list, traits)
   for _, feature in ipairs(list) do
-    traits[feature.name] = true
+    if feature.pattern then
+      traits.pattern = pattern.trait(feature.pattern)
+    else
+      traits[feature.name] = true
+    end
   end
   return traits
 end

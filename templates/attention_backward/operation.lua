@@ -12,14 +12,6 @@ local FAMILIES = {
   tcgen05 = require("templates.attention_backward.tcgen05"),
 }
 
----@param list Feature[]
----@return boolean
-local function has_derivative(list)
-  return #tables.map(list, function(feature)
-    return feature.derivative
-  end) > 0
-end
-
 ---@param variant Variant
 ---@return table kernel
 local function main_kernel(variant)
@@ -32,7 +24,7 @@ local function main_kernel(variant)
     dtype = variant.dtype,
     features = own_features,
     has_features = #own_features > 0,
-    has_derivative = has_derivative(own_features),
+    has_derivative = features.any(own_features, "derivative") and true,
     tile_m = variant.tile_m,
     tile_n = variant.tile_n,
     cluster = 1, -- blocks that share a tile

@@ -5,6 +5,7 @@ local layout = require("templates.shared.layout")
 local mla = require("templates.attention_forward.mla")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.attention.parameters")
+local pattern = require("templates.attention.patterns.pattern")
 local split_helpers = require("templates.attention_forward.split_helpers")
 local tables = require("gen.tables")
 local tile_table = require("templates.attention.tile_table")
@@ -28,6 +29,7 @@ local MOST_OUTPUT_COLUMNS = 256 -- that registers hold
 ---@field features Feature[]
 ---@field has_features boolean
 ---@field skips_tiles boolean a helper kernel flags the tiles that the mask tensor hides, or leaves alone
+---@field flags_pattern boolean it flags those of the pattern instead
 ---@field paged boolean
 ---@field split boolean heads are packed into rows, and keys are split by load; it serves caches paged or not
 ---@field work_blocks string the template that defines its unit of work
@@ -86,7 +88,8 @@ local function shape_of(variant, split)
     out_dtype = variant.out_dtype,
     features = used,
     has_features = #used > 0,
-    skips_tiles = not split and features.read(used, "tensor"),
+    skips_tiles = not split and features.any(used, "has_tile_flags"),
+    flags_pattern = variant.pattern ~= nil and variant.pattern.visible ~= nil,
     paged = variant.paged and not split,
     split = split,
     work_blocks = split and "attention_forward/split_work" or "attention_forward/work",
@@ -206,7 +209,8 @@ local function kernels(variant)
   local list = tables.map(tiles, function(tile)
     return (variant.tile_n and main_kernel or widest_kernel)(variant, shape, tile)
   end)
-  local helpers = { tile_table(variant), shape.skips_tiles and mask_tiles(variant) or nil }
+  local flagger = shape.flags_pattern and pattern.tiles_kernel or mask_tiles
+  local helpers = { tile_table(variant), shape.skips_tiles and flagger(variant) or nil }
   return tables.join(list, helpers, split_kernels(variant))
 end
 

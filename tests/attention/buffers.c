@@ -107,6 +107,25 @@ static mk_attention_desc describe(const attention_buffers *b, const attention_ca
   };
 }
 
+// Features that the case lacks get values with which they change nothing.
+static void pass_to_pattern(attention_buffers *b) {
+  mk_attention_desc *d = &b->desc;
+  double zero = 0;
+  const array nothing = {.values = &zero, .shape = {1, 1, 1, 1}};
+  if (!b->slopes.data) b->slopes = tensor_input(&nothing, MK_F32, CONTIGUOUS);
+  if (b->page_table.data && d->mask.shape[3] == 0) tensor_free(&b->mask); // it may be empty only if k is
+  if (!b->mask.data) b->mask = tensor_input(&nothing, MK_F32, CONTIGUOUS);
+  const mk_pattern_argument arguments[] = {{.name = "slopes", .tensor = tensor_describe(&b->slopes, 2)},
+                                           {.name = "cap", .scalar = d->softcap > 0 ? d->softcap : 0x1p60},
+                                           {.name = "mask", .tensor = tensor_describe(&b->mask, 4)},
+                                           {.name = "top_left", .scalar = d->top_left}};
+  d->pattern = "twin";
+  d->pattern_arguments = b->pattern_arguments = memcpy(malloc(sizeof arguments), arguments, sizeof arguments);
+  d->pattern_argument_count = COUNT_OF(arguments);
+  d->softcap = 0;
+  d->alibi_slopes = d->mask = (mk_tensor){0};
+}
+
 attention_buffers attention_buffers_new(const attention_case *c, const attention_problem *p) {
   const int64_t *n = p->q.shape;
   attention_buffers b = {
@@ -124,10 +143,12 @@ attention_buffers attention_buffers_new(const attention_case *c, const attention
   if (has_used_lengths(&c->q)) b.seqlens_q = SEQUENCE_FIELD(p, q_length, c->batch);
   upload_keys(&b, c, p);
   b.desc = describe(&b, c);
+  if (c->as_pattern) pass_to_pattern(&b);
   return b;
 }
 
 void attention_buffers_free(attention_buffers *b) {
+  free(b->pattern_arguments);
   tensor *tensors[] = {
       &b->q,         &b->k,         &b->v,          &b->out,       &b->lse,     &b->cu_seqlens_q, &b->cu_seqlens_k,
       &b->seqlens_q, &b->seqlens_k, &b->page_table, &b->batch_idx, &b->q_scale, &b->k_scale,      &b->v_scale,

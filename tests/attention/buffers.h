@@ -4,6 +4,7 @@
 #include "attention/inputs.h"
 
 typedef struct {
+  mk_pattern_argument *pattern_arguments;
   mk_attention_desc desc;
   tensor q, k, v, out, lse;
   tensor cu_seqlens_q, cu_seqlens_k, seqlens_q, seqlens_k, page_table, batch_idx;

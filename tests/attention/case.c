@@ -12,10 +12,11 @@ attention_case attention_case_for(const mk_kernel_info *info, int queries, int k
   c.q_dtype = kernel_dtype(info, "q_dtype", dtype);
   c.kv_dtype = kernel_dtype(info, "kv_dtype", dtype);
   c.out_dtype = kernel_dtype(info, "out_dtype", c.q_dtype == MK_E4M3 ? MK_BF16 : c.q_dtype);
-  if (kernel_trait(info, "softcap", 0)) c.softcap = 2;
-  if (kernel_trait(info, "alibi", 0)) c.alibi = PER_HEAD;
+  c.as_pattern = strstr(info->traits, "pattern=twin");
+  if (c.as_pattern || kernel_trait(info, "softcap", 0)) c.softcap = 2;
+  if (c.as_pattern || kernel_trait(info, "alibi", 0)) c.alibi = PER_HEAD;
   if (kernel_trait(info, "paged", 0)) c.page_size = 16;
-  if (kernel_trait(info, "mask", 0)) {
+  if (c.as_pattern || kernel_trait(info, "mask", 0)) {
     c.mask_dtype = MK_F32;
     c.mask_axes = MASK_QUERIES | MASK_KEYS;
   }
@@ -100,9 +101,10 @@ static void draw_features(attention_case *c, bool may_page, rng *r) {
   if (c->softcap > 0) c->softcap = RNG_PICK(r, softcaps);
   if (c->alibi) c->alibi = rng_one_in(r, 2) ? PER_HEAD : PER_SEQUENCE_AND_HEAD;
   if (c->mask_dtype) {
-    c->mask_dtype = RNG_PICK(r, mask_dtypes);
+    c->mask_dtype = c->as_pattern ? MK_F32 : RNG_PICK(r, mask_dtypes);
     c->mask_axes = rng_between(r, 0, 15) | (rng_one_in(r, 2) ? MASK_QUERIES | MASK_KEYS : 0);
   }
+  if (c->as_pattern) return;
   // A kernel with several features must also serve calls that use only some of them.
   if (c->softcap > 0 && (c->alibi || c->mask_dtype) && rng_one_in(r, 3)) c->softcap = 0;
   if (c->alibi && (c->softcap > 0 || c->mask_dtype) && rng_one_in(r, 3)) c->alibi = NO_VALUES;

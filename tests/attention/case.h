@@ -40,6 +40,7 @@ typedef struct {
   granularity alibi, descales;
   mk_dtype mask_dtype;
   int mask_axes;
+  bool as_pattern; // the cap, the slopes and an f32 mask go to the pattern `twin`, which does the same with them
   bool sinks, no_lse;
   int split_size; // for decode
 

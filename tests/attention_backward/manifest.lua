@@ -1,7 +1,24 @@
 -- The default bundle's backward kernels, then the features, head dims and tiles that it lacks.
 return {
   arch = { "portable", "sm_90a" },
+  patterns = {
+    twin = { -- see as_pattern in tests/attention/case.h
+      tensors = { slopes = "f32", mask = "f32" },
+      scalars = { cap = "f32", top_left = "i32" },
+      score = "cap * tanh(s / cap) - slopes[b, h] * abs(p - j) + mask[b, h, i, j]",
+      visible = "mask[b, h, i, j] != -inf && i < Lq && j < Lk && p == (top_left ? i : i + Lk - Lq)",
+    },
+  },
   kernels = {
+    { op = "attention_backward", head_dim = 64, dtype = "bf16", pattern = "twin" },
+    {
+      op = "attention_backward",
+      head_dim = 64,
+      dtype = "bf16",
+      pattern = "twin",
+      arch = "sm_100a",
+      family = "tcgen05",
+    },
     { op = "attention_backward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
     { op = "attention_backward", head_dim = 128, dtype = "f16", softcap = true },
     { op = "attention_backward", head_dim = 256, dtype = "f16", softcap = true, arch = "sm_90a" },

@@ -8,11 +8,22 @@ end
 
 return {
   arch = { "portable", "sm_90a" },
+  patterns = {
+    twin = { -- see as_pattern in tests/attention/case.h
+      tensors = { slopes = "f32", mask = "f32" },
+      scalars = { cap = "f32", top_left = "i32" },
+      score = "cap * tanh(s / cap) - slopes[b, h] * abs(p - j) + mask[b, h, i, j]",
+      visible = "mask[b, h, i, j] != -inf && i < Lq && j < Lk && p == (top_left ? i : i + Lk - Lq)",
+    },
+  },
   kernels = {
     { op = op, head_dim = { 64, 128, 256 }, dtype = "bf16" },
     { op = op, head_dim = 128, dtype = "f16" },
     { op = op, head_dim = { 64, 256 }, dtype = "f16", split = false },
     { op = op, head_dim = { 80, 512 }, dtype = "bf16", split = false },
+    { op = op, head_dim = 32, dtype = "bf16", pattern = "twin", arch = "sm_90a" },
+    { op = op, head_dim = 32, dtype = "bf16", pattern = "twin", arch = "portable", paged = true, split = false },
+    blackwell({ head_dim = 64, dtype = "bf16", pattern = "twin" }),
     { op = op, head_dim = 512, dtype = "bf16", arch = "sm_80" },
     { op = op, head_dim = 576, dtype = "bf16" },
     { op = op, head_dim = 192, v_head_dim = 128, dtype = "bf16", split = false },

@@ -81,6 +81,7 @@ static tensor device_int(int value) {
 static void a_prefix_is_read_once(const test_kernel *kernel, storage queries, int tiles) {
   const int shared = tiles * tile_n(kernel);
   attention_case c = mixed_batch(kernel, 4);
+  if (c.as_pattern) return; // which does not go with a shared prefix
   c.name = "shared prefix";
   c.q.storage = queries;
   c.q.lengths[1] = 11;

@@ -41,6 +41,7 @@ float expf(float) noexcept;
 float exp2f(float) noexcept;
 float logf(float) noexcept;
 float log2f(float) noexcept;
+float powf(float, float) noexcept;
 float tanhf(float) noexcept;
 float fminf(float, float) noexcept;
 float fmaxf(float, float) noexcept;

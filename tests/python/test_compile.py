@@ -10,6 +10,7 @@ from moonkiln._operations import OPERATIONS
 from moonkiln.compat import fbgemm
 from moonkiln.torch import _launch, thd
 from reference import FP8, Recorder, evaluate, ints, normal, qkv, starts
+from test_patterns import documents
 from torch._dynamo.backends.common import aot_autograd
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -99,6 +100,10 @@ CASES = {
         ),
         lambda n: [rows(n), lse_shaped(n), starts([4, 4 * n - 4])],
     ),
+    "pattern": (
+        lambda q, k, v, doc, bias: mk.attention(q, k, v, pattern=documents(doc, bias), deterministic=True),
+        lambda n: [*qkv((2, n), (2, n), dim=32, grad=True), ints([[0] * 3 + [1] * (n - 3)] * 2), normal(4, 17)],
+    ),
     "fbgemm": (
         lambda q, k, v, cu: fbgemm.cutlass_blackwell_fmha_func(q, k, v, None, True, cu, cu, 99, 99, deterministic=True),
         lambda n: [*qkv((n,), (n,), grad=True), starts([3, n - 3])],
@@ -161,9 +166,9 @@ def test_opcheck(function, make):
         if op is torch.ops.moonkiln.route.default:  # with gradients, this check cannot add up integer and float results
             torch.library.opcheck(op, arguments, test_utils=checks.pop())
         if index == 0:
-            for argument in arguments:
+            for declared, argument in zip(op._schema.arguments, arguments, strict=False):
                 if inputs[0].requires_grad and torch.is_tensor(argument) and argument.is_floating_point():
-                    argument.requires_grad_()
+                    argument.requires_grad_(not declared.name.startswith("pattern_"))
         torch.library.opcheck(op, arguments, test_utils=checks)
 
 

@@ -8,6 +8,7 @@ return {
   reads = "tensor",
   wanted = "mki_present(&d->mask)",
   active = "p->mask.rows.data",
+  has_tile_flags = true,
   switch = { name = "is_f32", test = "p->mask.is_f32" },
   score = "masked(s * scale, mask_value(&p->mask, at, is_f32))",
   definitions = [[

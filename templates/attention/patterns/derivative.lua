@@ -1,0 +1,50 @@
+--- Differentiates a typed tree by the score. The result shares the tree's nodes, so it grows only linearly.
+local typing = require("templates.attention.patterns.typing")
+
+local derivative = {}
+
+local ZERO, ONE = typing.node("float", "0.f"), typing.node("float", "1.f")
+local PRODUCT = "$b == 0 ? 0 : $a * $b" -- where the inner function is flat, as in sqrt(max(s, 0)), so is the whole
+
+---@param rule string from operators.lua
+---@param node Node
+---@param type ValueType
+---@return Node
+local function applied(rule, node, type)
+  local values = { a = node.operands[1], b = node.operands[2], y = node }
+  return rule == "1" and ONE or typing.expression(rule, { values = values, tensors = {}, used = {} }, type)
+end
+
+--- Terms that are 0 are left out rather than multiplied, as their other factor may be infinite.
+---@param node Node
+---@return Node
+local function differentiate(node)
+  local operands, operator = node.operands, node.operator or {}
+  if node.type ~= "float" or not node.varies then
+    return ZERO
+  elseif #operands == 0 then
+    return ONE
+  elseif node.code == typing.CHOICE or operator.picks then
+    local first, second = differentiate(operands[#operands - 1]), differentiate(operands[#operands])
+    local condition = operator.picks and applied(operator.picks, node, "bool") or operands[1]
+    return first == second and first or typing.node("float", typing.CHOICE, condition, first, second)
+  end
+  local sum = ZERO
+  for index, rule in ipairs(operator.partials or {}) do
+    local inner, outer = differentiate(operands[index]), applied(rule, node, "float")
+    if inner ~= ZERO then
+      local term = inner == ONE and outer or outer == ONE and inner or typing.node("float", PRODUCT, outer, inner)
+      sum = sum == ZERO and term or typing.node("float", "$a + $b", sum, term)
+    end
+  end
+  return sum
+end
+
+---@param score Node
+---@return Node? derivative nil if it is 1, as for a bias
+function derivative.of(score)
+  local result = differentiate(score)
+  return result ~= ONE and result or nil
+end
+
+return derivative

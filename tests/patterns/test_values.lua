@@ -1,0 +1,36 @@
+#!/usr/bin/env build/script
+-- The C that random expressions become: against the same text compiled as C, and against finite differences.
+
+local disk = require("gen.disk")
+local expressions = require("tests.patterns.expressions")
+local pattern = require("templates.attention.patterns.pattern")
+local template = require("gen.template")
+
+math.randomseed(1)
+-- Where C leaves the result undefined, and what it is here.
+local cases = {
+  { "j / (i - i)", "0" },
+  { "j % (i - i)", "j" },
+  { "0x80000000 / -1", "INT32_MIN" },
+  { "2147483647 + 1", "INT32_MIN" },
+  { "1 << 33", "2" },
+  { "int(inf)", "INT32_MAX" },
+  { "int(-1e20)", "INT32_MIN" },
+  { "int(inf - inf)", "0" },
+}
+for _ = 1, 200 do
+  table.insert(cases, { expressions.integer() })
+  table.insert(cases, { expressions.real() })
+end
+
+local functions = {}
+for index, case in ipairs(cases) do
+  local read = expressions.pattern({ score = case[1] })
+  functions["score_" .. index], functions["derivative_" .. index] = read.score, read.derivative
+end
+
+local path = "tests/patterns/values.cpp.in"
+local names = { cases = cases, functions = functions, code = pattern.code(functions) }
+disk.write("build/pattern_values.cpp", template.render_text(disk.read(path), path, names))
+local compile = "${CXX:-c++} -std=c++17 -w -fwrapv -Iinclude build/pattern_values.cpp -o build/pattern_values"
+assert(os.execute(compile .. " && build/pattern_values"))
