@@ -30,7 +30,7 @@ static inline mk_status mki_decode_launch_main(mk_context *context, mki_decode *
 static inline mk_status mki_decode_launch(mk_context *context, mki_decode *c, char *workspace, mk_stream stream) {
   if (c->combine_blocks) {
     c->params.jobs = (mk_split_job *)(void *)(workspace + c->jobs_offset);
-    c->params.partial_weights = (float *)(void *)(workspace + c->weights_offset);
+    c->params.partial_stats = (float *)(void *)(workspace + c->stats_offset);
     c->params.partial_out = (float *)(void *)(workspace + c->out_offset);
   }
   MKI_TRY(mki_decode_launch_main(context, c, stream));

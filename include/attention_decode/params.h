@@ -13,17 +13,17 @@ typedef struct mk_attention_decode_params {
   mk_attention_problem problem;
   int32_t q_element, out_element;
   int32_t max_queries, row_tiles;
-  int32_t teams, unit_keys; /* a unit is a tile, or a fixed split */
-  mk_divisor by_teams, by_unit_keys;
+  int32_t workers, unit_keys; /* a unit is a tile, or a fixed split */
+  mk_divisor by_workers, by_unit_keys;
   int32_t gap;                    /* the units that beginning and ending a sequence count for */
-  int32_t split_size, max_splits; /* 0 if splits end where the teams' runs do */
+  int32_t split_size, max_splits; /* 0 if splits end where the workers' ranges do */
   int32_t unmerged;
-  int32_t jobs_by_team; /* a job for the last sequence that each team begins; otherwise one for each sequence */
+  int32_t jobs_by_worker; /* a job for the last sequence that each worker begins; otherwise one for each sequence */
   int64_t out_split_stride, lse_split_stride;
 
   mk_split_job *jobs;     /* NULL if nothing is left to combine */
   float *partial_out;     /* [slot, token, head, column] */
-  float *partial_weights; /* [slot, token, head], each an offset and a sum */
+  float *partial_stats; /* [slot, token, head], each an offset and a sum */
   int32_t sharers, blocks_per_job;
 } mk_attention_decode_params;
 

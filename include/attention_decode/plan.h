@@ -23,7 +23,7 @@ typedef struct mki_decode {
   int64_t blocks, combine_blocks;
   bool frugal; /* do with the least workspace that any release has planned for this call */
   bool alone;  /* each block gets an SM to itself */
-  size_t jobs_offset, out_offset, weights_offset; /* in the workspace */
+  size_t jobs_offset, out_offset, stats_offset; /* in the workspace */
   mk_plan plan;
 } mki_decode;
 
@@ -133,7 +133,7 @@ static inline mk_status mki_decode_outputs(mki_decode *c) {
 /* `split_rows` counts each split's rows: one for each token and head. */
 static inline void mki_decode_reserve_splits(mki_decode *c, int64_t jobs, int64_t split_rows) {
   c->jobs_offset = mki_reserve(&c->plan, jobs * (int64_t)sizeof(mk_split_job));
-  c->weights_offset = mki_reserve(&c->plan, split_rows * 2 * (int64_t)sizeof(float));
+  c->stats_offset = mki_reserve(&c->plan, split_rows * 2 * (int64_t)sizeof(float));
   c->out_offset = mki_reserve(&c->plan, split_rows * c->params.problem.v_head_dim * (int64_t)sizeof(float));
 }
 
@@ -144,9 +144,9 @@ static inline mk_status mki_decode_combination(mki_decode *c) {
   const mk_attention_problem *p = &params->problem;
   mk_plan helper_plan = mk_plan_init();
   MKI_TRY(mki_decode_helper(&c->device, "decode_combine", &helper_plan, &c->combine_row));
-  params->jobs_by_team = !params->split_size && params->teams < p->batch;
-  const int64_t jobs = params->jobs_by_team ? params->teams : p->batch;
-  const int64_t slots = params->split_size ? (int64_t)p->batch * params->max_splits : 2 * (int64_t)params->teams;
+  params->jobs_by_worker = !params->split_size && params->workers < p->batch;
+  const int64_t jobs = params->jobs_by_worker ? params->workers : p->batch;
+  const int64_t slots = params->split_size ? (int64_t)p->batch * params->max_splits : 2 * (int64_t)params->workers;
   const int64_t rows = (int64_t)params->max_queries * p->heads, items = rows * p->v_head_dim / 4;
   MKI_SUPPORT((double)slots * (double)items < 0x1p33, "the splits would need over 128 GiB; split_size is %d",
               params->split_size);
@@ -154,7 +154,7 @@ static inline mk_status mki_decode_combination(mki_decode *c) {
 
   /* Sharing shortens the wait while threads are idle. It also sets the order of the sums, so fixed splits fix it. */
   params->sharers = params->split_size ? FIXED_SHARERS : 1;
-  while (!params->split_size && params->sharers < MOST_SHARERS && 4 * params->sharers < params->teams &&
+  while (!params->split_size && params->sharers < MOST_SHARERS && 4 * params->sharers < params->workers &&
          2 * jobs * items * params->sharers <= (int64_t)c->device.sm_count * THREADS_PER_SM)
     params->sharers *= 2;
   params->blocks_per_job = (int32_t)mki_ceil_div(items * params->sharers, c->combine_row->info.threads);
@@ -164,15 +164,15 @@ static inline mk_status mki_decode_combination(mki_decode *c) {
 
 /* A second block on an SM streams while the first is between sequences or short of arithmetic. Where neither happens,
  * it only doubles the splits. */
-static inline bool mki_decode_goes_alone(const mki_decode *c, int64_t team_size) {
+static inline bool mki_decode_goes_alone(const mki_decode *c, int64_t worker_size) {
   const mk_attention_desc *d = &c->attention.desc;
   const mk_attention_problem *p = &c->params.problem;
-  const int64_t teams = c->device.sm_count / team_size;
+  const int64_t workers = c->device.sm_count / worker_size;
   const bool pages_are_slow = mki_present(&d->page_table) && p->pages.page_size < 16;
   const bool is_light =
       mki_is_half(d->k.dtype) && c->params.max_queries * p->group <= 16 && (c->frugal || !pages_are_slow);
-  const bool fills_the_gpu = 10 * teams * team_size >= 9 * (int64_t)c->device.sm_count;
-  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size &&
+  const bool fills_the_gpu = 10 * workers * worker_size >= 9 * (int64_t)c->device.sm_count;
+  return is_light && fills_the_gpu && p->batch <= workers && !c->params.split_size &&
          c->row->info.family == MK_FAMILY_MMA;
 }
 
@@ -182,8 +182,8 @@ static inline int64_t mki_decode_blocks_per_sm(const mki_decode *c) {
   return mki_max(mki_min(c->row->blocks_per_sm, fitting), 1);
 }
 
-/* As many teams as run at once, unless even full caches could not occupy them. */
-static inline mk_status mki_decode_teams(mki_decode *c) {
+/* As many workers as run at once, unless even full caches could not occupy them. */
+static inline mk_status mki_decode_workers(mki_decode *c) {
   enum { GAP_ALONE = 3 };
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)c->row->traits;
   mk_attention_decode_params *params = &c->params;
@@ -191,20 +191,20 @@ static inline mk_status mki_decode_teams(mki_decode *c) {
   if (p->batch == 0 || params->max_queries == 0) return MK_OK;
   params->row_tiles = (int32_t)mki_ceil_div((int64_t)params->max_queries * p->group, traits->tile_m);
   const int64_t sharing = mki_decode_blocks_per_sm(c);
-  const int64_t team_size = (int64_t)p->kv_heads * params->row_tiles;
-  c->alone = sharing > 1 && mki_decode_goes_alone(c, team_size);
+  const int64_t worker_size = (int64_t)p->kv_heads * params->row_tiles;
+  c->alone = sharing > 1 && mki_decode_goes_alone(c, worker_size);
   const int64_t resident = c->device.sm_count * (c->alone ? 1 : sharing);
   const int64_t units = params->split_size ? params->max_splits : mki_max(mki_ceil_div(c->max_keys, traits->tile_n), 1);
-  params->teams = (int32_t)mki_min(mki_max(resident / team_size, 1), p->batch * units);
-  /* A gap below the number of teams lets runs end with the sequences, where those are equal. */
-  params->gap = params->split_size ? 0 : c->alone ? (int32_t)mki_min(GAP_ALONE, params->teams - 1) : 1;
+  params->workers = (int32_t)mki_min(mki_max(resident / worker_size, 1), p->batch * units);
+  /* A gap below the number of workers lets ranges end with the sequences, where those are equal. */
+  params->gap = params->split_size ? 0 : c->alone ? (int32_t)mki_min(GAP_ALONE, params->workers - 1) : 1;
   MKI_SUPPORT(p->batch * (units + params->gap) < 1 << 30,
               "%d sequences of up to %lld keys are too many to deal out in one call", p->batch, (long long)c->max_keys);
   params->unit_keys = params->split_size ? params->split_size : traits->tile_n;
-  params->by_teams = mki_divisor(params->teams);
+  params->by_workers = mki_divisor(params->workers);
   params->by_unit_keys = mki_divisor(params->unit_keys);
-  c->blocks = params->teams * team_size;
-  const bool may_split = units > 1 && (params->split_size || params->teams > 1);
+  c->blocks = params->workers * worker_size;
+  const bool may_split = units > 1 && (params->split_size || params->workers > 1);
   return may_split && !params->unmerged ? mki_decode_combination(c) : MK_OK;
 }
 
@@ -215,7 +215,7 @@ static inline mki_request mki_decode_request(const mki_decode *c) {
   return request;
 }
 
-/* Fixed splits only grow with the call. Otherwise fewer tokens make more teams, each with two splits, but all the teams
+/* Fixed splits only grow with the call. Otherwise fewer tokens make more workers, each with two splits, but all the workers
  * together have no more rows than the resident blocks' tiles, or than they would with a tile of keys each. */
 static inline mk_status mki_decode_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)row->traits;
@@ -224,12 +224,12 @@ static inline mk_status mki_decode_reserve_most(const mki_row *row, const void *
   c.row = row;
   c.plan = *plan;
   if (c.params.split_size) {
-    MKI_TRY(mki_decode_teams(&c));
+    MKI_TRY(mki_decode_workers(&c));
   } else {
     const int64_t queries = c.params.max_queries, resident = c.device.sm_count * mki_decode_blocks_per_sm(&c);
-    const int64_t teams = mki_min(resident, p->batch * mki_ceil_div(c.max_keys, traits->tile_n));
-    const int64_t rows = mki_min(resident * mki_min(traits->tile_m, queries * p->group), teams * queries * p->heads);
-    mki_decode_reserve_splits(&c, mki_min(teams, p->batch), 2 * rows);
+    const int64_t workers = mki_min(resident, p->batch * mki_ceil_div(c.max_keys, traits->tile_n));
+    const int64_t rows = mki_min(resident * mki_min(traits->tile_m, queries * p->group), workers * queries * p->heads);
+    mki_decode_reserve_splits(&c, mki_min(workers, p->batch), 2 * rows);
   }
   *plan = c.plan;
   return MK_OK;
@@ -248,5 +248,5 @@ static inline mk_status mki_decode_prepare(const mk_device *device, const mk_att
   }
   const mki_request request = mki_decode_request(c);
   MKI_TRY(mki_select(&c->device, &request, &c->plan, &c->row));
-  return mki_decode_teams(c);
+  return mki_decode_workers(c);
 }

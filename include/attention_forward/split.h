@@ -8,7 +8,7 @@
 typedef struct mki_split_plan {
   mk_split_schedule schedule;
   const mki_row *schedule_row, *merge_row;
-  size_t table_offset, loads_offset, slots_offset, jobs_offset, weights_offset, out_offset; /* in the workspace */
+  size_t table_offset, loads_offset, slots_offset, jobs_offset, stats_offset, out_offset; /* in the workspace */
   int64_t blocks, merge_blocks;
 } mki_split_plan;
 
@@ -34,7 +34,7 @@ static inline mk_status mki_plan_split(const mk_device *device, const mki_row *r
   s->loads_offset = mki_reserve(plan, ((int64_t)p->batch + 1) * (int64_t)sizeof(mk_sequence_load));
   s->slots_offset = mki_reserve(plan, slots * (int64_t)sizeof(mk_split_slot));
   s->jobs_offset = mki_reserve(plan, jobs * (int64_t)sizeof(mk_merge_job));
-  s->weights_offset = mki_reserve(plan, partials * p->heads * 2 * (int64_t)sizeof(float));
+  s->stats_offset = mki_reserve(plan, partials * p->heads * 2 * (int64_t)sizeof(float));
   s->out_offset = mki_reserve(plan, partials * p->heads * p->v_head_dim * (int64_t)sizeof(float));
 
   s->schedule_row = mki_helper(row, "split_schedule", NULL);
@@ -70,7 +70,7 @@ static inline mk_split_params mki_split_params(const mki_split_plan *s, const mk
   params.schedule.loads = (mk_sequence_load *)(void *)(workspace + s->loads_offset);
   params.schedule.slots = (mk_split_slot *)(void *)(workspace + s->slots_offset);
   params.schedule.jobs = (mk_merge_job *)(void *)(workspace + s->jobs_offset);
-  params.schedule.partial_weights = (float *)(void *)(workspace + s->weights_offset);
+  params.schedule.partial_stats = (float *)(void *)(workspace + s->stats_offset);
   params.schedule.partial_out = (float *)(void *)(workspace + s->out_offset);
   return params;
 }

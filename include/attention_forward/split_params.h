@@ -48,7 +48,7 @@ typedef struct mk_split_schedule {
   mk_split_slot *slots;
   mk_merge_job *jobs;
   float *partial_out;     /* [partial, head, column] */
-  float *partial_weights; /* [partial, head], each an offset and a sum */
+  float *partial_stats; /* [partial, head], each an offset and a sum */
   const int32_t *shared_prefix;
   int32_t tokens;                /* all that q has room for */
   int32_t spare_slots, partials; /* what the workspace has for splitting */

@@ -10,7 +10,7 @@ local WARPS = 4 -- of a consumer
 ---@class TensorAttention The fields of a kernel that those blocks read.
 ---@field consumers integer warpgroups, each with 128 rows of its own
 ---@field tile_n integer keys in a step
----@field slice integer of those, how many one warp takes
+---@field sub_tile integer of those, how many one warp takes
 ---@field qk_dim integer
 ---@field v_dim integer
 ---@field prob_dtype Dtype
@@ -22,12 +22,12 @@ function attention_tcgen05.lay_out(k)
   local f32 = assert(dtype.find("f32"))
   k.tensor = tcgen05_layout.new(k.memory)
   k.tensor:columns("scores", k.tile_n, f32)
-  k.weights = k.tensor:columns("weights", k.tile_n, k.prob_dtype, k.consumers)
+  k.probs = k.tensor:columns("probs", k.tile_n, k.prob_dtype, k.consumers)
   k.output = k.tensor:columns("output", k.v_dim, f32, k.consumers)
   k.output_part = k.v_dim % 32 == 0 and 32 or 16
   k.memory:barriers("scores_full", 1, k.consumers)
   k.memory:barriers("scores_empty", WARPS, k.consumers)
-  k.memory:barriers("weights_full", WARPS, k.consumers)
+  k.memory:barriers("probs_full", WARPS, k.consumers)
   k.memory:barriers("output_full", 1, k.consumers)
 end
 

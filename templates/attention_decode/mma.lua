@@ -3,7 +3,7 @@ local layout = require("templates.shared.layout")
 
 local mma = {}
 
-local WIDEST_FOR_ONE_WARP = 128 -- beyond this, two warps each hold a slab of the output
+local WIDEST_FOR_ONE_WARP = 128 -- beyond this, two warps each hold half of the output
 local WIDEST_IN_REGISTERS = 256
 local WIDEST_V = 512
 local STAGE_BYTES = 32 * 1024
@@ -16,12 +16,12 @@ local RESERVED_PER_BLOCK = 1024
 ---@param arch Arch
 local function shape_narrow(k, arch)
   local row_bytes = 2 * layout.round_up(k.qk_dim * k.kv_dtype.bytes, layout.PANEL_WIDTH)
-  k.warps, k.tile_m = 4, 64 // k.slabs
+  k.warps, k.tile_m = 4, 64 // k.v_parts
   k.tile_n = 32
   while 2 * k.tile_n * row_bytes <= STAGE_BYTES do
     k.tile_n = 2 * k.tile_n
   end
-  k.slice = math.max(16, k.tile_n * k.slabs // k.warps)
+  k.sub_tile = math.max(16, k.tile_n * k.v_parts // k.warps)
   local half_an_sm = arch.shared_per_sm // 2 - RESERVED_PER_BLOCK
   k.budget = half_an_sm >= 2 * STAGE_BYTES and half_an_sm or arch.shared_limit
   k.blocks_per_sm = 2
@@ -35,7 +35,7 @@ local function shape_wide(k, arch)
   k.warps = roomy and 8 or 4
   k.tile_m = roomy and 64 or k.v_is_k and 16 or 32
   k.tile_n = (roomy or k.v_is_k or k.kv_dtype.bytes == 1) and 32 or 16
-  k.slice = 16
+  k.sub_tile = 16
   k.budget = arch.shared_limit
   k.blocks_per_sm = 1
 end
@@ -44,8 +44,8 @@ end
 ---@param variant Variant
 function mma.configure(k, variant)
   local wide = variant.head_dim > WIDEST_IN_REGISTERS
-  k.slabs = variant.head_dim > WIDEST_FOR_ONE_WARP and 2 or 1
-  local step = k.slabs == 2 and 2 * layout.PANEL_WIDTH or 32 -- in bytes
+  k.v_parts = variant.head_dim > WIDEST_FOR_ONE_WARP and 2 or 1
+  local step = k.v_parts == 2 and 2 * layout.PANEL_WIDTH or 32 -- in bytes
   k.v_is_k = variant.head_dim > WIDEST_V
   k.qk_dim = k.v_is_k and 576 or layout.round_up(variant.head_dim, step // k.kv_dtype.bytes)
   k.v_dim = math.min(k.qk_dim, WIDEST_V)
@@ -64,7 +64,7 @@ function mma.configure(k, variant)
 
   -- When a split ends, the warps exchange their results over everything else.
   k.result_bytes = 4 * k.v_dim + ROW_PADDING
-  k.memory.size = math.max(k.memory.size, 16 * k.warps // k.slabs * k.result_bytes)
+  k.memory.size = math.max(k.memory.size, 16 * k.warps // k.v_parts * k.result_bytes)
 end
 
 return mma

@@ -46,7 +46,7 @@ function tcgen05.configure(k, variant)
   k.qk_dim = layout.round_up(variant.head_dim, 32 // k.kv_dtype.bytes)
   k.v_dim, k.prob_dtype, k.widens = k.qk_dim, k.dtype, k.kv_dtype ~= k.dtype
   k.tile_m, k.tile_n = 32, k.qk_dim <= WIDEST_FOR_128_KEYS and 128 or 64
-  k.consumers, k.slice = 1, k.tile_n // WARPS
+  k.consumers, k.sub_tile = 1, k.tile_n // WARPS
   k.threads, k.blocks_per_sm = k.widens and 384 or 256, 1
   for stages = MOST_STAGES, 2, -1 do
     if lay_out(k, stages) <= variant.arch.shared_limit then

@@ -60,9 +60,9 @@ function tcgen05.configure(k, variant)
   if k.tile_m % LANES ~= 0 then
     fault.raise("tile_m = %d does not suit tcgen05; legal values: 128, 256", k.tile_m)
   end
-  k.producer_registers, k.consumer_registers = 56, 200
+  k.producer_registers, k.consumer_registers, k.runs_at_once = 56, 200, 2
   k.v_lag, k.stored_k_pipe = 0, false
-  k.consumers, k.slice = k.tile_m // LANES, k.tile_n
+  k.consumers, k.sub_tile = k.tile_m // LANES, k.tile_n
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 2), 1
   k.prob_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype
   for _, choice in ipairs(LAYOUTS) do

@@ -113,6 +113,7 @@ function wgmma.configure(k, variant)
     registers = BUSY_PRODUCER_REGISTERS
   end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
+  k.runs_at_once = registers == BUSY_PRODUCER_REGISTERS and 4 or 1 -- of a page's rows; each takes three registers
   check_tile(k)
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split
