@@ -3,6 +3,7 @@
 #include "machine.h"
 
 #include <algorithm>
+#include <cfenv>
 #include <deque>
 
 namespace emu {
@@ -192,7 +193,11 @@ bool run_grid(const Launch &what) {
   launch = what;
   grid = new Grid;
   grid->scheduler.start(scheduler_main);
+  std::fenv_t callers; // XLA's threads flush subnormals to zero
+  std::fegetenv(&callers);
+  std::fesetenv(FE_DFL_ENV);
   grid->host.switch_to(grid->scheduler);
+  std::fesetenv(&callers);
   const bool faulted = grid->faulted;
   delete grid;
   if (faulted) discard_idle_stacks();
