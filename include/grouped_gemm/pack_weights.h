@@ -85,7 +85,8 @@ static inline mk_status mki_pack_find_blocks(mki_packing *k) {
     p->scale_depth = d->scales.shape[2] == 1 ? p->depth : MK_SCALE_BLOCK;
   }
   MKI_SUPPORT(p->scale_depth >= p->depth || p->scale_depth % k->format->group == 0,
-              "group_size is %d; format %s takes multiples of %d", p->scale_depth, k->format->name, k->format->group);
+              "group_size is %d; format %s takes multiples of %d, and int4_g32 those of 32", p->scale_depth,
+              k->format->name, k->format->group);
   return MK_OK;
 }
 

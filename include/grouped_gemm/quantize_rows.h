@@ -66,12 +66,13 @@ static inline mk_status mki_quantize_prepare(const mk_device *their_device, cons
 
 static inline mk_status mki_quantize_run(mk_context *context, const mki_quantizing *q, mk_stream stream) {
   const mk_quantize_desc *d = &q->desc;
+  if (q->blocks == 0) return MK_OK;
   mk_quantize_params params = {mki_matrices_of(&d->x),        mki_matrices_of(&d->codes),
                                (float *)d->scales.data,       mki_stride(&d->scales, 0) / 4,
                                mki_stride(&d->scales, 1) / 4, (uint32_t)d->x.shape[0],
                                (uint32_t)q->row_blocks,       (int32_t)d->x.shape[1],
                                mki_scale_kind(d->x.dtype),    d->power_of_two};
-  return q->blocks ? mki_launch(context, q->row, &params, q->blocks, 1, stream) : MK_OK;
+  return mki_launch(context, q->row, &params, q->blocks, 1, stream);
 }
 
 MK_API mk_status mk_quantize_plan(const mk_device *device, const mk_quantize_desc *desc, mk_plan *plan) {

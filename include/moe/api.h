@@ -1,7 +1,7 @@
 /* A whole mixture-of-experts layer, from tokens and the experts that they chose. */
 #pragma once
 
-#include "../core/api.h"
+#include "../formats/api.h"
 
 /* T tokens of width D each choose C of the experts, which have I hidden units; G of the experts are here.
  * y[t] is the sum over c of weights[t][c] * (w_down[e] activation(w_up[e] x[t] + up_bias[e]) + down_bias[e]), with
@@ -22,6 +22,10 @@ typedef struct mk_moe_desc {
   mk_tensor up_bias;   /* optional; [G, N], in x's dtype and the order of w_up's rows */
   mk_tensor down_bias; /* optional; [G, D], in x's dtype */
 
+  /* For MK_FORMAT_FP8_BLOCK: [G, ceil(rows / 128), ceil(columns / 128)] of each weight, in f32 or as e8m0 in u8. */
+  mk_tensor up_scale;   /* optional; of w_up */
+  mk_tensor down_scale; /* optional; of w_down */
+
   mk_tensor y;               /* like x */
   mk_tensor pre_activations; /* optional; [T * C, N], in x's dtype: all that mk_moe_backward needs kept */
 
@@ -32,7 +36,12 @@ typedef struct mk_moe_desc {
 
   int32_t first_expert; /* the id of w_up[0], for expert parallelism */
   bool interleaved;     /* the gate has w_up's even rows, and the up projection its odd ones */
-  bool reserved[3];     /* must be false */
+  bool power_of_two;    /* as in mk_quantize_desc, for both products' x */
+  bool reserved[6];     /* must be false */
+
+  /* With MK_FORMAT_FP8_BLOCK, x is bf16, the weights are e4m3, 128 divides I, and the layer quantises each product's x.
+   * With a packed format, the weights are what mk_pack_weights made, and 64 divides I unless they are interleaved. */
+  mk_format format;
 } mk_moe_desc;
 
 /* A descriptor with its size set and all else absent. */

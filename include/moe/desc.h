@@ -4,9 +4,11 @@
 #include "../grouped_gemm/route.h"
 #include "activations.h"
 #include "api.h"
+#include "quantized.h"
 
 typedef struct mki_moe {
   mk_moe_desc desc;
+  mki_moe_quantized quantized;
   int32_t activation;
   int64_t tokens, width, groups, units; /* T, D, G and I */
   int64_t rows, columns;                /* T * C and N */
@@ -92,6 +94,7 @@ static inline mk_status mki_moe_validate(const char *name, const mk_moe_desc *de
   MKI_TRY(mki_check_reserved(name, d->reserved, sizeof d->reserved));
   MKI_REQUIRE(d->first_expert >= 0, "first_expert is %d; it must not be negative", d->first_expert);
   MKI_TRY(mki_moe_check_activation(m));
+  MKI_TRY(mki_moe_take_format(&m->desc, mki_activation_at(m->activation)->gated, &m->quantized));
   MKI_TRY(mki_moe_find_sizes(m));
   MKI_TRY(mki_route_check_choices(&d->experts, &d->weights));
   MKI_TRY(mki_check_rows("x", &d->x));
@@ -110,6 +113,8 @@ static inline mk_status mki_moe_check_data(const mk_moe_desc *d) {
   MKI_TRY(mki_check_data("weights", &d->weights, 0));
   MKI_TRY(mki_check_data("w_up", &d->w_up, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_data("w_down", &d->w_down, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("up_scale", &d->up_scale, 0));
+  MKI_TRY(mki_check_data("down_scale", &d->down_scale, 0));
   MKI_TRY(mki_check_data("up_bias", &d->up_bias, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_data("down_bias", &d->down_bias, MKI_DATA_ALIGNMENT));
   return mki_check_data("pre_activations", &d->pre_activations, MKI_DATA_ALIGNMENT);

@@ -10,6 +10,11 @@ typedef struct mk_moe_epilogue {
   int32_t units, interleaved;
   float limit, alpha;
 
+  /* Of a kernel that requantises, whose activations are e4m3. */
+  float *scales; /* [I / 128, rows] */
+  int64_t scale_stride;
+  int32_t power_of_two;
+
   /* Backward's alone. */
   mk_matrices dpre_activations;
   const float *row_weights;

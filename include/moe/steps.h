@@ -12,6 +12,8 @@ typedef struct mki_moe_traits {
   int32_t tile_m;
   int32_t tile_n;
   int32_t speed; /* as in mki_grouped_gemm_traits */
+  mk_format format;
+  int32_t requantizes; /* its epilogue writes block-scaled e4m3 */
 } mki_moe_traits;
 
 typedef struct mki_moe_combine_traits {
@@ -93,6 +95,7 @@ static inline mk_grouped_gemm_desc mki_moe_product(const mki_moe_pass *pass, mk_
   mk_grouped_gemm_desc d = mk_grouped_gemm_desc_init();
   d.family = pass->family;
   d.form = form;
+  d.format = pass->moe.desc.format;
   d.x = x;
   d.w = w;
   d.y = y;
@@ -110,7 +113,7 @@ static inline double mki_moe_cost(const mki_row *row, const mk_device *device, c
   const mki_moe_pass *pass = (const mki_moe_pass *)call;
   (void)device;
   if (traits->dtype != pass->moe.desc.x.dtype || traits->activation != pass->moe.activation ||
-      traits->transposed != pass->transposed)
+      traits->transposed != pass->transposed || traits->format != pass->moe.desc.format)
     return MKI_NO_FIT;
   const int64_t tiles = mki_ceil_div(2 * mki_gemm_typical_rows(&pass->fused.gemm), traits->tile_m);
   return (double)tiles * (traits->tile_m + traits->tile_n) / traits->tile_n / traits->speed;
@@ -120,6 +123,7 @@ static inline void mki_moe_describe(const void *call, char *text, size_t size) {
   const mki_moe_pass *pass = (const mki_moe_pass *)call;
   (void)snprintf(text, size, "dtype = \"%s\", activation = \"%s\"%s", mk_dtype_name(pass->moe.desc.x.dtype),
                  mki_activation_at(pass->moe.activation)->name, pass->transposed ? ", transposed = true" : "");
+  mki_describe_format(pass->moe.quantized.format, text, size);
 }
 
 /* `product` has no output: the epilogue takes its sums. Pairs of blocks share w where an expert has rows for both. */
@@ -133,7 +137,8 @@ static inline mk_status mki_moe_plan_fused(mki_moe_pass *pass, const mk_grouped_
   MKI_TRY(mki_select(&pass->device, &request, &pass->plan, &l->row));
 
   const mki_moe_traits *traits = (const mki_moe_traits *)l->row->traits;
-  const bool can_multicast = l->row->info.family != MK_FAMILY_MMA && pass->device.sm_count > 1;
+  const bool can_multicast =
+      l->row->info.family != MK_FAMILY_MMA && pass->device.sm_count > 1 && !pass->moe.quantized.format->column_bytes;
   l->schedule.cluster_blocks = can_multicast && mki_gemm_typical_rows(&l->gemm) > traits->tile_m ? 2 : 1;
   l->schedule.column_tiles = (int32_t)mki_ceil_div(l->gemm.problem.columns, traits->tile_n);
   memset(&pass->epilogue, 0, sizeof pass->epilogue);

@@ -23,6 +23,7 @@ static inline mk_status mki_moe_backward_validate(const mk_moe_backward_desc *de
   MKI_TRY(mki_import("desc", desc, d, sizeof *d));
   MKI_CLEAR_ABSENT(mk_moe_backward_desc, d, dy, ddown_bias);
   MKI_TRY(mki_moe_validate("forward", d->forward, m));
+  MKI_SUPPORT(f->format == MK_FORMAT_PLAIN, "format is %s, which has no backward", m->quantized.format->name);
   MKI_REQUIRE(!mki_absent(&d->dy), "dy is absent");
   MKI_TRY(mki_moe_check_matrix(m, "dy", &d->dy, m->tokens, m->width));
   MKI_TRY(mki_moe_check_output(m, "dx", &d->dx, m->tokens, m->width));

@@ -103,7 +103,7 @@ function formats.helper(format)
     params = ("mk_%s_params"):format(role),
     format = format,
     threads = 256,
-    blocks_per_sm = 4,
+    blocks_per_sm = 3,
     traits = format.pack and { format = format },
   })
 end

@@ -20,6 +20,18 @@ function wgmma.heights(k)
   return list
 end
 
+--- With packed weights and few rows, unpacking takes the time, and a second block on the SM hides its latency.
+---@param k table the kernel, whose blocks and registers may change
+---@param limit integer bytes of shared memory for a block that is alone
+---@return integer bytes for this kernel's
+function wgmma.share_sm(k, limit)
+  if not (formats.is_packed(k) and k.tile_m == 64) then
+    return limit
+  end
+  k.blocks_per_sm, k.consumer_registers, k.producer_registers = 2, 96, 48
+  return limit // 2 - 1024
+end
+
 ---@param k table the kernel, which gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
@@ -34,11 +46,7 @@ function wgmma.configure(k, variant)
   k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
   k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
   k.gather_warps = 3
-  local limit = variant.arch.shared_limit
-  if formats.is_packed(k) and k.tile_m == 64 then -- unpacking takes the time, and more warps hide its latency
-    k.blocks_per_sm, k.consumer_registers, k.producer_registers, limit = 2, 96, 48, limit // 2 - 1024
-  end
-  tma.lay_out(k, limit, 4 * CONSUMERS, tma.staging)
+  tma.lay_out(k, wgmma.share_sm(k, variant.arch.shared_limit), 4 * CONSUMERS, tma.staging)
 end
 
 return wgmma

@@ -1,5 +1,7 @@
 --- What moe and moe_backward share: their parameters, their fused product, and the kernels around it.
 local activations = require("templates.moe.activations")
+local dtype = require("gen.dtype")
+local formats = require("templates.grouped_gemm.formats")
 local forms = require("templates.grouped_gemm.forms")
 local layout = require("templates.shared.layout")
 local mma = require("templates.grouped_gemm.mma")
@@ -19,7 +21,9 @@ layer.DECODE_TILE_M = 64
 layer.TILE_M = { wgmma = 192, mma = mma.TILE_M }
 
 --- Rows that are staged at a time: the most that leave the tile's ring its stages.
-local STAGED_ROWS = { [64] = 64, [128] = 64, [192] = 96 }
+local STAGED_ROWS = { [64] = 64, [128] = 64, [192] = 96, [256] = 128 }
+local STAGED_ROWS_BESIDE_SCALES = 32
+local MOST_SCALED_ROWS = 128 -- whose sums for one block fit the registers beside the tile's
 
 ---@type Parameter
 layer.ACTIVATION = {
@@ -58,18 +62,22 @@ local FAMILIES = {}
 function FAMILIES.mma(k)
   k.tile_n = 128
   mma.configure(k)
-  k.w_part = layout.new():tile("w_half", k.tile_k, k.tile_n // 2, k.dtype) -- a square, whichever way w is stored
+  k.w_part = layout.new():tile("w_half", k.tile_n // 2, k.tile_k, k.dtype) -- a square, if w may be stored either way
 end
 
---- A decoding step has few tiles, so narrow ones reach more SMs.
+--- A decoding step has few tiles, so narrow ones reach more SMs. Packed weights are unpacked once for each tile, so
+--- theirs are tall and narrow.
 function FAMILIES.wgmma(k, variant)
-  k.tile_n = k.tile_m == layer.DECODE_TILE_M and 128 or 256
-  k.row_step, k.widest_product, k.promotes = 16, k.tile_m, false
+  local has_blocks = formats.is_block_scaled(k)
+  k.row_step, k.promotes = 16, false
+  k.widest_product = has_blocks and math.min(k.tile_m, MOST_SCALED_ROWS) or k.tile_m
+  k.tile_n = (k.tile_m == layer.DECODE_TILE_M or formats.is_packed(k) or k.widest_product < k.tile_m) and 128 or 256
   k.heights, k.speed = wgmma.heights(k), 780
   k.threads, k.blocks_per_sm, k.gather_warps = 32 * (4 + CONSUMER_WARPS), 1, 3
   k.consumer_registers, k.producer_registers = 232, 40
-  tma.lay_out(k, variant.arch.shared_limit, CONSUMER_WARPS, function(_, memory)
-    k.staging = memory:tile("staging", STAGED_ROWS[k.tile_m], k.tile_n, k.dtype)
+  local staged_rows = has_blocks and k.tile_n == 256 and STAGED_ROWS_BESIDE_SCALES or STAGED_ROWS[k.tile_m]
+  tma.lay_out(k, wgmma.share_sm(k, variant.arch.shared_limit), CONSUMER_WARPS, function(_, memory)
+    k.staging = memory:tile("staging", staged_rows, k.tile_n, k.out_dtype)
   end)
 end
 
@@ -79,39 +87,50 @@ function layer.activation_named(name)
   return activations[tables.index_of(ACTIVATION_NAMES, name)]
 end
 
+--- The layer quantises x for block-scaled weights.
+---@param variant Variant
+---@return Dtype
+local function operand_dtype(variant)
+  return variant.format == "fp8_block" and assert(dtype.find("e4m3")) or variant.dtype
+end
+
 --- The product whose rows are gathered, and whose sums go to the operation's epilogue hook.
 ---@param variant Variant
 ---@param form "forward"|"dx" with weights that are not transposed
 ---@param tile_m integer
 ---@return table kernel
 function layer.fused_product(variant, form, tile_m)
-  local activation = layer.activation_named(variant.activation)
+  local activation, operands = layer.activation_named(variant.activation), operand_dtype(variant)
   local k = {
     template = "moe/" .. variant.family,
     params = "mk_moe_params",
     epilogue = variant.op .. "/epilogue",
     activation = activation,
-    dtype = variant.dtype,
+    dtype = operands,
     out_dtype = variant.dtype,
     form = forms[layer.stored_form(variant, form)],
-    scaled = false,
-    format = false,
+    scaled = operands.bytes == 1,
+    format = formats.find(variant.format),
     pairs_split = "rows",
     tile_m = tile_m,
-    tile_k = layout.PANEL_WIDTH // variant.dtype.bytes,
+    tile_k = layout.PANEL_WIDTH // operands.bytes,
     fixed = {},
   }
   FAMILIES[variant.family](k, variant)
   k.shared_bytes = k.memory.size
+  k.requantizes = k.scaled and activation.gate ~= nil and k.tile_n == 256 -- its units are then one block
   local tile = ("%dx%d"):format(k.tile_m, k.tile_n)
-  k.name = naming.kernel(variant, variant.op, activation.name, k.dtype.name, variant.transposed and "transposed", tile)
+  local weights = variant.transposed and "transposed" or variant.format
+  k.name = naming.kernel(variant, variant.op, activation.name, variant.dtype.name, weights, tile)
   k.traits = {
-    dtype = k.dtype,
+    dtype = variant.dtype,
     activation = activation,
     transposed = variant.transposed,
     tile_m = k.tile_m,
     tile_n = k.tile_n,
     speed = k.speed,
+    format = k.format,
+    requantizes = k.requantizes,
   }
   return k
 end
@@ -129,7 +148,9 @@ end
 ---@param tile_m integer?
 ---@return table variant of grouped_gemm
 function layer.plain_product(variant, form, tile_m)
-  return { op = "grouped_gemm", dtype = variant.dtype, form = form, fast_accum = false, tile_m = tile_m }
+  local product = { op = "grouped_gemm", form = form, fast_accum = false, tile_m = tile_m }
+  product.dtype, product.format = operand_dtype(variant), variant.format
+  return product
 end
 
 ---@param variant Variant

@@ -1,4 +1,5 @@
 --- Shapes of moe and moe_backward, for `moonkiln explain` and `moonkiln tune`.
+local formats = require("templates.grouped_gemm.formats")
 local layer = require("templates.moe.layer")
 
 ---@param s table<string, any>
@@ -21,6 +22,7 @@ return {
     { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, default = "bf16", about = "of x and the weights" },
     layer.ACTIVATION,
     layer.TRANSPOSED,
+    formats.PARAMETER,
   },
   tunable = { "tile_m" },
   key = key,

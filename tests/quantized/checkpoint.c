@@ -1,15 +1,18 @@
 #include "checkpoint.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 enum { E8M0_BIAS = 127, GGML_BYTES = 17 };
 
 mk_format format_of(const mk_kernel_info *kernel) {
   static const char *const names[] = {"", "fp8_block", "fp8", "mxfp4", "nvfp4", "int4", "int4_g32"};
-  const char *name = strstr(kernel->traits, "format=");
-  for (int format = 1; name && format < COUNT_OF(names); format++)
-    if (strcmp(name + strlen("format="), names[format]) == 0) return (mk_format)format;
+  const char *trait = strstr(kernel->traits, "format=");
+  char name[16] = "";
+  if (trait) sscanf(trait, "format=%15s", name);
+  for (int format = 0; format < COUNT_OF(names); format++)
+    if (strcmp(name, names[format]) == 0) return (mk_format)format;
   return MK_FORMAT_PLAIN;
 }
 
@@ -210,4 +213,12 @@ bool checkpoint_load(checkpoint *c, mk_context *context, mk_grouped_gemm_desc *d
   d->w = codes;
   d->w_scale = tensor_describe(&c->device.scales, 3);
   return true;
+}
+
+double quantize_block(const double *x, int count, bool power_of_two, double *codes) {
+  float most = 1e-4f;
+  for (int i = 0; i < count; i++) most = isnan(x[i]) || fabs(x[i]) > most ? (float)fabs(x[i]) : most;
+  const float scale = power_of_two ? (float)exp2(ceil(log2((double)(most / 448)))) : most / 448;
+  for (int i = 0; i < count; i++) codes[i] = dtype_round(MK_E4M3, (float)x[i] / scale);
+  return scale;
 }

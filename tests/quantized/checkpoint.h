@@ -43,3 +43,6 @@ double checkpoint_global(const checkpoint *c, int group, int row);
 
 // Uploads it, packs it if its format asks for that, and fills the descriptor's format, w and w_scale.
 bool checkpoint_load(checkpoint *c, mk_context *context, mk_grouped_gemm_desc *d);
+
+// One block of a row of x, as mk_quantize defines it. Gives the scale.
+double quantize_block(const double *x, int count, bool power_of_two, double *codes);

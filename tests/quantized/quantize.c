@@ -1,18 +1,8 @@
 // mk_quantize, bit for bit against its definition.
 #include <math.h>
 
+#include "checkpoint.h"
 #include "support/expected.h"
-#include "support/gpu.h"
-#include "support/kernels.h"
-#include "support/tensor.h"
-
-static void reference_block(const double *x, int count, bool power_of_two, double *codes, double *scale) {
-  float most = 1e-4f;
-  for (int i = 0; i < count; i++) most = isnan(x[i]) || fabs(x[i]) > most ? (float)fabs(x[i]) : most;
-  *scale = most / 448;
-  if (power_of_two) *scale = exp2(ceil(log2(*scale)));
-  for (int i = 0; i < count; i++) codes[i] = dtype_round(MK_E4M3, (float)x[i] / (float)*scale);
-}
 
 // Rows of every size, and one each of zeros, with a NaN, and whose scale is a power of two already.
 static array awkward_rows(int m, int k, mk_dtype dtype) {
@@ -32,8 +22,8 @@ static void check(const test_kernel *kernel, mk_dtype dtype, int m, int k, bool 
   array x = awkward_rows(m, k, dtype), codes = array_like(&x), scales = array_new(1, 1, m, blocks);
   for (int row = 0; row < m; row++)
     for (int at = 0; at < k; at += 128)
-      reference_block(array_row(&x, 0, 0, row) + at, k - at < 128 ? k - at : 128, power_of_two,
-                      array_row(&codes, 0, 0, row) + at, array_row(&scales, 0, 0, row) + at / 128);
+      array_row(&scales, 0, 0, row)[at / 128] = quantize_block(
+          array_row(&x, 0, 0, row) + at, k - at < 128 ? k - at : 128, power_of_two, array_row(&codes, 0, 0, row) + at);
   array by_block = array_transposed(&scales);
   tensor in = tensor_input(&x, dtype, SLICED), out = tensor_output(&codes, MK_E4M3, SLICED);
   tensor out_scales = tensor_output(&by_block, MK_F32, CONTIGUOUS);

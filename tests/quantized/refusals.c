@@ -23,6 +23,12 @@ static mk_status plan_quantize(mk_quantize_desc d) {
   return mk_quantize_plan(&device, &d, &plan);
 }
 
+static mk_status plan_layer(mk_moe_desc d) {
+  const mk_device device = mk_device_init(90);
+  plan = mk_plan_init();
+  return mk_moe_plan(&device, &d, &plan);
+}
+
 // Plans a copy of `d` after a change to it.
 #define REFUSES(planner, change, status, text)                                                                         \
   do {                                                                                                                 \
@@ -86,6 +92,27 @@ Test(refusals, of_packed_weights) {
   REFUSES(plan_gemm, d.w_scale = mk_tensor2(NULL, MK_F32, G, N), INVALID, "w holds its scales");
   REFUSES(plan_gemm, d.x.dtype = MK_E4M3, UNSUPPORTED, "x.dtype is e4m3");
   REFUSES(plan_gemm, (d.x.dtype = MK_F16, d.family = MK_FAMILY_WGMMA), NOT_IN_BUNDLE, "format = \"int4\"");
+}
+
+Test(refusals, of_layers) {
+  require_all_kernels();
+  mk_moe_desc good = mk_moe_desc_init();
+  good.format = MK_FORMAT_FP8_BLOCK;
+  good.x = mk_tensor2(NULL, MK_BF16, M, K);
+  good.experts = mk_tensor2(NULL, MK_I32, M, 2);
+  good.weights = mk_tensor2(NULL, MK_F32, M, 2);
+  good.w_up = mk_tensor3(NULL, MK_E4M3, G, N, K);
+  good.w_down = mk_tensor3(NULL, MK_E4M3, G, K, N / 2);
+  good.up_scale = mk_tensor3(NULL, MK_F32, G, 2, BLOCKS);
+  good.down_scale = mk_tensor3(NULL, MK_U8, G, BLOCKS, 1);
+  cr_assert_eq(plan_layer(good), MK_OK, "%s", mk_last_error());
+  REFUSES(plan_layer, d.format = MK_FORMAT_MXFP4, INVALID, "go with format fp8_block, not mxfp4");
+  REFUSES(plan_layer, d.x.dtype = MK_F16, UNSUPPORTED, "format fp8_block takes bf16");
+  REFUSES(plan_layer, d.down_scale = d.up_scale, INVALID, "down_scale.shape[1] is 2; it must be 23");
+  REFUSES(plan_layer, d.w_down.shape[2] = 64, UNSUPPORTED, "multiples of 16 and of 128");
+  REFUSES(plan_layer, d.w_up.shape[2] -= 16, INVALID, "w_up.shape[2] is 2864");
+  REFUSES(plan_layer, d.pre_activations = mk_tensor2(NULL, MK_BF16, 2 * M, N), UNSUPPORTED, "is for backward");
+  REFUSES(plan_layer, d.activation = "geglu", NOT_IN_BUNDLE, "format = \"fp8_block\"");
 }
 
 Test(refusals, of_checkpoints) {
