@@ -10,6 +10,7 @@ from moonkiln._descriptor import Fields, Result, Transposed
 from moonkiln._framework import Framework, T
 from moonkiln._gradients import GRADIENTS, Forward, Gradients
 from moonkiln._operations import Options, like, operation, taken
+from moonkiln._quantized import as_bytes, constant
 
 DIFFERENTIABLE = ("x", "weights", "w_up", "w_down", "up_bias", "down_bias")  # in the order of their gradients
 MATRICES = ("w_up", "w_down")
@@ -35,6 +36,12 @@ def layer_inputs(a: Arguments) -> Fields:
 def moe(a: Arguments) -> Fields:
     kept = (math.prod(a.experts.shape), *(a.w_up.shape[2:3] if a.transposed else a.w_up.shape[1:2]))
     return layer_inputs(a) | {"y": like(a.x), "pre_activations": Result(kept, a.x.dtype) if a.for_gradient else None}
+
+
+@operation("moe", LAYER + " up_scale down_scale", **LAYER_OPTIONS, transposed=bool, format=str, power_of_two=bool)
+def quantized_moe(a: Arguments) -> Fields:
+    fields = {"format": constant("format", a.format), "power_of_two": a.power_of_two, "y": like(a.x)}
+    return layer_inputs(a) | fields | {"up_scale": as_bytes(a.up_scale), "down_scale": as_bytes(a.down_scale)}
 
 
 @operation("moe_backward", "dy pre_activations " + LAYER, **LAYER_OPTIONS, transposed=bool, wanted=str)
@@ -108,6 +115,10 @@ class Experts(Generic[T]):
         interleaved: bool = False,
         transposed: bool = False,
         first_expert: int = 0,
+        format: str = "plain",
+        up_scale: T | None = None,
+        down_scale: T | None = None,
+        power_of_two: bool = False,
     ) -> T:
         """The sum, over each token's choices, of weight * (w_down activation(w_up x + up_bias) + down_bias).
 
@@ -123,6 +134,10 @@ class Experts(Generic[T]):
             interleaved: The gate has w_up's even rows, and the up projection its odd ones.
             transposed: The last two axes of w_up and of w_down are swapped.
             first_expert: The id of w_up[0], for expert parallelism.
+            format: With fp8_block the weights are e4m3, and the layer quantises each product's x. With any other but
+                plain they are what pack_weights made. Neither has a gradient.
+            up_scale, down_scale: For fp8_block: a scale for each 128 x 128 block of w_up, and of w_down.
+            power_of_two: For fp8_block, as in quantize.
         """
         given = {"x": x, "w_up": w_up, "w_down": w_down, "up_bias": up_bias, "down_bias": down_bias}
         floats = {name: array for name, array in given.items() if array is not None}
@@ -130,6 +145,10 @@ class Experts(Generic[T]):
         arrays |= {"experts": experts, "weights": weights}
         options = {"activation": activation, "limit": limit, "alpha": alpha, "first_expert": first_expert}
         options |= {"interleaved": interleaved, "transposed": transposed}
+        if format != "plain" or up_scale is not None or down_scale is not None or power_of_two:
+            options |= {"format": format, "power_of_two": power_of_two}
+            scales = {"up_scale": up_scale, "down_scale": down_scale}
+            return self.framework.run("quantized_moe", {**arrays, **scales}, options)[0]
         options["for_gradient"] = self.framework.records_gradient(*arrays.values())
         return self.framework.run("moe", arrays, options)[0]
 

@@ -221,6 +221,7 @@ class Functions(Generic[T]):
         add_to: T | None = None,
         rows: T | None = None,
         x_rows: T | None = None,
+        format: str = "plain",
     ) -> T:
         """(x w^T + bias) * token_weights, where each group of rows of x [M, K] has its own matrix in w [G, N, K].
 
@@ -235,15 +236,19 @@ class Functions(Generic[T]):
             add_to: Row m is added to row rows[m] of this tensor, or to row m, and the sum is the result. It may be f32.
             rows: [M], with add_to.
             x_rows: [M]: row m of the groups is row x_rows[m] of x, which may then have any number of rows.
+            format: With fp8_block, x and x_scale are as quantize gives them, and w_scale has a scale for each 128 x 128
+                block of e4m3 w. With any other but plain, w is what pack_weights made. Neither has a gradient.
         """
         x, w = self.framework.autocast(x, w)
         arrays = {"x": x, "w": w, "sizes": sizes, "offsets": offsets, "x_scale": x_scale, "w_scale": w_scale}
         arrays |= {"bias": bias, "token_weights": token_weights, "x_rows": x_rows}
+        options: dict[str, Any] = {"fast_accum": fast_accum} if format == "plain" else {"format": format}
+        name = "grouped_gemm" if format == "plain" else "quantized_gemm"
         if add_to is None:
             if rows is not None:
                 raise ValueError("rows needs add_to")
-            return self.framework.run("grouped_gemm", arrays, {"fast_accum": fast_accum})[0]
+            return self.framework.run(name, arrays, options)[0]
         if rows is not None and self.framework.is_deterministic():
             raise RuntimeError("grouped_gemm with rows adds in no fixed order, but deterministic algorithms are on")
         arrays |= {"y": add_to, "y_rows": rows}
-        return self.framework.run("grouped_gemm_add", arrays, {"fast_accum": fast_accum})[0]
+        return self.framework.run(f"{name}_add", arrays, options)[0]

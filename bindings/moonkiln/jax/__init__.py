@@ -2,11 +2,24 @@
 
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
+from moonkiln._quantized import Quantizing
 from moonkiln._thd import Thd
 from moonkiln.jax._call import call
 from moonkiln.jax._ops import JAX
 
-__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "moe", "route", "router", "thd"]
+__all__ = [
+    "attention",
+    "call",
+    "decode",
+    "grouped_gemm",
+    "merge",
+    "moe",
+    "pack_weights",
+    "quantize",
+    "route",
+    "router",
+    "thd",
+]
 
 _functions = Functions(JAX)
 attention = _functions.attention
@@ -18,5 +31,9 @@ route = _functions.route
 _experts = Experts(JAX)
 moe = _experts.moe
 router = _experts.router
+
+_quantizing = Quantizing(JAX)
+pack_weights = _quantizing.pack_weights
+quantize = _quantizing.quantize
 
 thd = Thd(JAX)

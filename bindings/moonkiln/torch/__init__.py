@@ -2,11 +2,25 @@
 
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
+from moonkiln._quantized import Quantizing
 from moonkiln.torch._call import call
 from moonkiln.torch._ops import PYTORCH
 from moonkiln.torch._ring import ring_attention, thd
 
-__all__ = ["attention", "call", "decode", "grouped_gemm", "merge", "moe", "ring_attention", "route", "router", "thd"]
+__all__ = [
+    "attention",
+    "call",
+    "decode",
+    "grouped_gemm",
+    "merge",
+    "moe",
+    "pack_weights",
+    "quantize",
+    "ring_attention",
+    "route",
+    "router",
+    "thd",
+]
 
 _functions = Functions(PYTORCH)
 attention = _functions.attention
@@ -18,3 +32,7 @@ route = _functions.route
 _experts = Experts(PYTORCH)
 moe = _experts.moe
 router = _experts.router
+
+_quantizing = Quantizing(PYTORCH)
+pack_weights = _quantizing.pack_weights
+quantize = _quantizing.quantize

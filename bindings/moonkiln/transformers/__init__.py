@@ -1,14 +1,17 @@
 """Importing this makes "moonkiln" an attn_implementation and an experts_implementation of Transformers."""
 
 from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.finegrained_fp8 import FP8ExpertsInterface
 from transformers.integrations.moe import ExpertsInterface
 
 from moonkiln.transformers._attention import attention_forward
 from moonkiln.transformers._experts import experts_forward
+from moonkiln.transformers._fp8_experts import fp8_experts_forward
 from moonkiln.transformers._masks import make_mask
 from moonkiln.transformers._models import check_models_as_they_load
 
 AttentionInterface.register("moonkiln", attention_forward)
 AttentionMaskInterface.register("moonkiln", make_mask)
 ExpertsInterface.register("moonkiln", experts_forward)
+FP8ExpertsInterface.register("moonkiln", fp8_experts_forward)
 check_models_as_they_load()

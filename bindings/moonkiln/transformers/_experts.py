@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -48,14 +49,24 @@ def activation_of(module: Any) -> dict[str, Any] | None:
     return {"activation": name, "interleaved": not module.is_concatenated, **numbers}
 
 
-def in_parts(module: Any, x: Tensor, experts: Tensor, weights: Tensor, tensors: dict[str, Any]) -> Tensor:
-    """Around the module's own activation."""
-    w_up, w_down = (tensors[name].mT if module.is_transposed else tensors[name] for name in ("w_up", "w_down"))
-    rows = mk.route(experts, w_up.shape[0], weights)
-    h = mk.grouped_gemm(x, w_up, offsets=rows.offsets, x_rows=rows.tokens, bias=tensors["up_bias"])
+def around_activation(
+    module: Any, x: Tensor, experts: Tensor, weights: Tensor, product: Callable[..., Tensor]
+) -> Tensor:
+    """The layer in parts, with the module's own activation. `product` takes rows, whether they are for the down
+    projection, and grouped_gemm's options."""
+    rows = mk.route(experts, len(module.down_proj), weights)
+    h = product(x, False, offsets=rows.offsets, x_rows=rows.tokens)
     h = module._apply_gate(h) if module.has_gate else module.act_fn(h)
-    y = mk.grouped_gemm(h, w_down, offsets=rows.offsets, bias=tensors["down_bias"], token_weights=rows.token_weights)
+    y = product(h, True, offsets=rows.offsets, token_weights=rows.token_weights)
     return torch.zeros_like(x, dtype=torch.float32).index_add_(0, rows.tokens, y.float())
+
+
+def in_parts(module: Any, x: Tensor, experts: Tensor, weights: Tensor, tensors: dict[str, Any]) -> Tensor:
+    def product(rows: Tensor, is_down: bool, **options: Any) -> Tensor:
+        w, bias = (tensors[name] for name in (("w_down", "down_bias") if is_down else ("w_up", "up_bias")))
+        return mk.grouped_gemm(rows, w.mT if module.is_transposed else w, bias=bias, **options)
+
+    return around_activation(module, x, experts, weights, product)
 
 
 def experts_forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
