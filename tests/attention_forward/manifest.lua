@@ -26,6 +26,7 @@ return {
     blackwell({ head_dim = 64, dtype = "bf16", pattern = "twin" }),
     { op = op, head_dim = 512, dtype = "bf16", arch = "sm_80" },
     { op = op, head_dim = 576, dtype = "bf16" },
+    { op = op, head_dim = 576, dtype = "f16", arch = "sm_90a" },
     { op = op, head_dim = 192, v_head_dim = 128, dtype = "bf16", split = false },
     { op = op, head_dim = 128, dtype = "bf16", paged = true },
     { op = op, head_dim = 64, dtype = "f16", q_dtype = "f32", softcap = true, alibi = true, mask = true },
