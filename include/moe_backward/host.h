@@ -5,8 +5,9 @@
 #include "desc.h"
 #include "params.h"
 
-/* dx is found for a slab of its columns at a time, so that the rows which are summed into it take less workspace. */
-#define MKI_MOE_SLABS 2
+/* dx is found for a slab of its columns at a time, so that the rows which are summed into it can take the workspace
+ * that the activations had. A very narrow expert would need too many slabs for that. */
+#define MKI_MOE_MOST_SLABS 4
 
 typedef mki_moe_traits mki_moe_backward_traits;
 typedef mki_moe_combine_traits mki_moe_dweights_traits;
@@ -16,7 +17,7 @@ typedef struct mki_moe_backward_launch {
   mk_moe_backward_desc desc;
   mki_moe_pass pass;
   mk_tensor dpre_activations;
-  mki_gemm_launch dw_down, dw_up, dx[MKI_MOE_SLABS];
+  mki_gemm_launch dw_down, dw_up, dx[MKI_MOE_MOST_SLABS];
   int64_t slab_columns;
   const mki_row *dweights, *dbias;
 } mki_moe_backward_launch;
@@ -69,7 +70,8 @@ static inline mk_status mki_moe_backward_prepare(const mk_device *device, const 
   pass->sort.desc.weights = m->desc.weights;
   pass->sort.desc.token_weights = mki_moe_vector(pass, MK_F32);
   l->dpre_activations = mki_moe_matrix(pass, m->columns);
-  l->slab_columns = mki_min(mki_round_up(mki_ceil_div(m->width, MKI_MOE_SLABS), PAIR_COLUMNS), m->width);
+  const int64_t narrowest_slab = mki_round_up(mki_ceil_div(m->width, MKI_MOE_MOST_SLABS), PAIR_COLUMNS);
+  l->slab_columns = mki_min(mki_max(m->units / PAIR_COLUMNS * PAIR_COLUMNS, narrowest_slab), m->width);
   const mk_tensor scratch = mki_moe_matrix(pass, mki_max(m->units, l->slab_columns));
   const mk_tensor activations = mk_tensor2(scratch.data, scratch.dtype, m->rows, m->units);
 

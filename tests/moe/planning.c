@@ -52,7 +52,7 @@ Test(moe, a_workspace_serves_fewer_tokens) {
   for (int backward = 0; backward < 2; backward++)
     for (int64_t tokens = 1; tokens < 100000; tokens += 1 + tokens / 16)
       cr_assert_leq(plan_of(90, tokens - 1, backward).workspace_bytes, plan_of(90, tokens, backward).workspace_bytes);
-  cr_expect_lt(plan_of(90, 16384, true).workspace_bytes, 680000000);
+  cr_expect_lt(plan_of(90, 16384, true).workspace_bytes, 610000000);
 }
 
 static void expect_refusal(mk_status got, mk_status wanted, const char *words) {
