@@ -23,5 +23,7 @@ return {
     { op = "grouped_gemm", dtype = "e4m3", format = "fp8_block", tile_m = 64, arch = "portable" },
     { op = { "moe", "moe_backward" }, dtype = "bf16" },
     { op = "router", arch = "portable" },
+    { op = "gated_delta", form = { "forward", "decode", "conv" } },
+    { op = "gated_delta", form = "backward", arch = "sm_90a" },
   },
 }

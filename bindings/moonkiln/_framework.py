@@ -27,9 +27,14 @@ class Framework(Protocol[T]):
 
     def full(self, like: T, shape: tuple[int, ...], value: float) -> T: ...
 
+    def empty_like(self, array: T) -> T:
+        """Contiguous."""
+
     def where(self, condition: T, array: T, otherwise: float) -> T: ...
 
     def exp(self, array: T) -> T: ...
+
+    def softplus(self, array: T) -> T: ...
 
     def sum_into(self, count: int, rows: T, terms: T) -> T:
         """`count` rows of f32 zeros, with terms[m] added to row rows[m]."""

@@ -18,6 +18,7 @@ local unread = require("templates.models.unread")
 ---@field generates boolean It decodes token by token.
 ---@field experts Experts?
 ---@field format string? Of the experts' weights.
+---@field linear LinearHeads?
 
 ---@class Model
 ---@field towers Tower[]
@@ -85,6 +86,7 @@ local function towers_of(section, chosen_dtype, notes)
     towers[index] = tower_of(section, heads[math.min(index, #heads)], dtype_name)
     towers[index].experts, towers[index].format = experts and experts[index], format
   end
+  towers[1].linear = sizes.linear_heads(section)
   for _, feature in ipairs(towers[1].features) do
     notes[#notes + 1] = feature.note
   end

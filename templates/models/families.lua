@@ -18,7 +18,8 @@ local FAMILIES = {
     implies = { head_dim = 256, global_head_dim = 512 },
   },
   { types = "gemma gemma%dn?_text t5gemma2_text t5gemma2_decoder", implies = { head_dim = 256 } },
-  { types = "qwen3_next qwen3_5_text qwen3_5_moe_text qwen4_exp_text", implies = { head_dim = 256 } },
+  { types = "qwen3_next qwen3_5_text qwen3_5_moe_text qwen4_exp_text", implies = { head_dim = 256, delta_dim = 128 } },
+  { types = "kimi_linear glm5_next_text", implies = { kda_dim = 128 } },
   {
     types = [[afmoe cohere2_moe cwm ernie4_5 glm glm4 helium hy_v3 inkling_text jetmoe laguna llama4_text mellum
       minimax_m2 minimax_m3_vl_text ministral3 nemotron_h paddleocr_vl_text qwen3 qwen3_vl_text seed_oss solar_open

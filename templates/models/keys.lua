@@ -51,6 +51,10 @@ keys.SPELLINGS = {
   activation = words("mlp_hidden_act hidden_act hidden_activation"),
   ungated = words("mlp_hidden_act=relu2 feed_forward_proj=relu"),
 
+  delta_dim = words("linear_key_head_dim"),
+  kda_dim = words("linear_head_dim"),
+  kda = words("linear_attn_config"),
+
   decoder = words("is_decoder is_encoder_decoder"),
   vocabulary = words("vocab_size"),
   continuous_input = words("image_size patch_size num_mel_bins _class_name"),

@@ -15,6 +15,10 @@ local fault = require("gen.fault")
 ---@field activation string? As moe names it, if moe has it.
 ---@field transposed boolean Their checkpoints store each matrix as [in, out].
 
+---@class LinearHeads Those of the layers that follow the gated delta rule.
+---@field head_dim integer
+---@field by_channel boolean Each channel has a gate, as in KDA.
+
 local sizes = {}
 
 ---@param list integer[] As `Section:sizes` gives it: a single value stands for every layer.
@@ -91,6 +95,15 @@ function sizes.experts(section)
     }
   end
   return experts
+end
+
+---@param section Section
+---@return LinearHeads?
+function sizes.linear_heads(section)
+  local kda = section:value("kda")
+  local kda_dim = type(kda) == "table" and math.tointeger(tonumber(kda.head_dim) or 0.5) or section:sizes("kda_dim")[1]
+  local head_dim = kda_dim or section:sizes("delta_dim")[1]
+  return head_dim and { head_dim = head_dim, by_channel = kda_dim ~= nil }
 end
 
 return sizes

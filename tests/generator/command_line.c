@@ -17,7 +17,7 @@ Test(command_line, lists_tiles_and_shared_memory) {
 
 Test(command_line, keeps_the_default_bundle_small) {
   run(0, "moonkiln generate \"$ROOT/templates/default.lua\" -o out");
-  run(0, "test $(moonkiln list out/manifest.lua | tail -n +2 | wc -l) -le 80");
+  run(0, "test $(moonkiln list out/manifest.lua | tail -n +2 | wc -l) -le 120");
   run(0, "test $(du -sb out | cut -f1) -le 5000000");
 }
 

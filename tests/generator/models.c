@@ -117,7 +117,10 @@ Test(models, get_kernels_for_every_size_of_layer) {
        " forward 32 bf16 mask;", ""},
       {"'model_type': 'modernbert-decoder', 'hidden_size': 256, 'num_attention_heads': 4" BF16,
        " decode 64 bf16; forward 64 bf16;", ""},
-      {"'head_dim': 64, 'linear_attn_config': {'head_dim': 128, 'num_heads': 4}" BF16, D64, ""},
+      {"'head_dim': 64, 'linear_attn_config': {'head_dim': 128, 'num_heads': 4}" BF16,
+       D64 " gated_delta 128 bf16 gate=channel forward decode; gated_delta bf16 conv;", ""},
+      {"'model_type': 'qwen3_5_text', 'head_dim': 64, 'linear_key_head_dim': 64" BF16,
+       D64 " gated_delta 64 bf16 gate=head forward decode; gated_delta bf16 conv;", ""},
   };
   expect_entries(cases, COUNT(cases));
 }

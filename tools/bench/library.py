@@ -104,14 +104,14 @@ class Candidate:
             raise ValueError(f"there is no family '{self.family}'")
 
     def fits(self, operation: str) -> bool:
-        return not self.kernel or self.library.kernels[self.kernel].op.decode() == operation
+        return not self.kernel or operation.startswith(self.library.kernels[self.kernel].op.decode())
 
     def unforced(self) -> Candidate:
         return Candidate(self.name, self.library)
 
     def descriptor(self, operation: str, fields: dict[str, Any]) -> Any:
         library = self.library
-        if not any(info.op.decode() == operation for info in library.kernels.values()):
+        if not any(operation.startswith(info.op.decode()) for info in library.kernels.values()):
             raise NotServedError(f"the library has no {operation}")
         descriptor = library.fill(library.api.descriptor_of(operation)(), fields)
         if self.family != BEST:

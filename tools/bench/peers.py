@@ -10,7 +10,13 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 SDPA_BACKENDS = {"cudnn": SDPBackend.CUDNN_ATTENTION, "fa2": SDPBackend.FLASH_ATTENTION}
-MODULES = {"fa3": "flash_attn_interface", "fa4": "flash_attn.cute", "flashmla": "flash_mla", "deepgemm": "deep_gemm"}
+MODULES = {
+    "fa3": "flash_attn_interface",
+    "fa4": "flash_attn.cute",
+    "flashmla": "flash_mla",
+    "deepgemm": "deep_gemm",
+    "fla": "fla.ops.gated_delta_rule",
+}
 
 
 @cache

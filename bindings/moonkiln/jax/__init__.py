@@ -1,5 +1,6 @@
 """Moonkiln for JAX, with the functions of moonkiln.torch except ring_attention."""
 
+from moonkiln._delta import Delta
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
 from moonkiln._quantized import Quantizing
@@ -10,7 +11,9 @@ from moonkiln.jax._ops import JAX
 __all__ = [
     "attention",
     "call",
+    "causal_conv",
     "decode",
+    "gated_delta",
     "grouped_gemm",
     "merge",
     "moe",
@@ -37,3 +40,7 @@ pack_weights = _quantizing.pack_weights
 quantize = _quantizing.quantize
 
 thd = Thd(JAX)
+
+_delta = Delta(JAX)
+causal_conv = _delta.causal_conv
+gated_delta = _delta.gated_delta

@@ -116,11 +116,17 @@ class Jax:
     def full(self, like: jax.Array, shape: tuple[int, ...], value: float) -> jax.Array:
         return jnp.full(shape, value, like.dtype)
 
+    def empty_like(self, array: jax.Array) -> jax.Array:
+        return jnp.empty_like(array)
+
     def where(self, condition: jax.Array, array: jax.Array, otherwise: float) -> jax.Array:
         return jnp.where(condition, array, otherwise)
 
     def exp(self, array: jax.Array) -> jax.Array:
         return jnp.exp(array)
+
+    def softplus(self, array: jax.Array) -> jax.Array:
+        return jax.nn.softplus(array)
 
     def sum_into(self, count: int, rows: jax.Array, terms: jax.Array) -> jax.Array:
         return jax.ops.segment_sum(terms.astype("float32"), rows, count)

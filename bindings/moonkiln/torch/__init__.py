@@ -1,5 +1,6 @@
 """Moonkiln for PyTorch."""
 
+from moonkiln._delta import Delta
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
 from moonkiln._quantized import Quantizing
@@ -10,7 +11,9 @@ from moonkiln.torch._ring import ring_attention, thd
 __all__ = [
     "attention",
     "call",
+    "causal_conv",
     "decode",
+    "gated_delta",
     "grouped_gemm",
     "merge",
     "moe",
@@ -36,3 +39,7 @@ router = _experts.router
 _quantizing = Quantizing(PYTORCH)
 pack_weights = _quantizing.pack_weights
 quantize = _quantizing.quantize
+
+_delta = Delta(PYTORCH)
+causal_conv = _delta.causal_conv
+gated_delta = _delta.gated_delta

@@ -178,11 +178,17 @@ class PyTorch:
     def full(self, like: Tensor, shape: tuple[int, ...], value: float) -> Tensor:
         return like.new_full(shape, value)
 
+    def empty_like(self, array: Tensor) -> Tensor:
+        return array.new_empty(array.shape)
+
     def where(self, condition: Tensor, array: Tensor, otherwise: float) -> Tensor:
         return torch.where(condition, array, otherwise)
 
     def exp(self, array: Tensor) -> Tensor:
         return array.exp()
+
+    def softplus(self, array: Tensor) -> Tensor:
+        return torch.nn.functional.softplus(array)
 
     def sum_into(self, count: int, rows: Tensor, terms: Tensor) -> Tensor:
         return terms.new_zeros((count, *terms.shape[1:]), dtype=torch.float32).index_add_(0, rows, terms.float())

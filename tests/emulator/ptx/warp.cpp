@@ -86,6 +86,22 @@ uint32_t ptx_shuffle_up(uint32_t value, int lanes, Site site) {
   return shuffle(value, self->lane >= distance ? self->lane - distance : self->lane);
 }
 
+uint32_t ptx_transpose_matrix(uint32_t pair, Site site) {
+  EMU_ENTER(80);
+  struct Exchange {
+    uint32_t pair, result;
+  } mine{pair, 0};
+  converge(mine, [](Lanes<Exchange> lanes) {
+    if (self->warp->live != 0xffffffff) fault("a lane of the warp has exited");
+    const auto element = [&](unsigned row, unsigned column) {
+      return lanes[4 * row + column / 2].pair >> column % 2 * 16 & 0xffff;
+    };
+    for (unsigned lane = 0; lane < 32; lane++)
+      lanes[lane].result = element(lane % 4 * 2, lane / 4) | element(lane % 4 * 2 + 1, lane / 4) << 16;
+  });
+  return mine.result;
+}
+
 uint32_t ptx_ballot(bool vote, Site site) {
   EMU_ENTER(80);
   uint32_t mine = vote;

@@ -11,6 +11,7 @@ inline float ptx_shuffle_f32(float value, int lane, EMU_SITE) {
 inline float ptx_shuffle_xor_f32(float value, int mask, EMU_SITE) {
   return ptx_bits_float(ptx_shuffle_xor(ptx_float_bits(value), mask, site));
 }
+uint32_t ptx_transpose_matrix(uint32_t pair, EMU_SITE);
 
 inline uint32_t ptx_warp_max(uint32_t value, EMU_SITE) {
   for (int mask = 1; mask < 32; mask *= 2) {
