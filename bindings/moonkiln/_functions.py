@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
 from moonkiln._framework import Framework, T
-from moonkiln._patterns import Pattern, inputs_of
+from moonkiln._patterns import Pattern, chunked, inputs_of
 
 
 class Routing(NamedTuple):
@@ -51,6 +51,7 @@ class Functions(Generic[T]):
         v_scale: T | None = None,
         fast_fp8: bool = False,
         pattern: Pattern | None = None,
+        chunk: int = 0,
         out: T | None = None,
     ) -> Any:
         """softmax(scale q k^T) v. Gives out, shaped like q with v's head dim, or (out, lse) with return_lse.
@@ -77,8 +78,13 @@ class Functions(Generic[T]):
             q_scale, k_scale, v_scale: [1], [Hk] or [B, Hk]: what stored e4m3 values are multiplied by.
             fast_fp8: With e4m3, the softmax's weights may be rounded to e4m3 too, which drifts over many keys.
             pattern: A score, a mask or both, written as expressions. Its tensors have no gradient.
+            chunk: If positive, a query at position p sees only the keys j with j // chunk == p // chunk.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
         """
+        if chunk and pattern is not None:
+            raise ValueError("chunk does not go with pattern; add j / chunk == p / chunk to what that makes visible")
+        if chunk:
+            pattern, window = chunked(chunk, window)
         q, k, v = self.framework.autocast(q, k, v)
         arrays = {
             "q": q,

@@ -36,7 +36,11 @@ def attention(f: Framework[Any], call: Forward, dout: Any, dlse: Any = None) -> 
     options = {name: call.options.get(name) for name in OPERATIONS[backward].options}
     options["deterministic"] = options["deterministic"] or f.is_deterministic()
     given = {"dout": f.full(out, out.shape, 0) if dout is None else dout, "dlse": dlse, "out": out, "lse": lse}
-    found = dict(zip(("q", "k", "v", "sinks"), f.run(backward, {**given, **call.arrays}, options), strict=False))
+    options["with_dmask"] = "mask" in call.needed
+    names = ["q", "k", "v", *(["sinks"] if "sinks" in call.arrays else []), "mask"]
+    found = dict(zip(names, f.run(backward, {**given, **call.arrays}, options), strict=False))
+    if "mask" in found:
+        found["mask"] = f.cast(found["mask"], dtype_name(call.arrays["mask"]))
     if "sinks" in found and call.arrays["sinks"].shape[0] == 1:  # one sink for all heads
         found["sinks"] = found["sinks"].sum()[None]
     return found

@@ -97,7 +97,7 @@ def attention(a: Arguments) -> Fields:
     return attention_inputs(a) | attention_results(a)
 
 
-@operation("attention_backward", "dout dlse out lse " + ATTENTION, **LOGITS)
+@operation("attention_backward", "dout dlse out lse " + ATTENTION, **LOGITS, with_dmask=bool)
 def attention_backward(a: Arguments) -> Fields:
     query_fill = 0 if a.cu_seqlens_q or a.seqlens_q else None
     key_fill = 0 if a.cu_seqlens_k or a.seqlens_k else None
@@ -107,6 +107,7 @@ def attention_backward(a: Arguments) -> Fields:
         "dk": like(a.k, key_fill),
         "dv": like(a.v, key_fill),
         "dsinks": a.sinks and Result(a.q.shape[-2:-1], "float32"),
+        "dmask": Result(a.mask.shape, "float32") if a.with_dmask else None,
     }
 
 

@@ -40,6 +40,15 @@ class Pattern:
         self.name, self.score, self.visible, self.arguments = name, score, visible, arguments
 
 
+def chunked(chunk: int, window: tuple[int, int]) -> tuple[Pattern, tuple[int, int]]:
+    """Also narrows the window to what a chunk can span, so that backward skips the rest."""
+    if isinstance(chunk, bool) or not isinstance(chunk, int) or not 0 < chunk <= INT32_MAX:
+        raise ValueError(f"chunk is {chunk!r}; it must be a number of tokens, or 0")
+    left, right = (bound if 0 <= bound < chunk else chunk - 1 for bound in window)
+    visible = "p >= 0 && j >= p - p % chunk && j - (p - p % chunk) < chunk"
+    return Pattern(visible=visible, chunk=chunk), (left, right)
+
+
 def readable(f: Framework[Any], name: str, tensor: Any) -> Any:
     """In the nearest dtype that an expression can read."""
     dtype = dtype_name(tensor)

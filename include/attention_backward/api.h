@@ -23,13 +23,16 @@ typedef struct mk_attention_backward_desc {
 
   bool deterministic; /* equal inputs give equal bits */
   bool reserved[7];   /* must be false */
+
+  mk_tensor dmask; /* optional; f32, shaped like the forward call's mask. All of it is written. */
 } mk_attention_backward_desc;
 
 /* A descriptor with its size set and all else absent. */
 MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void);
 
 /* Says whether and how mk_attention_backward would run. Needs no GPU and no data pointers; out, lse and all gradients
- * may be absent. The plan's outputs are dq, dk, dv and, if the forward call has sinks, dsinks. */
+ * may be absent. The plan's outputs are dq, dk, dv, then dsinks if the forward call has sinks, and dmask if
+ * that is given. */
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
                                             mk_plan *plan);
 

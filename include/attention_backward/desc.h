@@ -3,6 +3,7 @@
 
 #include "../attention/desc.h"
 #include "api.h"
+#include "params.h"
 
 MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void) {
   mk_attention_backward_desc desc;
@@ -15,7 +16,7 @@ MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void) {
 typedef struct mki_gradients {
   mk_attention_backward_desc desc;
   mki_attention forward;
-  mk_tensor dq, dk, dv, dsinks; /* the shapes that the outputs must have */
+  mk_tensor dq, dk, dv, dsinks, dmask; /* the shapes that the outputs must have */
 } mki_gradients;
 
 static inline mk_status mki_backward_supported(const mki_attention *a) {
@@ -44,6 +45,22 @@ static inline mk_status mki_check_gradient(const char *name, const mk_tensor *gr
   return mki_check_writable(name, gradient);
 }
 
+static inline double mki_dmask_tiles(const mk_tensor *dmask) {
+  return (double)dmask->shape[0] * (double)dmask->shape[1] * (double)mki_ceil_div(dmask->shape[2], MK_DMASK_TILE_M) *
+         (double)mki_ceil_div(dmask->shape[3], MK_DMASK_TILE_N);
+}
+
+static inline mk_status mki_check_dmask(mki_gradients *g) {
+  const mk_tensor *mask = &g->forward.desc.mask, *dmask = &g->desc.dmask;
+  if (mki_absent(dmask)) return MK_OK;
+  MKI_REQUIRE(mki_present(mask), "dmask is given, but forward has no mask");
+  g->dmask = mk_tensor_of(NULL, MK_F32, mask->rank, mask->shape, NULL);
+  MKI_TRY(mki_check_like("dmask", dmask, &g->dmask));
+  MKI_SUPPORT(mki_dmask_tiles(dmask) < 0x1p30, "dmask has %.0f tiles; it must have fewer than 2^30",
+              mki_dmask_tiles(dmask));
+  return mki_check_writable("dmask", dmask);
+}
+
 static inline mk_status mki_backward_inputs(const mk_attention_backward_desc *desc, mki_gradients *g) {
   const mk_attention_backward_desc *d = &g->desc;
   mki_attention *a = &g->forward;
@@ -63,6 +80,7 @@ static inline mk_status mki_backward_inputs(const mk_attention_backward_desc *de
   MKI_TRY(mki_check_gradient("dq", &d->dq, &a->desc.q, &g->dq));
   MKI_TRY(mki_check_gradient("dk", &d->dk, &a->desc.k, &g->dk));
   MKI_TRY(mki_check_gradient("dv", &d->dv, &a->desc.v, &g->dv));
+  MKI_TRY(mki_check_dmask(g));
   g->dsinks = mk_tensor1(NULL, MK_F32, a->problem.heads);
   MKI_REQUIRE(mki_present(&a->desc.sinks) || !mki_present(&d->dsinks), "dsinks is given, but forward has no sinks");
   MKI_TRY(mki_check_like("dsinks", &d->dsinks, &g->dsinks));
@@ -84,5 +102,6 @@ static inline mk_status mki_backward_data(const mki_gradients *g) {
   MKI_TRY(mki_check_needed("dk", &g->desc.dk, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_needed("dv", &g->desc.dv, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_data("dlse", &g->desc.dlse, 0));
+  MKI_TRY(mki_check_data("dmask", &g->desc.dmask, 0));
   return mki_check_data("dsinks", &g->desc.dsinks, 0);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../core/tensor_map.h"
+#include "dmask.h"
 #include "params.h"
 #include "plan.h"
 
@@ -54,6 +55,7 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
 static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b, void *workspace, mk_stream stream) {
   const int64_t heads = b->gradients.forward.problem.heads, blocks = b->schedule.blocks;
   mk_attention_backward_params params;
+  if (mki_present(&b->gradients.desc.dmask)) MKI_TRY(mki_launch_dmask(context, b, stream));
   if (blocks) MKI_TRY(mki_launch_schedule(context, b->row, &b->schedule, workspace, stream));
   mki_backward_params(b, (char *)workspace, &params);
   if (blocks && b->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_backward_maps(context, b, &params));

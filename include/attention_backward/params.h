@@ -29,3 +29,12 @@ typedef struct mk_attention_backward_params {
   int32_t is_bf16, deterministic;
   int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */
 } mk_attention_backward_params;
+
+enum { MK_DMASK_TILE_M = 16, MK_DMASK_TILE_N = 64 };
+
+typedef struct mk_backward_dmask_params {
+  mk_attention_problem problem;
+  mk_view dout, dlse, dmask;
+  int64_t key_stride;
+  int32_t batch, heads, rows, keys; /* the mask's own shape */
+} mk_backward_dmask_params;

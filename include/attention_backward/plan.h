@@ -181,6 +181,7 @@ static inline mk_status mki_backward_prepare(const mk_device *device, const mk_a
   b->plan.outputs[b->plan.output_count++] = g->dk;
   b->plan.outputs[b->plan.output_count++] = g->dv;
   if (mki_present(&g->forward.desc.sinks)) b->plan.outputs[b->plan.output_count++] = g->dsinks;
+  if (mki_present(&g->desc.dmask)) b->plan.outputs[b->plan.output_count++] = g->dmask;
   MKI_TRY(mki_select(&b->device, &request, &b->plan, &row));
   mki_backward_take(b, row);
   MKI_TRY(mki_bind_pattern(b->traits->pattern, &g->forward.desc, &g->forward.problem.pattern));

@@ -75,6 +75,18 @@ local function helper(variant, name, threads, memory)
   }
 end
 
+--- It recomputes the logits, so there is one for each dtype and set of features.
+---@param variant Variant
+---@return table kernel
+local function dmask_kernel(variant)
+  local k = helper(variant, "dmask", 128, layout.new())
+  k.features, k.dtype = features.of(variant), variant.dtype
+  k.name = naming.kernel(variant, "backward_dmask", k.dtype.name, features.label(k.features))
+  k.params, k.blocks_per_sm = "mk_backward_dmask_params", 2
+  k.traits = features.with_traits(k.features, { dtype = k.dtype })
+  return k
+end
+
 ---@param variant Variant
 ---@return table[]
 local function kernels(variant)
@@ -85,6 +97,7 @@ local function kernels(variant)
     tile_table(variant),
     helper(variant, "prepare", 256, layout.new()),
     helper(variant, "sinks", 1024, warp_sums),
+    variant.mask and dmask_kernel(variant) or nil,
   }
 end
 

@@ -50,6 +50,13 @@ static twinned cap_slope(const attention_problem *p, double scaled) {
   return (twinned){1 - capped * capped, 1 - rounded * rounded, 1};
 }
 
+static void add_to_dmask(const expected *dmask, attention_row row, int key, twinned dz) {
+  const int64_t *n = dmask->exact.shape;
+  expected_row to = row_of(dmask, n[0] > 1 ? row.sequence : 0, n[1] > 1 ? row.head : 0, n[2] > 1 ? row.query : 0);
+  key = n[3] > 1 ? key : 0;
+  to.exact[key] += dz.exact, to.twin[key] += dz.twin, to.magnitude[key] += dz.size;
+}
+
 static void differentiate_row(const attention_problem *p, const attention_given *given, attention_row row,
                               const attention_gradients *g) {
   const attention_sequence *s = &p->sequences[row.sequence];
@@ -76,6 +83,9 @@ static void differentiate_row(const attention_problem *p, const attention_given 
     twinned ds = {row.scale * exact * slope.exact * (dp - delta.exact),
                   row.scale * dtype_round(p->dtype, weight.twin * slope.twin * (dp - delta.twin)),
                   row.scale * exact * (fabs(dp - delta.exact) + residue)};
+    twinned dz = {exact * (dp - delta.exact), weight.twin * (dp - delta.twin),
+                  exact * (fabs(dp - delta.exact) + residue)};
+    if (p->mask.values) add_to_dmask(&g->dmask, row, key, dz);
     add_multiple(row_of(&g->dq, s->q_batch, token, row.head), ds, attention_key(p, row, key));
     add_multiple(row_of(&g->dk, s->k_batch, s->k_start + key, row.kv_head), ds, query);
     add_multiple(row_of(&g->dv, s->k_batch, s->k_start + key, row.kv_head), weight, dout);
@@ -85,7 +95,9 @@ static void differentiate_row(const attention_problem *p, const attention_given 
 attention_gradients attention_gradients_reference(const attention_problem *p, const attention_given *given) {
   int heads = (int)p->q.shape[2];
   attention_gradients g = {expected_like(&p->q), expected_like(&p->k), expected_like(&p->v),
-                           expected_like(&(array){.shape = {1, 1, 1, heads}})};
+                           expected_like(&(array){.shape = {1, 1, 1, heads}}), expected_like(&p->mask)};
+  for (int batch = 0; p->mask.values && batch < p->mask.shape[0]; batch++)
+    clear_rows(&g.dmask, batch, 0, (int)p->mask.shape[1]);
   clear_rows(&g.dsinks, 0, 0, 1);
   for (const attention_sequence *s = p->sequences; s < p->sequences + p->sequence_count; s++) {
     clear_rows(&g.dq, s->q_batch, s->q_start, s->q_length);
@@ -107,4 +119,5 @@ void attention_gradients_free(attention_gradients *g) {
   expected_free(&g->dk);
   expected_free(&g->dv);
   expected_free(&g->dsinks);
+  expected_free(&g->dmask);
 }

@@ -11,8 +11,8 @@ backward_case backward_case_for(const test_kernel *kernel, int queries, int keys
 }
 
 bool backward_begin(backward *b, const test_kernel *kernel, const backward_case *c) {
-  if (!case_begin("%s%s%s", attention_case_text(&c->forward), c->deterministic ? " deterministic" : "",
-                  c->has_dlse ? " dlse" : ""))
+  if (!case_begin("%s%s%s%s", attention_case_text(&c->forward), c->deterministic ? " deterministic" : "",
+                  c->has_dlse ? " dlse" : "", c->has_dmask ? " dmask" : ""))
     return false;
   *b = (backward){.kernel = kernel, .spec = *c, .problem = attention_inputs(&c->forward)};
   return true;
@@ -59,6 +59,7 @@ static mk_attention_backward_desc describe(const backward *b) {
   desc.dk = tensor_describe(&b->dk, forward->k.rank);
   desc.dv = tensor_describe(&b->dv, forward->v.rank);
   desc.dsinks = tensor_describe(&b->dsinks, 1);
+  desc.dmask = tensor_describe(&b->dmask, 4);
   desc.deterministic = b->spec.deterministic;
   return desc;
 }
@@ -75,6 +76,7 @@ void backward_upload(backward *b) {
   b->dk = tensor_output(&p->k, p->dtype, c->dk_layout);
   b->dv = tensor_output(&p->v, p->dtype, c->dv_layout);
   if (p->sinks.values) b->dsinks = tensor_output(&p->sinks, MK_F32, CONTIGUOUS);
+  if (c->has_dmask) b->dmask = tensor_output(&p->mask, MK_F32, c->dq_layout);
   b->desc = describe(b);
 
   mk_plan plan = mk_plan_init();
@@ -101,6 +103,7 @@ void backward_verify(const backward *b) {
   verify("dk", &b->dk, &wanted.dk, epsilon);
   verify("dq", &b->dq, &wanted.dq, epsilon);
   verify("dsinks", &b->dsinks, &wanted.dsinks, DSINKS_EPSILON);
+  verify("dmask", &b->dmask, &wanted.dmask, epsilon);
   tensor_check_guards("workspace", &b->workspace);
   attention_gradients_free(&wanted);
 }
@@ -112,7 +115,7 @@ void backward_run(backward *b) {
 }
 
 void backward_end(backward *b) {
-  tensor *tensors[] = {&b->dout, &b->dlse, &b->dq, &b->dk, &b->dv, &b->dsinks, &b->workspace};
+  tensor *tensors[] = {&b->dout, &b->dlse, &b->dq, &b->dk, &b->dv, &b->dsinks, &b->dmask, &b->workspace};
   array *arrays[] = {&b->given.out, &b->given.lse, &b->given.dout, &b->given.dlse};
   for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
   for (int i = 0; i < COUNT_OF(arrays); i++) array_free(arrays[i]);

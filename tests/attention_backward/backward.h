@@ -9,7 +9,7 @@
 
 typedef struct {
   attention_case forward;
-  bool deterministic, has_dlse;
+  bool deterministic, has_dlse, has_dmask;
   layout dout_layout, dq_layout, dk_layout, dv_layout;
 } backward_case;
 
@@ -19,7 +19,7 @@ typedef struct {
   attention_problem problem;
   attention_given given;
   attention_buffers buffers;
-  tensor dout, dlse, dq, dk, dv, dsinks, workspace;
+  tensor dout, dlse, dq, dk, dv, dsinks, dmask, workspace;
   mk_attention_backward_desc desc;
 } backward;
 

@@ -106,6 +106,17 @@ static void sweep_random(const test_kernel *kernel) {
   }
 }
 
+// The mask's gradient, with every choice of axes to sum over.
+BACKWARD_TEST(dmask) {
+  rng r = rng_named(kernel->info->name);
+  for (int axes = 0; kernel_trait(kernel->info, "mask", 0) && axes < 16; axes++) {
+    backward_case c = random_case(kernel, &r, 70, 150);
+    c.forward.mask_axes = axes;
+    c.has_dmask = true;
+    backward_check(kernel, &c);
+  }
+}
+
 BACKWARD_TEST(sweep) {
   sweep_tile_edges(kernel);
   sweep_windows(kernel);

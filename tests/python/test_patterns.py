@@ -65,6 +65,18 @@ def test_jax_gives_the_bits_of_pytorch():
     assert np.array_equal(got.astype("float32"), dq.float().cpu().numpy())
 
 
+@pytest.mark.parametrize(("queries", "options"), [(TOKENS, {"causal": True}), (70, {"window": (9, -1)}), (160, {})])
+def test_a_query_sees_only_its_chunk(queries, options):
+    keys = torch.arange(TOKENS, device=DEVICE)
+    positions = torch.arange(TOKENS - queries, TOKENS, device=DEVICE)[:, None]
+    mask = torch.where(positions // 50 == keys // 50, 0, -math.inf)
+    check(
+        lambda *each: moonkiln.torch.attention(*each, chunk=50, return_lse=True, **options),
+        lambda *each: reference.attention(*each, mask=mask, **options),
+        *inputs(queries, grad=True)[0],
+    )
+
+
 def test_a_tensor_that_wants_a_gradient_is_named():
     tensors, doc, bias = inputs()
     with pytest.raises(ValueError, match="no gradient for bias"):

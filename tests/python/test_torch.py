@@ -374,6 +374,20 @@ def test_indices_are_checked_on_request(call, field, monkeypatch):
         call(*inputs, 10)
 
 
+@pytest.mark.parametrize("shape", [(1, 4, 70, 90), (2, 1, 1, 90)])
+def test_a_mask_gets_its_gradient_beside_alibi_and_sinks(shape):
+    slopes = torch.tensor([0.5, 0.25, 0.1, 0.01], device=DEVICE)
+    distances = (torch.arange(20, 90, device=DEVICE)[:, None] - torch.arange(90, device=DEVICE)).abs()
+    alibi = -slopes[:, None, None] * distances
+    check(
+        lambda q, k, v, mask, sinks: with_lse(q, k, v, causal=True, alibi_slopes=slopes, mask=mask, sinks=sinks),
+        lambda q, k, v, mask, sinks: ref.attention(q, k, v, causal=True, mask=mask + alibi, sinks=sinks),
+        *qkv((2, 70), (2, 90), dim=32, grad=True),
+        normal(*shape, grad=True),
+        normal(4, grad=True),
+    )
+
+
 def test_what_has_no_gradient_says_so():
     q, k, v = qkv((1, 9), (1, 9), grad=True)
     with pytest.raises(RuntimeError, match="works in place and has no gradient"):

@@ -64,6 +64,7 @@ def assert_same_training(name, inputs):
     [
         *(("llama", each) for each in PADDING),
         *(("sliding", "left"), ("sliding", "none"), ("encoder", "right")),
+        ("sliding", "hole"),  # which takes a mask tensor
         *(("two-sided", "right"), ("chunks", "left"), ("odd head dim", "none")),
     ],
 )
@@ -75,6 +76,26 @@ def test_logits_and_gradients(name, padding):
 def test_packed_documents_do_not_see_each_other(name):
     positions = torch.tensor([[*range(10), *range(14)], [*range(LENGTH)]], device=DEVICE)
     assert_same_training(name, {"input_ids": batch("none")["input_ids"], "position_ids": positions, "use_cache": False})
+
+
+def test_a_position_bias_is_trained():
+    config = transformers.T5Config(
+        vocab_size=96, d_model=128, d_kv=64, d_ff=64, num_layers=2, num_heads=2, dropout_rate=0
+    )
+    ours = transformers.AutoModelForTextEncoding.from_config(config, attn_implementation="moonkiln").to(DEVICE, BF16)
+    low = transformers.AutoModelForTextEncoding.from_config(copy.deepcopy(config), attn_implementation="eager")
+    low.to(DEVICE, BF16).load_state_dict(ours.state_dict())
+    inputs, weights = batch("right"), torch.randn(128, device=DEVICE)
+
+    def gradient(model):
+        states = model(**inputs).last_hidden_state[inputs["attention_mask"].bool()]
+        bias = model.encoder.block[0].layer[0].SelfAttention.relative_attention_bias.weight
+        return torch.autograd.grad((states * weights).sum(), bias)[0]
+
+    with Recorder() as recorder:
+        got = gradient(ours)
+    assert "moonkiln::attention_backward" in [op.name() for op, _ in recorder.calls]
+    assert_near(got, gradient(copy.deepcopy(low).float()), gradient(low))
 
 
 @torch.no_grad()

@@ -23,7 +23,7 @@ SPLITTABLE = ("attention", "decode", "attention_backward", "merge")
 AXES = {
     "b.h.": "q k v out dout dq dk dv outs split_out",
     "bh.": "lse dlse lses split_lse",
-    "bh..": "mask",
+    "bh..": "mask dmask",
     "bh": "q_scale k_scale v_scale alibi_slopes",
     "b.": "page_table",
     "b": "seqlens_q seqlens_k batch_idx",

@@ -1,0 +1,33 @@
+/* Launching the helper kernel that gives the gradient of a mask tensor. */
+#pragma once
+
+#include "../core/launch.h"
+#include "params.h"
+#include "plan.h"
+
+typedef mki_attention_backward_traits mki_backward_dmask_traits; /* it has only a dtype and features */
+
+static inline bool mki_has_same_logits(const mki_row *helper, const mki_row *main_row) {
+  const mki_backward_dmask_traits *a = (const mki_backward_dmask_traits *)helper->traits;
+  const mki_attention_backward_traits *b = (const mki_attention_backward_traits *)main_row->traits;
+  return a->dtype == b->dtype && MKI_FEATURES_OF(a) == MKI_FEATURES_OF(b) &&
+         strcmp(a->pattern ? a->pattern : "", b->pattern ? b->pattern : "") == 0;
+}
+
+static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward *b, mk_stream stream) {
+  const mk_attention_backward_desc *d = &b->gradients.desc;
+  const mk_tensor *dmask = &d->dmask;
+  const mki_row *row = mki_helper(b->row, "backward_dmask", mki_has_same_logits);
+  mk_backward_dmask_params params = {
+      b->gradients.forward.problem,
+      mki_view_of(&d->dout),
+      mki_lse_view(&d->dlse),
+      {(char *)dmask->data, mki_stride(dmask, 0), mki_stride(dmask, 2), mki_stride(dmask, 1)},
+      mki_stride(dmask, 3),
+      (int32_t)dmask->shape[0],
+      (int32_t)dmask->shape[1],
+      (int32_t)dmask->shape[2],
+      (int32_t)dmask->shape[3]};
+  const int64_t blocks = mki_ceil_div((int64_t)mki_dmask_tiles(dmask), row->info.threads / 32);
+  return blocks ? mki_launch(context, row, &params, blocks, 1, stream) : MK_OK;
+}
