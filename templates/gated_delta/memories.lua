@@ -73,7 +73,8 @@ function memories.scan(k, has_queries)
   memory:region("factors", FACTORS)
   k.memory, k.keys, k.has_queries = memory, k.operands[1], has_queries
   k.factor_bytes = k.by_channel and 4 * k.head_dim or FACTORS
-  k.stages = math.min(k.arch.shared_limit // memory.size, 2)
+  local three_are_free = k.arch.shared_per_sm > 2 * 3 * (memory.size + 1024) -- two blocks still share an SM
+  k.stages = k.family == "wgmma" and three_are_free and 3 or math.min(k.arch.shared_limit // memory.size, 2)
   k.shared_bytes, k.blocks_per_sm = k.stages * (memory.size + BARRIER), 2
   return k
 end
