@@ -77,7 +77,7 @@ static inline void mki_gemm_describe(const void *call, char *text, size_t size) 
  * energy, and a GPU at its power limit gains little from a full wave, so the gain must be 7% or more. */
 static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int64_t tiles_across, int64_t clusters) {
   const int64_t rows = mki_gemm_typical_rows(g), fewest = mki_ceil_div(rows, tile_m);
-  const int64_t shortest = g->kernel_form == MK_GEMM_DW ? 64 : 32;
+  const int64_t shortest = g->kernel_form == MK_GEMM_DW || g->desc.format == MK_FORMAT_FP8_BLOCK ? 64 : 32;
   int64_t best = fewest;
   double best_time = HUGE_VAL;
   for (int64_t tiles = fewest; tiles < fewest + 8 && (tiles == fewest || tiles * shortest <= rows); tiles++) {

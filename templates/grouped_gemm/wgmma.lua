@@ -39,7 +39,8 @@ function wgmma.configure(k, variant)
   -- Staging half of the tallest tile at a time buys a fourth stage, where registers can hold the other half meanwhile.
   k.defers = k.tile_m == wgmma.TILE_M and not k.promotes and not k.format and not k.f32_out
   k.staged_rows = k.defers and k.tile_m // 2 or k.tile_m
-  k.row_step = k.form.x_transposed and 64 or 16
+  k.upright = formats.is_block_scaled(k) and k.tile_m % 128 == 0 -- see upright.cu.in
+  k.row_step = (k.form.x_transposed or k.upright) and 64 or 16
   k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m
   k.heights = wgmma.heights(k)
   k.speed = k.promotes and 1350 or k.scaled and 1500 or 780 -- TFLOP/s on an H100, for dispatch to compare

@@ -48,6 +48,9 @@ array product_run(product *p) {
          weights = tensor_input(&p->token_weights, MK_F32, CONTIGUOUS);
   tensor gather = p->gather ? tensor_indices(p->gather, p->m) : (tensor){0};
   tensor y = tensor_output(&(array){{1, 1, p->m, c->weights.n}, NULL}, p->out_dtype, SLICED);
+  array backwards = c->scatter ? array_new(1, 1, 1, p->m) : (array){0};
+  for (int row = 0; c->scatter && row < p->m; row++) backwards.values[row] = p->m - 1 - row;
+  tensor scatter = tensor_input(&backwards, MK_I32, CONTIGUOUS);
   mk_grouped_gemm_desc d = mk_grouped_gemm_desc_init();
   d.kernel = p->kernel->info->name;
   d.x = tensor_describe(&x, 2);
@@ -56,18 +59,20 @@ array product_run(product *p) {
   d.x_scale = by_block.values ? swapped(tensor_describe(&x_scale, 2)) : tensor_describe(&x_scale, 2);
   d.bias = tensor_describe(&bias, 2);
   d.token_weights = tensor_describe(&weights, 1);
+  d.y_rows = tensor_describe(&scatter, 1);
   d.x_rows = tensor_describe(&gather, 1);
   if (checkpoint_load(&p->w, p->kernel->context, &d)) EXPECT_OK(mk_grouped_gemm(p->kernel->context, &d, NULL, 0, NULL));
   gpu_finish();
   const array got = tensor_download("y", &y);
-  tensor *tensors[] = {&x, &sizes, &x_scale, &bias, &weights, &gather, &y};
+  tensor *tensors[] = {&x, &sizes, &x_scale, &bias, &weights, &gather, &scatter, &y};
   for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
   array_free(&by_block);
+  array_free(&backwards);
   return got;
 }
 
 static void reference_row(const product *p, const array *w, int group, int row, expected *e) {
-  const int source = p->gather ? p->gather[row] : row;
+  const int source = p->gather ? p->gather[row] : row, target = p->spec.scatter ? p->m - 1 - row : row;
   const double *x = array_row(&p->x, 0, 0, source), weight = p->token_weights.values ? p->token_weights.values[row] : 1;
   const double *x_scale = p->x_scale.values ? array_row(&p->x_scale, 0, 0, source) : NULL;
   const bool has_short_sums = x_scale && p->kernel->info->family == MK_FAMILY_WGMMA && !p->kernel->emulated;
@@ -79,9 +84,9 @@ static void reference_row(const product *p, const array *w, int group, int row, 
       sum += term, sizes += fabs(term);
     }
     const double exact = (sum * global + (p->bias.values ? array_row(&p->bias, 0, 0, group)[n] : 0)) * weight;
-    array_row(&e->exact, 0, 0, row)[n] = array_row(&e->twin, 0, 0, row)[n] = exact;
-    array_row(&e->magnitude, 0, 0, row)[n] = 0.51 * dtype_epsilon(p->out_dtype) * fabs(exact) +
-                                             (has_short_sums ? 0x1p-10 : 0x1p-19) * sizes * fabs(global * weight);
+    array_row(&e->exact, 0, 0, target)[n] = array_row(&e->twin, 0, 0, target)[n] = exact;
+    array_row(&e->magnitude, 0, 0, target)[n] = 0.51 * dtype_epsilon(p->out_dtype) * fabs(exact) +
+                                                (has_short_sums ? 0x1p-10 : 0x1p-19) * sizes * fabs(global * weight);
   }
 }
 

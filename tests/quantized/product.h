@@ -13,6 +13,7 @@ typedef struct {
   weight_spec weights;
   int sizes[MOST_GROUPS];
   bool gather, bias, token_weights;
+  bool scatter;         // in reverse order
   bool scales_by_block; // x_scale is stored as [blocks, rows]
 } product_case;
 

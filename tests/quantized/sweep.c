@@ -7,6 +7,7 @@ static void check_random(const test_kernel *kernel, rng *r) {
   const int k = (format == MK_FORMAT_FP8_BLOCK ? 16 : rng_one_in(r, 3) ? 8 : 32) * rng_between(r, 1, 12);
   product_case c = {"random", random_weights(format, groups, n, k, r), .gather = rng_one_in(r, 3)};
   for (int group = 0; group < groups; group++) c.sizes[group] = rng_between(r, 0, group ? 20 : tile_m(kernel) + 9);
+  c.scatter = rng_one_in(r, 3);
   c.bias = rng_one_in(r, 2);
   c.token_weights = rng_one_in(r, 2);
   c.scales_by_block = rng_one_in(r, 2);
@@ -21,6 +22,8 @@ QUANTIZED_TEST(sweep) {
   product_check(kernel, &(product_case){"gpt-oss's K", usual_weights(format, 3, 80, 2880), {3, 0, 18}});
   product_check(kernel,
                 &(product_case){"pairs", usual_weights(format, 2, 256, 320), {tile, 5}, .scales_by_block = true});
+  product_check(
+      kernel, &(product_case){"every option", usual_weights(format, 1, 144, 160), {tile - 50}, true, true, true, true});
   for (int i = 0; i < (!kernel->emulated ? 24 : is_full ? 10 : 3); i++) check_random(kernel, &r);
   if (!is_full) return;
   for (int rows = 9; rows < tile; rows += 32) // each height has a main loop of its own
