@@ -35,7 +35,7 @@ end
 
 ---@type Feature[] in order
 features.ALL = tables.map(assets.list("templates/attention/features/"), function(path)
-  return require((path:gsub("%.lua$", ""):gsub("/", ".")))
+  return (require((path:gsub("%.lua$", ""):gsub("/", "."))))
 end)
 table.sort(features.ALL, by_order)
 
