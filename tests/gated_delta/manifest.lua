@@ -7,7 +7,7 @@ return {
     { op = "gated_delta", form = CHUNKED, gate = "channel", arch = "sm_90a" },
     { op = "gated_delta", form = CHUNKED, gate = "channel", head_dim = 64, dtype = "f16", arch = "portable" },
     { op = "gated_delta", form = CHUNKED, head_dim = 64, dtype = "f16", arch = "sm_90a" },
-    { op = "gated_delta", form = "forward", gate = "channel", arch = "portable" },
+    { op = "gated_delta", form = CHUNKED, gate = "channel", arch = "portable" },
     { op = "gated_delta", form = { "decode", "conv" }, gate = "channel", head_dim = 64, dtype = "f16" },
   },
 }
