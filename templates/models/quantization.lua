@@ -53,8 +53,8 @@ end
 METHODS["compressed-tensors"] = function(config)
   local groups = json.is_object(config.config_groups) and config.config_groups or {}
   local found = tables.distinct(tables.map(tables.sorted_keys(groups), function(name)
-    local weights = json.is_object(groups[name]) and groups[name].weights
-    return json.is_object(weights) and compressed(weights) or "other"
+    local weights = json.is_object(groups[name]) and groups[name].weights or {}
+    return json.is_object(weights) and compressed(weights --[[@as table]]) or "other"
   end))
   return #found == 1 and found[1] ~= "other" and found[1] or nil
 end

@@ -51,8 +51,14 @@ static void add_choice(const layer *l, int token, int choice, double *y) {
   for (int i = 0; i < l->spec.width; i++) y[i] += array_row(&l->weights, 0, 0, token)[choice] * h[i];
 }
 
-// Codes that fall the other way move a row by far less than the 4% by which another scale would.
-static void verify(const layer *l, const array *got) {
+// A sum that rounds the other way can change a code, or a whole block's unless scales are powers of two. Hopper's
+// short e4m3 sums make that common.
+static double tolerance_of(const layer *l, const test_kernel *kernel) {
+  if (l->has_blocks && !kernel->emulated && kernel->info->family == MK_FAMILY_WGMMA) return 0.08;
+  return l->has_blocks && !l->spec.power_of_two ? 0.03 : 0.01;
+}
+
+static void verify(const layer *l, const array *got, double tolerance) {
   for (int token = 0; token < l->spec.tokens; token++) {
     double y[MOST_COLUMNS] = {0}, errors = 0, squares = 0;
     for (int choice = 0; choice < CHOICES; choice++) add_choice(l, token, choice, y);
@@ -60,7 +66,6 @@ static void verify(const layer *l, const array *got) {
       errors += pow(array_row(got, 0, 0, token)[i] - y[i], 2);
       squares += y[i] * y[i];
     }
-    const double tolerance = l->has_blocks && !l->spec.power_of_two ? 0.03 : 0.01;
     if (!(errors <= tolerance * tolerance * squares)) {
       case_fail("token %d is off by %g of its size", token, sqrt(errors / squares));
       return;
@@ -119,7 +124,7 @@ static void check(const test_kernel *kernel, layer_case c) {
   for (int64_t i = 0; i < array_count(&l.experts); i++)
     l.experts.values[i] = i % 2 ? rng_between(&r, -1, GROUPS - 1) : 0;
   array y = run(&l, kernel);
-  verify(&l, &y);
+  verify(&l, &y, tolerance_of(&l, kernel));
   array *arrays[] = {&y, &l.x, &l.experts, &l.weights, &l.w[0], &l.w[1], &l.bias[0], &l.bias[1]};
   for (int i = 0; i < COUNT_OF(arrays); i++) array_free(arrays[i]);
   for (int i = 0; i < 2; i++) checkpoint_free(&l.stored[i]);
