@@ -39,12 +39,13 @@ static inline mk_status mki_decode_launch(mk_context *context, mki_decode *c, ch
 
 /* Past a few tokens, arithmetic bounds the decode kernel, and forward serves better if this bundle has it. */
 static inline bool mki_decode_defers(const mki_decode *c, mk_plan *forward) {
-  enum { MOST_TOKENS = 16, MOST_ROWS = 32 };
+  enum { MOST_TOKENS = 16, MOST_ROWS = 32, MANY_KEYS = 1 << 17 };
   const mk_attention_desc *d = &c->attention.desc;
   const mk_attention_problem *p = &c->attention.problem;
   const int64_t rows = mki_typical_length(&d->q, &p->queries, p->batch) * p->group;
   if (c->desc.split_size || d->kernel || d->family != MK_FAMILY_ANY || mki_present(&d->mask)) return false;
-  if (c->params.max_queries <= MOST_TOKENS && rows <= MOST_ROWS) return false;
+  const bool is_large_mla = c->attention.v_in_k && p->batch * c->max_keys >= MANY_KEYS; /* forward streams it faster */
+  if (c->params.max_queries <= MOST_TOKENS && rows <= MOST_ROWS && !is_large_mla) return false;
   *forward = mk_plan_init();
   if (mk_attention_forward_plan(&c->device, c->desc.attention, forward) != MK_OK) return false;
   return c->params.max_queries > MOST_TOKENS || strstr(forward->kernel, "_split_"); /* no other kernel packs heads */

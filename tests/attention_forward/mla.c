@@ -100,6 +100,6 @@ Test(mla, refusals_name_the_field) {
   expect_plan(90, d, MK_ERROR_INVALID, "qv.shape[3] is 256");
   d = good, d.q.shape[3] = d.k.shape[3] = 128;
   expect_plan(90, d, MK_ERROR_UNSUPPORTED, "with qv, that of q may be at most 64");
-  d = good, d.q.dtype = d.k.dtype = d.v.dtype = d.qv.dtype = MK_F16;
-  expect_plan(90, d, MK_ERROR_NOT_IN_BUNDLE, "head_dim = 576, v_head_dim = 512, dtype = \"f16\"");
+  d = good, d.softcap = 30;
+  expect_plan(90, d, MK_ERROR_NOT_IN_BUNDLE, "head_dim = 576, v_head_dim = 512, dtype = \"bf16\", softcap");
 }
