@@ -7,7 +7,7 @@ import pytest
 import torch
 from functorch.compile import make_boxed_func
 from moonkiln._operations import OPERATIONS
-from moonkiln.compat import fbgemm
+from moonkiln.compat import deep_gemm, fbgemm
 from moonkiln.torch import _launch, thd
 from reference import FP8, Recorder, evaluate, ints, normal, qkv, starts
 from test_patterns import documents
@@ -30,6 +30,22 @@ def split(q, k, v, lengths, window=(-1, -1), **options):
 def routed(weights, x, w, experts):
     routing = mk.route(experts, w.shape[0], weights)
     return mk.grouped_gemm(x, w, offsets=routing.offsets, x_rows=routing.tokens, token_weights=routing.token_weights)
+
+
+def block_scaled(x, w, w_scale):
+    (codes, x_scale), y = mk.quantize(x), x.new_zeros(x.shape[0], 16)
+    operands = {"x_scale": x_scale, "w_scale": w_scale, "format": "fp8_block"}
+    deep_gemm.fp8_gemm_nt((codes, x_scale), (w[0], w_scale[0]), y)
+    return mk.grouped_gemm(codes, w, **operands), mk.grouped_gemm(codes, w, **operands, add_to=y)
+
+
+def mxfp4_layer(x, codes, scales, experts, weights):
+    w_up, w_down = (mk.pack_weights(codes[:, :n], scales[:, :n], format="mxfp4") for n in (128, 64))
+    return mk.moe(x, w_up, w_down, experts, weights, format="mxfp4")
+
+
+def bytes_near(value, *shape):
+    return (f32(*shape) + value).to(torch.uint8)
 
 
 def lse_shaped(n, pieces=1):
@@ -75,6 +91,17 @@ CASES = {
     "gemm add": (
         lambda x, w, y: mk.grouped_gemm(x, w, add_to=y.clone()),
         lambda n: [normal(n, 32), normal(1, 24, 32), normal(n, 24)],
+    ),
+    "block fp8": (block_scaled, lambda n: [normal(n, 160), normal(1, 16, 160, dtype=FP8), f32(1, 1, 2)]),
+    "mxfp4 layer": (
+        mxfp4_layer,
+        lambda n: [
+            normal(n, 64),
+            bytes_near(42, 2, 128, 32),
+            bytes_near(122, 2, 128, 2),
+            ints([[0, 1]] * n),
+            f32(n, 2),
+        ],
     ),
     "thd moves": (
         lambda t, cu: thd.read_half(thd.to_sequence_order(thd.to_rank_order(t, cu, 2), cu, 2), cu, 1),

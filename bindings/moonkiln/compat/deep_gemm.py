@@ -44,13 +44,13 @@ def _offsets(m_indices: Tensor, rows: int, groups: int) -> Tensor:
     owners = torch.nn.functional.pad(m_indices[::_ALIGNMENT], (1, 0), value=-1)  # after no blocks, one, two...
     in_order = (owners < 0) | (owners == owners.cummax(0).values)
     torch._assert_async((in_order & (owners < groups)).all(), "m_indices must name b's groups, in rising order")
-    ids, counts = (torch.arange(size, device=owners.device, dtype=torch.int32) for size in (groups, len(owners)))
+    ids, counts = (torch.arange(size, device=owners.device, dtype=torch.int32) for size in (groups, owners.shape[0]))
     blocks = (((owners >= 0) & (owners <= ids[:, None])) * counts).amax(1)
     return (blocks * _ALIGNMENT).clamp(max=rows)
 
 
 def _contiguous(operands: dict[str, Tensor], d: Tensor, m_indices: Tensor, format: str) -> None:
-    offsets = _offsets(m_indices, len(d), len(operands["w"]))
+    offsets = _offsets(m_indices, d.shape[0], len(operands["w"]))
     PYTORCH.run("quantized_gemm_into", {"y": d, "offsets": offsets, **operands}, {"format": format})
 
 
@@ -59,7 +59,7 @@ def _masked(operands: dict[str, Tensor], d: Tensor, masked_m: Tensor, format: st
     if x.dim() != 3 or d.dim() != 3 or d.shape[:2] != x.shape[:2]:
         raise ValueError(f"a is {list(x.shape)} and d {list(d.shape)}; they must be [G, M, K] and [G, M, N]")
     rows: dict[str, Tensor] = {name: operands[name].flatten(0, 1) for name in ("x", "x_scale") if name in operands}
-    arrays = {"y": d.view(len(rows["x"]), d.shape[2]), "sizes": masked_m, **operands, **rows}
+    arrays = {"y": d.view(rows["x"].shape[0], d.shape[2]), "sizes": masked_m, **operands, **rows}
     PYTORCH.run("quantized_gemm_into", arrays, {"format": format, "capacity": x.shape[1]})
 
 
