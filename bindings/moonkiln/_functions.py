@@ -52,6 +52,8 @@ class Functions(Generic[T]):
         fast_fp8: bool = False,
         pattern: Pattern | None = None,
         chunk: int = 0,
+        shared_prefix: T | None = None,
+        batch_invariant: bool = False,
         out: T | None = None,
     ) -> Any:
         """softmax(scale q k^T) v. Gives out, shaped like q with v's head dim, or (out, lse) with return_lse.
@@ -79,6 +81,8 @@ class Functions(Generic[T]):
             fast_fp8: With e4m3, the softmax's weights may be rounded to e4m3 too, which drifts over many keys.
             pattern: A score, a mask or both, written as expressions. Its tensors have no gradient.
             chunk: If positive, a query at position p sees only the keys j with j // chunk == p // chunk.
+            shared_prefix: [1], with page_table: how many keys at the start of every sequence are in the same pages.
+            batch_invariant: A token's bits depend neither on the batch nor on how its prompt was cut into chunks.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
         """
         if chunk and pattern is not None:
@@ -102,9 +106,10 @@ class Functions(Generic[T]):
             "alibi_slopes": alibi_slopes,
             "mask": mask,
             "sinks": sinks,
+            "shared_prefix": shared_prefix,
         }
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
-        options["fast_fp8"], options["deterministic"] = fast_fp8, deterministic
+        options |= {"fast_fp8": fast_fp8, "deterministic": deterministic, "batch_invariant": batch_invariant}
         results = self.attend("attention", arrays, options, pattern, out)
         return tuple(results) if return_lse else results[0]
 

@@ -54,7 +54,7 @@ def widened(dtype: str) -> str:
 
 
 ATTENTION = """q k v cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k page_table batch_idx q_scale k_scale v_scale
-    alibi_slopes mask sinks"""
+    alibi_slopes mask sinks shared_prefix"""
 # Each of these numbers turns on a feature of the logits, and fills the descriptor's field of its name.
 FEATURES: Options = {"softcap": float}
 LOGITS: Options = {
@@ -65,12 +65,13 @@ LOGITS: Options = {
     **FEATURES,
     "top_left": bool,
     "fast_fp8": bool,
+    "batch_invariant": bool,
     "deterministic": bool,  # for the gradients
 }
 
 
 def attention_inputs(a: Arguments) -> Fields:
-    fields = taken(a, " ".join([ATTENTION, "causal scale top_left fast_fp8", *FEATURES]))
+    fields = taken(a, " ".join([ATTENTION, "causal scale top_left fast_fp8 batch_invariant", *FEATURES]))
     fields["has_scale"] = a.scale is not None
     for side in ("window_left", "window_right"):
         if (bound := getattr(a, side)) is not None and bound >= 0:

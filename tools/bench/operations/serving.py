@@ -23,9 +23,10 @@ class Serving(CacheProblem):
         requests = [(new, keys) for count, new, keys in case["requests"] for _ in range(count)]
         super().__init__(case, [new for new, _ in requests], [keys for _, keys in requests])
         self.cu_seqlens_q = indices([0, *accumulate(self.new_tokens)])
+        self.shared_prefix = indices([case["shared_prefix"]]) if "shared_prefix" in case else None
 
     def options(self) -> dict[str, Any]:
-        return super().options() | {"cu_seqlens_q": self.cu_seqlens_q}
+        return super().options() | {"cu_seqlens_q": self.cu_seqlens_q, "shared_prefix": self.shared_prefix}
 
     def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.q.shape[:-1], self.v_dim, dtype=self.q.dtype)
