@@ -102,7 +102,7 @@ function wgmma.configure(k, variant)
   k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
   -- Where tiles are skipped, any step may prove the last. Wide heads have neither the registers nor much to gain.
   k.has_steady_steps = not k.skips_tiles and k.v_dim <= 128 and k.qk_dim <= 192
-  k.speculates = k.has_steady_steps and not (k.fast or k.is_biased or k.split and k.dtype.bytes == 1)
+  k.speculates = k.has_steady_steps and k.qk_dim <= 128 and not (k.fast or k.is_biased or k.split and k.dtype.bytes == 1)
   k.v_lag = 1
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1

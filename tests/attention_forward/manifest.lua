@@ -23,7 +23,7 @@ return {
     { op = op, head_dim = { 80, 512 }, dtype = "bf16", split = false },
     { op = op, head_dim = 32, dtype = "bf16", pattern = "twin", arch = "sm_90a" },
     { op = op, head_dim = 32, dtype = "bf16", pattern = "twin", arch = "portable", paged = true, split = false },
-    blackwell({ head_dim = 64, dtype = "bf16", pattern = "twin" }),
+    blackwell({ head_dim = 64, dtype = "bf16", pattern = "twin", tile_n = 32 }),
     { op = op, head_dim = 512, dtype = "bf16", arch = "sm_80" },
     { op = op, head_dim = 576, dtype = "bf16" },
     { op = op, head_dim = 576, dtype = "f16", arch = "sm_90a" },
