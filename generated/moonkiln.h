@@ -1,16 +1,8 @@
 /* Moonkiln 0.1.0: generated GPU kernels behind a C API. Do not edit; regenerate from manifest.lua.
  * Copyright (c) 2026 the Moonkiln authors. SPDX-License-Identifier: MIT
  *
- * Include this file anywhere, in C99 or C++. In exactly one file, define MOONKILN_IMPLEMENTATION first.
- * Define MOONKILN_STATIC as well to keep the functions private to that file.
- *
- * Compile that file with nvcc, which then compiles the kernels too. For a parallel build, define
- * MOONKILN_SEPARATE_KERNELS there, compile it with any compiler, and compile each kernel with nvcc -x cu.
- * Hopper's kernels need -gencode arch=compute_90a,code=sm_90a, and tcgen05 kernels the same with 100a.
- *
- * To leave kernels out, define MOONKILN_NO_<tag> for every file. The MK_HAS_<tag> macros below list the tags.
- *
- * Each operation has a pair of calls. Planning needs no GPU, and says whether the call is supported:
+ * CALLING
+ * Each operation has a descriptor and a pair of calls. Planning needs no GPU, and says whether the call is supported:
  *
  *   mk_context *mk;
  *   mk_create(&mk, 0);
@@ -20,8 +12,22 @@
  *   mk_plan plan = mk_plan_init();
  *   mk_attention_forward_plan(mk_device_of(mk), &d, &plan);
  *   if (mk_attention_forward(mk, &d, workspace, plan.workspace_bytes, stream) != MK_OK) puts(mk_last_error());
+ *   mk_destroy(mk);
  *
- * A launch never allocates device memory, synchronises or reads device data on the host, so graphs can capture it.
+ * In a descriptor, zero means absent. You own all device memory, the workspace included. A launch never allocates
+ * any, synchronises or reads device data on the host, so graphs can capture it. Every function below links; a call
+ * that has no kernel here gives MK_ERROR_NOT_IN_BUNDLE, and mk_last_error() has the manifest line to add.
+ *
+ * BUILDING
+ * Include this file anywhere, in C99 or C++. In exactly one file, define MOONKILN_IMPLEMENTATION first.
+ * Define MOONKILN_STATIC as well to keep the functions private to that file.
+ * Compile that file with nvcc, which then compiles the kernels too. For a parallel build, define
+ * MOONKILN_SEPARATE_KERNELS there, compile it with any compiler, and compile each kernel with nvcc -x cu.
+ * Hopper's kernels need -gencode arch=compute_90a,code=sm_90a, and tcgen05 kernels the same with 100a.
+ * To leave kernels out, define MOONKILN_NO_<tag> for every file. The MK_HAS_<tag> macros list the tags.
+ *
+ * CONTENTS
+ * The declarations, then the macros that prune kernels, then the implementation.
  */
 #ifndef MOONKILN_INCLUDED
 #define MOONKILN_INCLUDED
@@ -29,6 +35,968 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#ifdef MOONKILN_VERSION
+#error "include a Moonkiln bundle that has no prefix before any that has one"
+#endif
+
+#define MOONKILN_VERSION "0.1.0"
+#define MOONKILN_VERSION_NUMBER 1000
+
+/* Tensors, devices, contexts, plans and statuses: what every operation shares. */
+
+#ifndef MK_API
+#ifdef MOONKILN_STATIC
+#define MK_API static inline
+#else
+#define MK_API extern
+#endif
+#endif
+
+#define MK_ABI_VERSION 1 /* what mk_abi_version gives */
+#define MK_MAX_RANK 5    /* the most axes that a tensor has */
+#define MK_MAX_OUTPUTS 6 /* the most outputs that a plan lists */
+
+/* What a call gives. After any but MK_OK, mk_last_error says why. */
+typedef enum mk_status {
+  MK_OK = 0,                  /* it was done, or put on its stream */
+  MK_ERROR_INVALID = 1,       /* the call contradicts itself or breaks a rule of the API */
+  MK_ERROR_UNSUPPORTED = 2,   /* it makes sense, but no manifest gives a kernel for it */
+  MK_ERROR_NOT_IN_BUNDLE = 3, /* regenerate with the manifest line in mk_last_error() */
+  MK_ERROR_WORKSPACE = 4,     /* less workspace than the plan asks for */
+  MK_ERROR_NO_DRIVER = 5,     /* no NVIDIA driver, one that is too old for the kernels, or no GPU */
+  MK_ERROR_CUDA = 6           /* the driver reported an error */
+} mk_status;
+
+/* The type of a tensor's elements. */
+typedef enum mk_dtype {
+  MK_NONE = 0, /* of an absent tensor */
+  MK_F32 = 1,  /* IEEE single precision */
+  MK_F16 = 2,  /* IEEE half precision */
+  MK_BF16 = 3, /* bfloat16 */
+  MK_E4M3 = 4, /* 8-bit floats up to 448, with no infinities */
+  MK_I32 = 5,  /* signed, for indices and lengths */
+  MK_U8 = 6    /* bytes: codes of quantised weights, or e8m0 scales */
+} mk_dtype;
+
+/* The tensor-core instructions that a kernel is built on. */
+typedef enum mk_family {
+  MK_FAMILY_ANY = 0,    /* in a descriptor: dispatch chooses */
+  MK_FAMILY_MMA = 1,    /* mma.sync: every GPU from Ampere on */
+  MK_FAMILY_WGMMA = 2,  /* wgmma and TMA: Hopper */
+  MK_FAMILY_TCGEN05 = 3 /* tcgen05, tensor memory and TMA: sm_100. These kernels have not run on hardware. */
+} mk_family;
+
+/* Device memory and its layout. A tensor with no dtype and no rank, such as a zeroed one, is absent. */
+typedef struct mk_tensor {
+  void *data;                  /* the first element; a plan never looks at it */
+  mk_dtype dtype;              /* of the elements */
+  int32_t rank;                /* how many axes it has */
+  int64_t shape[MK_MAX_RANK];  /* the size of each axis, outermost first */
+  int64_t stride[MK_MAX_RANK]; /* the elements from one entry of each axis to the next */
+} mk_tensor;
+
+/* All that planning needs to know about a GPU. It comes from mk_device_of or mk_device_init. */
+typedef struct mk_device {
+  uint32_t size;                  /* of this struct */
+  int32_t compute_capability;     /* 90 for 9.0 */
+  int32_t sm_count;               /* the SMs that plans fill: the GPU's, less the context's sm_margin */
+  int32_t shared_bytes_per_block; /* the most shared memory that a block may ask for */
+  int32_t shared_bytes_per_sm;    /* the shared memory that an SM's blocks divide */
+  uint32_t families_left_out;     /* bit (1 << family): this program was not compiled to run that family here */
+} mk_device;
+
+/* What a call would do and need. It follows from the device and the descriptor, but for its data pointers. */
+typedef struct mk_plan {
+  uint32_t size;                     /* of this struct */
+  int32_t output_count;              /* the entries of outputs that are in use */
+  const char *kernel;                /* the main kernel's name */
+  const char *left_out;              /* a better kernel that the compiler's -gencode flags left out, or NULL */
+  size_t workspace_bytes;            /* the device memory to give the launch; with 0, the workspace may be NULL */
+  size_t workspace_alignment;        /* in bytes, of the workspace */
+  size_t data_alignment;             /* in bytes: enough for every tensor's data */
+  mk_tensor outputs[MK_MAX_OUTPUTS]; /* contiguous, with no data, in the order that the operation documents */
+  /* With MK_ERROR_NOT_IN_BUNDLE: the manifest entry that would serve the call, as the text of a Lua table, or NULL if
+   * none would. It lasts as long as mk_last_error() does. */
+  const char *missing;
+} mk_plan;
+
+/* One kernel of the bundle. */
+typedef struct mk_kernel_info {
+  const char *name;     /* as a plan gives it and a descriptor's `kernel` takes it */
+  const char *op;       /* the operation that it was generated for */
+  const char *role;     /* equal to op for a main kernel; otherwise what the helper kernel does */
+  const char *arch;     /* the GPU that its tiles were chosen for */
+  const char *traits;   /* such as "head_dim=128 dtype=bf16 tile_m=128" */
+  mk_family family;     /* its instructions */
+  int32_t threads;      /* in a block */
+  int32_t shared_bytes; /* for a block */
+} mk_kernel_info;
+
+/* How a context plans and launches. All zero is what mk_create uses. */
+typedef struct mk_options {
+  uint32_t size; /* of this struct */
+  /* SMs to leave to other work, such as NCCL's kernels, or that a green context lacks. Plans fill only the rest. */
+  int32_t sm_margin;
+  bool per_thread_stream;   /* a NULL stream is the calling thread's default stream, not the legacy one */
+  bool no_dependent_launch; /* no kernel starts until the one before it has ended */
+  bool reserved[6];         /* must be false */
+} mk_options;
+
+/* One GPU, and the kernels loaded on it so far. Any number of threads and streams may share it. */
+typedef struct mk_context mk_context;
+
+/* A CUstream or cudaStream_t, of any CUDA context on the GPU. NULL is the default stream of the current CUDA context
+ * if that is on the GPU, and otherwise of the GPU's primary context. */
+typedef void *mk_stream;
+
+/* The MK_ABI_VERSION that the implementation was compiled with. */
+MK_API int32_t mk_abi_version(void);
+
+/* Why this thread's last failed call failed: the field, the value and the rule. It lasts until the next one fails. */
+MK_API const char *mk_last_error(void);
+
+/* A few words for a status, such as "unsupported". */
+MK_API const char *mk_status_name(mk_status status);
+
+/* Opens the driver and the GPU of this ordinal, whose primary context it holds until mk_destroy.
+ * On failure *context is NULL. */
+MK_API mk_status mk_create(mk_context **context, int32_t device_ordinal);
+
+/* Options with their size set and all else zero. */
+MK_API mk_options mk_options_init(void);
+
+/* As mk_create, with options. A GPU may have several contexts, each with its own. */
+MK_API mk_status mk_create_with_options(mk_context **context, int32_t device_ordinal, const mk_options *options);
+
+/* Loads the kernel that a plan names, and its helpers; with NULL, every kernel that this GPU can run. Otherwise each is
+ * loaded by its first launch, which may then wait for all work on the GPU. They go into the CUDA context that a NULL
+ * stream would use. */
+MK_API mk_status mk_preload(mk_context *context, const char *kernel);
+
+/* Unloads the kernels, whose launches must have finished, and frees the context. NULL is allowed. */
+MK_API void mk_destroy(mk_context *context);
+
+/* The device to plan with for launches in this context. It lasts as long as the context; NULL gives NULL. */
+MK_API const mk_device *mk_device_of(const mk_context *context);
+
+/* A typical GPU of this compute capability, for planning where there is none. */
+MK_API mk_device mk_device_init(int32_t compute_capability);
+
+/* An empty plan with its size set, for a _plan call to fill. */
+MK_API mk_plan mk_plan_init(void);
+
+/* How many kernels this bundle has, helpers included. */
+MK_API int32_t mk_kernel_count(void);
+
+/* The kernel at this index, from 0. An index out of range gives NULL. */
+MK_API const mk_kernel_info *mk_kernel_at(int32_t index);
+
+/* The size of one element; 0 for MK_NONE or an unknown value. */
+MK_API size_t mk_dtype_bytes(mk_dtype dtype);
+
+/* The name that manifests and messages use, such as "bf16". */
+MK_API const char *mk_dtype_name(mk_dtype dtype);
+
+/* A contiguous tensor [n0]. */
+MK_API mk_tensor mk_tensor1(const void *data, mk_dtype dtype, int64_t n0);
+
+/* A contiguous tensor [n0, n1]. */
+MK_API mk_tensor mk_tensor2(const void *data, mk_dtype dtype, int64_t n0, int64_t n1);
+
+/* A contiguous tensor [n0, n1, n2]. */
+MK_API mk_tensor mk_tensor3(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2);
+
+/* A contiguous tensor [n0, n1, n2, n3]. */
+MK_API mk_tensor mk_tensor4(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2, int64_t n3);
+
+/* A tensor [n0, n1] with strides s0 and s1, in elements. */
+MK_API mk_tensor mk_tensor2_strided(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t s0, int64_t s1);
+
+/* A tensor [n0, n1, n2] with strides s0 to s2, in elements. */
+MK_API mk_tensor mk_tensor3_strided(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2, int64_t s0,
+                                    int64_t s1, int64_t s2);
+
+/* A tensor [n0, n1, n2, n3] with strides s0 to s3, in elements. */
+MK_API mk_tensor mk_tensor4_strided(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2, int64_t n3,
+                                    int64_t s0, int64_t s1, int64_t s2, int64_t s3);
+
+/* A tensor of any rank up to MK_MAX_RANK; contiguous if stride is NULL. */
+MK_API mk_tensor mk_tensor_of(const void *data, mk_dtype dtype, int32_t rank, const int64_t *shape,
+                              const int64_t *stride);
+
+/* Attention: out = softmax(scale * q k^T) v, over the keys that each query sees. */
+
+/* A value for one of the tensors or scalars that a pattern declares. */
+typedef struct mk_pattern_argument {
+  const char *name; /* as in the manifest */
+  mk_tensor tensor; /* of the declared dtype, with an axis for each index in the expressions, and any strides */
+  double scalar;    /* in place of a tensor */
+} mk_pattern_argument;
+
+/* B sequences, H query heads, Hk key heads (query head h uses key head h / (H / Hk)), head dims D and Dv.
+ * In a sequence of Lq queries and Lk keys, query i stands at position i + Lk - Lq.
+ * The last stride of q, k, v and out is 1, and the others are multiples of 16 bytes. */
+typedef struct mk_attention_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  mk_tensor q;   /* [B, Sq, H, D], or packed [Tq, H, D] */
+  mk_tensor k;   /* [B, Sk, Hk, D], packed [Tk, Hk, D], or paged [pages, page size, Hk, D] */
+  mk_tensor v;   /* like k, with Dv. Where D is 512 or more it may be absent, for the first 512 columns of k */
+  mk_tensor out; /* like q, with Dv */
+  mk_tensor lse; /* optional; f32 [B, H, Sq], or packed [H, Tq]: natural log of the softmax's denominator */
+
+  mk_tensor cu_seqlens_q; /* i32 [B + 1], for a packed q: the row at which each sequence starts */
+  mk_tensor cu_seqlens_k; /* the same for k and v */
+  mk_tensor seqlens_q;    /* optional; i32 [B]: how many of each sequence's rows are in use */
+  mk_tensor seqlens_k;    /* the same for k and v */
+  mk_tensor page_table;   /* optional; i32 [B, pages per sequence] */
+  mk_tensor batch_idx;    /* optional; i32 [B]: the row of a dense k and v, or of page_table, that a sequence uses */
+
+  mk_tensor q_scale; /* optional; f32 [1], [Hk] or [B, Hk]: what the stored e4m3 values are multiplied by */
+  mk_tensor k_scale; /* the same for k */
+  mk_tensor v_scale; /* the same for v */
+
+  mk_tensor alibi_slopes; /* optional; f32 [H] or [B, H]: slope * |position - key| is subtracted from each logit */
+  mk_tensor mask;         /* optional; [B, H, Sq, Sk], any of them 1: added to the logits; -inf hides a key */
+  mk_tensor sinks;        /* optional; f32 [H]: one more logit in every row's sum, with no value */
+
+  float scale;   /* default 1 / sqrt(D); 0 counts only with has_scale */
+  float softcap; /* if positive, a logit z becomes softcap * tanh(z / softcap) */
+
+  int32_t window_left;   /* a query sees no key before position - this; negative is no bound */
+  int32_t window_right;  /* a query sees no key after position + this; negative is no bound */
+  bool causal;           /* window_right is 0 */
+  bool top_left;         /* query i stands at position i */
+  bool has_window_left;  /* a window_left of 0 is meant; otherwise 0 is no bound */
+  bool has_window_right; /* the same for window_right */
+  bool has_scale;        /* a scale of 0 is meant */
+  bool fast_fp8; /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
+  /* A token's bits in forward then depend neither on the rest of the batch nor on how its prompt was cut into chunks.
+   * Keys are not split, so a few long sequences run slower. */
+  bool batch_invariant;
+  bool reserved[1]; /* must be false */
+
+  /* Optional, with page_table; i32 [1]: how many keys at the start of every sequence are in the first sequence's pages.
+   * Forward reads them once for all. */
+  mk_tensor shared_prefix;
+
+  /* Optional, for forward; like q, with Dv: qv v^T is added to q k^T, and the default scale is 1 / sqrt(D + Dv). */
+  mk_tensor qv;
+
+  const char *pattern;                          /* optional; the name of one of the manifest's patterns */
+  const mk_pattern_argument *pattern_arguments; /* on the host; one for each of its tensors and scalars, in any order */
+  size_t pattern_argument_count;                /* of those */
+} mk_attention_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_attention_desc mk_attention_desc_init(void);
+
+/* Says whether and how mk_attention_forward would run. Needs no GPU and no data pointers; out and lse may be absent.
+ * The plan's outputs are out and lse. */
+MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan);
+
+/* Sets *bytes to enough workspace for `largest`, and for every call that differs from it only in having fewer
+ * sequences, queries, keys or pages, or other strides. Needs no GPU and no data pointers. */
+MK_API mk_status mk_attention_forward_workspace_bound(const mk_device *device, const mk_attention_desc *largest,
+                                                      size_t *bytes);
+
+/* Puts attention on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_desc *desc, void *workspace,
+                                      size_t workspace_bytes, mk_stream stream);
+
+/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
+MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream);
+
+/* The gradients of attention. */
+
+/* From the gradients of a forward call's outputs to those of its inputs.
+ * Strides follow the rules of the forward call. Rows that are not in use are neither read nor written. */
+typedef struct mk_attention_backward_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  /* The forward call, whose out and lse are taken as given. Its family and kernel do not matter here. */
+  const mk_attention_desc *forward;
+
+  mk_tensor dout; /* like out */
+  mk_tensor dlse; /* optional; like lse */
+
+  mk_tensor dq;     /* like q */
+  mk_tensor dk;     /* like k */
+  mk_tensor dv;     /* like v */
+  mk_tensor dsinks; /* optional; f32 [H], for a forward call with sinks */
+
+  bool deterministic; /* equal inputs give equal bits */
+  bool reserved[7];   /* must be false */
+
+  mk_tensor dmask; /* optional; f32, shaped like the forward call's mask. All of it is written. */
+} mk_attention_backward_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void);
+
+/* Says whether and how mk_attention_backward would run. Needs no GPU and no data pointers; out, lse and all gradients
+ * may be absent. The plan's outputs are dq, dk, dv, then dsinks if the forward call has sinks, and dmask if
+ * that is given. */
+MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
+                                            mk_plan *plan);
+
+/* As mk_attention_forward_workspace_bound, for mk_attention_backward. */
+MK_API mk_status mk_attention_backward_workspace_bound(const mk_device *device,
+                                                       const mk_attention_backward_desc *largest, size_t *bytes);
+
+/* Puts the backward pass on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_backward_desc *desc, void *workspace,
+                                       size_t workspace_bytes, mk_stream stream);
+
+/* Attention of a few new tokens over a long cache, and merging results over disjoint keys. */
+
+/* Attention that splits the keys over the GPU, for calls with too few queries to fill it. Above a head dim of 512,
+ * which is MLA's, v is the first columns of k: it has the same data and strides. */
+typedef struct mk_attention_decode_desc {
+  uint32_t size;                      /* of this struct */
+  int32_t max_seqlen_q;               /* for a packed q: no sequence has more tokens; default 16 */
+  const mk_attention_desc *attention; /* the tensors and options, as for mk_attention_forward */
+
+  /* Optional, with split_size: the n splits, each normalised on its own, in place of attention's out and lse. */
+  mk_tensor split_out; /* [n, B, Sq, H, Dv], or packed [n, Tq, H, Dv] */
+  mk_tensor split_lse; /* f32 [n, B, H, Sq], or packed [n, H, Tq] */
+
+  /* Keys in a split, counted from the first visible one. A sequence then gives the same bits in any batch.
+   * With 0, the batch's keys are dealt evenly to the GPU. */
+  int32_t split_size;
+  bool unmerged;    /* write split_out and split_lse */
+  bool reserved[3]; /* must be false */
+} mk_attention_decode_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_attention_decode_desc mk_attention_decode_desc_init(void);
+
+/* Says whether and how mk_attention_decode would run. Needs no GPU and no data pointers. The plan's outputs, which may
+ * be absent here, are out and lse or, if unmerged, split_out and split_lse. */
+MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_attention_decode_desc *desc, mk_plan *plan);
+
+/* As mk_attention_forward_workspace_bound, and for any smaller max_seqlen_q too. Fewer tokens can need more workspace,
+ * so the plan of the largest call is no such bound. */
+MK_API mk_status mk_attention_decode_workspace_bound(const mk_device *device, const mk_attention_decode_desc *largest,
+                                                     size_t *bytes);
+
+/* Puts decoding on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_attention_decode(mk_context *context, const mk_attention_decode_desc *desc, void *workspace,
+                                     size_t workspace_bytes, mk_stream stream);
+
+/* As mk_attention_check, and also that no sequence has more than max_seqlen_q tokens. */
+MK_API mk_status mk_attention_decode_check(mk_context *context, const mk_attention_decode_desc *desc, mk_stream stream);
+
+/* Merges the results of attention over disjoint sets of keys:
+ * lse = log(sum of exp(lses[i])), and out = sum of exp(lses[i] - lse) * outs[i]. */
+typedef struct mk_attention_merge_desc {
+  uint32_t size;         /* of this struct */
+  int32_t count;         /* of outs and of lses, from 1 to 32 */
+  const mk_tensor *outs; /* on the host; each [B, S, H, D] or packed [T, H, D], in f32, bf16 or f16 */
+  const mk_tensor *lses; /* on the host; each f32 [B, H, S] or packed [H, T] */
+  mk_tensor out;         /* like one state of outs, and may be one of them */
+  mk_tensor lse;         /* optional; may be one of lses */
+  bool stacked;          /* every entry has one more, leading axis, with any number of states along it */
+  bool reserved[7];      /* must be false */
+} mk_attention_merge_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_attention_merge_desc mk_attention_merge_desc_init(void);
+
+/* Says whether and how mk_attention_merge would run. Needs no GPU and no data pointers. The plan's outputs, which may
+ * be absent here, are out and lse. */
+MK_API mk_status mk_attention_merge_plan(const mk_device *device, const mk_attention_merge_desc *desc, mk_plan *plan);
+
+/* Puts the merge on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_attention_merge(mk_context *context, const mk_attention_merge_desc *desc, void *workspace,
+                                    size_t workspace_bytes, mk_stream stream);
+
+/* Quantised weights: their formats, packing them at load time, and quantising x to go with them. */
+
+/* How the weights of a product are quantised. All but the first two are packed, and go with bf16 or f16 x. */
+typedef enum mk_format {
+  MK_FORMAT_PLAIN = 0,     /* in x's dtype */
+  MK_FORMAT_FP8_BLOCK = 1, /* e4m3 as x is, with a scale for each 128 x 128 block; taken as stored */
+  MK_FORMAT_FP8 = 2,       /* e4m3, with a scale for each matrix, each row or each 128 x 128 block */
+  MK_FORMAT_MXFP4 = 3,     /* e2m1, with an e8m0 scale for every 32 */
+  MK_FORMAT_NVFP4 = 4,     /* e2m1, with an e4m3 scale for every 16 */
+  MK_FORMAT_INT4 = 5,      /* 0 to 15, with a scale and a zero point for groups of a multiple of 64 */
+  MK_FORMAT_INT4_G32 = 6   /* the same for groups of a multiple of 32, in 5 bits a weight rather than 4.5 */
+} mk_format;
+
+/* How a checkpoint lays out G matrices [N, K], with B groups along K. */
+typedef enum mk_layout {
+  /* codes are e4m3 [G, N, K], or u8 [G, N, K / 2] or i32 [G, N, K / 8] with the first in the lowest bits;
+   * scales [G, N, B]; zeros i32 [G, N / 8, B]. Transformers, ModelOpt and compressed-tensors store this. */
+  MK_LAYOUT_ROWS = 0,
+  MK_LAYOUT_GGML = 1,    /* mxfp4: codes u8 [G, N, 17 B], which hold the scales too */
+  MK_LAYOUT_GPTQ = 2,    /* int4: codes i32 [G, K / 8, N]; scales [G, B, N]; zeros i32 [G, B, N / 8], each less 1 */
+  MK_LAYOUT_GPTQ_V2 = 3, /* the same, with the zeros as they are */
+  MK_LAYOUT_AWQ = 4      /* int4: codes i32 [G, K, N / 8]; scales [G, B, N]; zeros i32 [G, B, N / 8] */
+} mk_layout;
+
+/* A checkpoint's tensors, and the one tensor that products take in their place. N is a multiple of 16, and K of 8.
+ * What is packed serves every GPU and both dtypes of x, but only this version of Moonkiln: pack it at load time. */
+typedef struct mk_pack_weights_desc {
+  uint32_t size;      /* of this struct */
+  mk_format format;   /* one that is packed */
+  mk_layout layout;   /* of the three tensors below */
+  int32_t group_size; /* for int4: the weights that share a scale; K or more if a whole row does */
+
+  mk_tensor codes;  /* its last stride is 1 */
+  mk_tensor scales; /* fp8: f32, bf16, f16 or u8, which is e8m0. mxfp4: u8. nvfp4: e4m3. int4: bf16 or f16 */
+  mk_tensor zeros;  /* optional, for int4; 8 if absent */
+
+  /* At most one of these: f32 [G, P], for each of P equal runs of rows, such as a gate's and an up projection's. */
+  mk_tensor global_scale;   /* optional; it multiplies the weights, as ModelOpt's weight_scale_2 does */
+  mk_tensor global_divisor; /* optional; it divides them, as compressed-tensors' weight_global_scale does */
+
+  mk_tensor packed; /* u8 [G, N, as the plan says]; each matrix is contiguous, and can be sliced no further */
+} mk_pack_weights_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_pack_weights_desc mk_pack_weights_desc_init(void);
+
+/* Says whether and how mk_pack_weights would run. Needs no GPU and no data pointers. The plan's one output, which may
+ * be absent here, is packed. */
+MK_API mk_status mk_pack_weights_plan(const mk_device *device, const mk_pack_weights_desc *desc, mk_plan *plan);
+
+/* Puts the shuffle on the stream, in at least the workspace that its plan asks for. No code or scale is rounded. */
+MK_API mk_status mk_pack_weights(mk_context *context, const mk_pack_weights_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream);
+
+/* Quantises x for MK_FORMAT_FP8_BLOCK. Each 128 columns of a row get the scale max(their largest size, 1e-4) / 448, and
+ * the codes nearest to x / scale. K is a multiple of 8. */
+typedef struct mk_quantize_desc {
+  uint32_t size;     /* of this struct */
+  bool power_of_two; /* round each scale up to one, as scale_fmt = "ue8m0" asks */
+  bool reserved[3];  /* must be false */
+
+  mk_tensor x;      /* [M, K]; bf16, f16 or f32, in rows of whole 16 bytes */
+  mk_tensor codes;  /* e4m3 [M, K] */
+  mk_tensor scales; /* f32 [M, ceil(K / 128)], with any strides */
+} mk_quantize_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_quantize_desc mk_quantize_desc_init(void);
+
+/* Says whether and how mk_quantize would run. Needs no GPU and no data pointers. The plan's outputs, which may be
+ * absent here, are codes and scales. */
+MK_API mk_status mk_quantize_plan(const mk_device *device, const mk_quantize_desc *desc, mk_plan *plan);
+
+/* Puts the kernel on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_quantize(mk_context *context, const mk_quantize_desc *desc, void *workspace, size_t workspace_bytes,
+                             mk_stream stream);
+
+/* Linear attention by the gated delta rule, and the short convolution that comes before it. For each token,
+ *   S' = diag(exp(g)) S      S = S' + beta k (v - S'^T k)^T      out = scale S^T q */
+
+/* B sequences of T tokens. With cu_seqlens they are packed, and tensors of tokens lose their B axis.
+ * Rows of q, k, v, out and the states are contiguous, and start on 16-byte boundaries. */
+typedef struct mk_gated_delta_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  mk_tensor q;    /* [B, T, H, K]; bf16 or f16; K is 64 or 128 */
+  mk_tensor k;    /* like q */
+  mk_tensor v;    /* [B, T, Hv, V], in q's dtype; V is a multiple of 64; head h uses key head h / (Hv / H) */
+  mk_tensor g;    /* [B, T, Hv], or [B, T, Hv, K] for KDA; f32, bf16 or f16: the decay's logarithm, at most 0 */
+  mk_tensor beta; /* [B, T, Hv]; f32, bf16 or f16; beta |k|^2 is from 0 to 2 */
+  mk_tensor out;  /* like v */
+
+  mk_tensor cu_seqlens; /* optional; i32 [B + 1]: the row at which each sequence starts */
+
+  /* The two may be the same memory. With slots, they are pools of any number of states. */
+  mk_tensor state;       /* optional; f32 [B, Hv, K, V]: S before the first token; otherwise 0 */
+  mk_tensor final_state; /* optional; f32 [B, Hv, K, V]: S after the last token */
+
+  /* A slot outside its pool, such as -1, reads as 0 and is not written. */
+  mk_tensor slots; /* optional; i32 [B]: each sequence's place in state, and by default in final_state */
+  /* Optional; i32 [B]: its place in final_state. Decode also takes [B, n], for S after each of the first n tokens. */
+  mk_tensor final_slots;
+
+  /* With a_log, g stands for -exp(a_log) softplus(g + dt_bias). */
+  mk_tensor a_log;   /* optional; f32 [Hv] */
+  mk_tensor dt_bias; /* optional; f32 [Hv], or for KDA [Hv, K] */
+  float lower_bound; /* if negative, g stands for lower_bound sigmoid(exp(a_log) (g + dt_bias)) instead */
+  float beta_limit;  /* if positive, beta stands for beta_limit sigmoid(beta); models have 1 or 2 */
+
+  float scale;      /* default 1 / sqrt(K); 0 counts only with has_scale */
+  bool has_scale;   /* a scale of 0 is meant */
+  bool normalize;   /* first divide q and k by sqrt(the sum of their squares + 1e-6) */
+  bool reserved[2]; /* must be false */
+} mk_gated_delta_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_gated_delta_desc mk_gated_delta_desc_init(void);
+
+/* Says whether and how mk_gated_delta would run. Needs no GPU and no data pointers. The plan's outputs are out, which
+ * may be absent, and a final_state with one state for each sequence. */
+MK_API mk_status mk_gated_delta_plan(const mk_device *device, const mk_gated_delta_desc *desc, mk_plan *plan);
+
+/* Runs the rule on tensor cores, 64 tokens at a time: for prefill and training. */
+MK_API mk_status mk_gated_delta(mk_context *context, const mk_gated_delta_desc *desc, void *workspace,
+                                size_t workspace_bytes, mk_stream stream);
+
+/* As mk_gated_delta_plan, for mk_gated_delta_decode. It asks for no workspace. */
+MK_API mk_status mk_gated_delta_decode_plan(const mk_device *device, const mk_gated_delta_desc *desc, mk_plan *plan);
+
+/* Runs the rule in f32, a token at a time. It takes any length, and is meant for 1 to 16. */
+MK_API mk_status mk_gated_delta_decode(mk_context *context, const mk_gated_delta_desc *desc, void *workspace,
+                                       size_t workspace_bytes, mk_stream stream);
+
+/* From the gradients of a forward call's outputs to those of its inputs. Equal inputs give equal bits.
+ * Strides follow the rules of the forward call. Rows that are in no sequence are neither read nor written. */
+typedef struct mk_gated_delta_backward_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  /* The forward call, which must have no slots. Its outputs, family and kernel do not matter here. */
+  const mk_gated_delta_desc *forward;
+
+  mk_tensor dout;         /* like out */
+  mk_tensor dfinal_state; /* optional; f32 [B, Hv, K, V] */
+
+  mk_tensor dq;     /* like q */
+  mk_tensor dk;     /* like k */
+  mk_tensor dv;     /* like v */
+  mk_tensor dg;     /* f32, in g's shape: of g as it was passed, before any activation */
+  mk_tensor dbeta;  /* f32, in beta's shape; likewise */
+  mk_tensor dstate; /* optional; f32 [B, Hv, K, V] */
+} mk_gated_delta_backward_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_gated_delta_backward_desc mk_gated_delta_backward_desc_init(void);
+
+/* Says whether and how mk_gated_delta_backward would run. The plan's outputs are dq, dk, dv, dg, dbeta and dstate,
+ * which may be absent. */
+MK_API mk_status mk_gated_delta_backward_plan(const mk_device *device, const mk_gated_delta_backward_desc *desc,
+                                              mk_plan *plan);
+
+/* Computes the gradients. It rebuilds the states in its workspace, so the forward call need save nothing. */
+MK_API mk_status mk_gated_delta_backward(mk_context *context, const mk_gated_delta_backward_desc *desc, void *workspace,
+                                         size_t workspace_bytes, mk_stream stream);
+
+/* out[t, c] = bias[c] + the sum over w of weight[c, w] x[t - (W - 1) + w, c], where a state holds what came before x.
+ * Sequences, states and slots are as in mk_gated_delta_desc; final_slots may be [B, n] for n up to 64. */
+typedef struct mk_causal_conv_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  mk_tensor x;      /* [B, T, C]; bf16 or f16, in contiguous rows of whole 16 bytes */
+  mk_tensor weight; /* [C, W]; f32, bf16 or f16; W is from 1 to 4 */
+  mk_tensor bias;   /* optional; [C]; f32, bf16 or f16 */
+  mk_tensor out;    /* like x, and apart from it */
+
+  mk_tensor cu_seqlens; /* optional; i32 [B + 1], for x of [T, C] */
+  mk_tensor state;      /* optional; [B, C, L] in x's dtype, with any strides: the last L inputs, for W - 1 <= L <= 4 */
+  mk_tensor final_state; /* optional; likewise */
+  mk_tensor slots;       /* optional; i32 [B] */
+  mk_tensor final_slots; /* optional; i32 [B] or [B, n] */
+
+  bool silu;        /* multiply each result by its sigmoid */
+  bool reserved[7]; /* must be false */
+} mk_causal_conv_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_causal_conv_desc mk_causal_conv_desc_init(void);
+
+/* Says whether and how mk_causal_conv would run. The plan's outputs are out, which may be absent, and a final_state
+ * with one state for each sequence. It asks for no workspace. */
+MK_API mk_status mk_causal_conv_plan(const mk_device *device, const mk_causal_conv_desc *desc, mk_plan *plan);
+
+/* Runs the convolution, on sequences of any length. */
+MK_API mk_status mk_causal_conv(mk_context *context, const mk_causal_conv_desc *desc, void *workspace,
+                                size_t workspace_bytes, mk_stream stream);
+
+/* Grouped GEMM for mixture-of-experts layers: y = x w^T, where each run of rows has a matrix of its own. */
+
+/* Which of x, w and y a call writes. In the gradient forms, y holds the gradient of the layer's output. */
+typedef enum mk_gemm_form {
+  MK_GEMM_FORWARD = 0, /* y = (x w^T + bias) * token_weights */
+  MK_GEMM_DX = 1,      /* x = (y w) * token_weights */
+  MK_GEMM_DW = 2       /* w = y^T x, over each group's rows; zeros for an empty group */
+} mk_gemm_form;
+
+/* M rows, in G consecutive groups. Rows past the last group are neither used nor written.
+ * With plain weights, the output may be f32; and so may x in forward or y in dx, which is rounded to a 16-bit w's
+ * dtype. The last stride of x and y is 1, as is one of the last two of w. The tuned path needs rows of whole 16 bytes.
+ */
+typedef struct mk_grouped_gemm_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  mk_tensor x; /* [M, K]; bf16, f16 or e4m3 */
+  mk_tensor w; /* [G, N, K], in x's dtype */
+  mk_tensor y; /* [M, N], in x's dtype, or bf16 if that is e4m3 */
+
+  /* One of these two; with neither, there is one group of all M rows. */
+  mk_tensor sizes;   /* i32 [G]: how many rows each group has */
+  mk_tensor offsets; /* i32 [G]: the row at which each group ends */
+
+  mk_tensor x_scale; /* optional; f32, one for each row of x: what the stored e4m3 values are multiplied by */
+  mk_tensor w_scale; /* optional; f32 [G, N], or [G] with one for each group: the same for w */
+
+  mk_tensor bias;          /* optional; [G, N], in f32 or y's dtype */
+  mk_tensor token_weights; /* optional; f32 [M] */
+
+  /* With these, x or y may have any number of rows. */
+  mk_tensor x_rows; /* optional; i32 [M]: row m of the groups is row x_rows[m] of x */
+  mk_tensor y_rows; /* optional; the same for y */
+
+  mk_gemm_form form; /* which product to compute */
+  bool add;          /* round each result, then add it atomically to what the output holds */
+  bool fast_accum;   /* e4m3 sums may stay in the tensor cores, which keep fewer bits than f32 */
+  bool zero_rest;    /* clear the rows of y, or in dx of x, that lie past the last group */
+  bool reserved[1];  /* must be false */
+
+  /* With MK_FORMAT_FP8_BLOCK, x_scale is f32 [rows of x, ceil(K / 128)], and w_scale [G, ceil(N / 128), ceil(K / 128)],
+   * in f32 or as e8m0 in u8; both have any strides. With a packed format, w is what mk_pack_weights made. */
+  mk_format format;
+
+  /* If not 0, group g starts at row g * capacity, and uses the first sizes[g] of those rows. M is G * capacity. */
+  int32_t capacity;
+} mk_grouped_gemm_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_grouped_gemm_desc mk_grouped_gemm_desc_init(void);
+
+/* Says whether and how mk_grouped_gemm would run. Needs no GPU and no data pointers. The plan has one output, which
+ * may be absent if no index array leads into it. */
+MK_API mk_status mk_grouped_gemm_plan(const mk_device *device, const mk_grouped_gemm_desc *desc, mk_plan *plan);
+
+/* Puts the product on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream);
+
+/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
+MK_API mk_status mk_grouped_gemm_check(mk_context *context, const mk_grouped_gemm_desc *desc, mk_stream stream);
+
+/* Sorts the choices of T tokens, each of which picks C experts, into G groups; a group keeps the tokens' order.
+ * A choice outside 0 to G - 1 is dropped. Entries past the last group are not written. */
+typedef struct mk_route_desc {
+  uint32_t size;  /* of this struct */
+  int32_t groups; /* G */
+
+  mk_tensor experts; /* i32 [T, C], contiguous */
+  mk_tensor weights; /* optional; f32 [T, C], contiguous */
+
+  mk_tensor offsets;       /* i32 [G]: the row at which each group ends */
+  mk_tensor tokens;        /* optional; i32 [T * C]: each row's token, for x_rows, or for y_rows with add */
+  mk_tensor choices;       /* optional; i32 [T * C]: each row's token * C + choice, for y_rows without add */
+  mk_tensor token_weights; /* optional; f32 [T * C]: each row's entry of weights */
+} mk_route_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_route_desc mk_route_desc_init(void);
+
+/* Says whether and how mk_route would run. Needs no GPU and no data pointers. The plan's outputs, which may be absent
+ * here, are offsets, tokens, choices and token_weights. */
+MK_API mk_status mk_route_plan(const mk_device *device, const mk_route_desc *desc, mk_plan *plan);
+
+/* Puts the sort on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *workspace, size_t workspace_bytes,
+                          mk_stream stream);
+
+/* A whole mixture-of-experts layer, from tokens and the experts that they chose. */
+
+/* T tokens of width D each choose C of the experts, which have I hidden units; G of the experts are here.
+ * y[t] is the sum over c of weights[t][c] * (w_down[e] activation(w_up[e] x[t] + up_bias[e]) + down_bias[e]), with
+ * e = experts[t][c] - first_expert. A choice whose e is outside 0 to G - 1 adds nothing.
+ * N is 2 I, or I if the activation has no gate. D and I are multiples of 8. Each tensor's last stride is 1, or for
+ * w_up and w_down either of the last two; the other strides of 16-bit tensors are multiples of 16 bytes. */
+typedef struct mk_moe_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name for the first product */
+
+  mk_tensor x;       /* [T, D]; bf16 or f16 */
+  mk_tensor experts; /* i32 [T, C], contiguous */
+  mk_tensor weights; /* f32 [T, C], contiguous */
+
+  mk_tensor w_up;      /* [G, N, D], in x's dtype: all the gate's rows and then the up projection's */
+  mk_tensor w_down;    /* [G, D, I], in x's dtype */
+  mk_tensor up_bias;   /* optional; [G, N], in x's dtype and the order of w_up's rows */
+  mk_tensor down_bias; /* optional; [G, D], in x's dtype */
+
+  /* For MK_FORMAT_FP8_BLOCK: [G, ceil(rows / 128), ceil(columns / 128)] of each weight, in f32 or as e8m0 in u8. */
+  mk_tensor up_scale;   /* optional; of w_up */
+  mk_tensor down_scale; /* optional; of w_down */
+
+  mk_tensor y;               /* like x */
+  mk_tensor pre_activations; /* optional; [T * C, N], in x's dtype: all that mk_moe_backward needs kept */
+
+  /* "swiglu", which NULL also means, "geglu", "clamped_swiglu", "capped_swiglu", "oss_swiglu" or "relu2". */
+  const char *activation;
+  float limit; /* where the activation clamps; those that do must be given it */
+  float alpha; /* the slope of oss_swiglu's sigmoid; 0 means 1.702 */
+
+  int32_t first_expert; /* the id of w_up[0], for expert parallelism */
+  bool interleaved;     /* the gate has w_up's even rows, and the up projection its odd ones */
+  bool power_of_two;    /* as in mk_quantize_desc, for both products' x */
+  bool reserved[6];     /* must be false */
+
+  /* With MK_FORMAT_FP8_BLOCK, x is bf16, the weights are e4m3, 128 divides I, and the layer quantises each product's x.
+   * With a packed format, the weights are what mk_pack_weights made, and 64 divides I unless they are interleaved. */
+  mk_format format;
+} mk_moe_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_moe_desc mk_moe_desc_init(void);
+
+/* Says whether and how mk_moe would run. Needs no GPU and no data pointers. The plan's outputs, which may be absent
+ * here, are y and pre_activations. Its workspace also serves the same call with fewer tokens. */
+MK_API mk_status mk_moe_plan(const mk_device *device, const mk_moe_desc *desc, mk_plan *plan);
+
+/* Puts the layer on the stream, in at least the workspace that its plan asks for. Equal calls give equal bits. */
+MK_API mk_status mk_moe(mk_context *context, const mk_moe_desc *desc, void *workspace, size_t workspace_bytes,
+                        mk_stream stream);
+
+/* The gradients of a mixture-of-experts layer. */
+
+/* From the gradient of a layer's y to those of its inputs. Each is optional, and one that is absent is not computed.
+ * Strides follow the rules of the forward call. Equal calls give equal bits. */
+typedef struct mk_moe_backward_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name for the first product */
+
+  /* The forward call, with the pre_activations that it wrote. Its y, family and kernel do not matter here. */
+  const mk_moe_desc *forward;
+
+  mk_tensor dy; /* like y */
+
+  mk_tensor dx;         /* like x */
+  mk_tensor dweights;   /* like weights; 0 for a choice that adds nothing */
+  mk_tensor dw_up;      /* like w_up; zeros for an expert that nobody chose */
+  mk_tensor dw_down;    /* like w_down */
+  mk_tensor dup_bias;   /* like up_bias, for a forward call with one */
+  mk_tensor ddown_bias; /* like down_bias, likewise */
+} mk_moe_backward_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_moe_backward_desc mk_moe_backward_desc_init(void);
+
+/* Says whether and how mk_moe_backward would run. Needs no GPU and no data pointers; pre_activations may be absent.
+ * The plan's outputs are the six gradients, in the descriptor's order. Its workspace serves any choice of them, and
+ * the same call with fewer tokens. */
+MK_API mk_status mk_moe_backward_plan(const mk_device *device, const mk_moe_backward_desc *desc, mk_plan *plan);
+
+/* Puts the backward pass on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_moe_backward(mk_context *context, const mk_moe_backward_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream);
+
+/* Moving and merging the rows of packed sequences, for context parallelism.
+ * Over W ranks, a sequence is padded and cut into 2W equal chunks. Rank r holds chunk r, which is its first half, and
+ * then chunk 2W - 1 - r, its second half. */
+
+/* What mk_thd does. There are T tokens, B sequences and H heads.
+ * A tensor of rows is [T, H, D] or, where X is shown, optionally [X, T, H, D].
+ * An LSE is f32: packed [H, S >= T] or padded [B, H, S]. A half LSE has at least S / 2 columns; padded, exactly. */
+typedef enum mk_thd_op {
+  /* These take one rank's own cu_seqlens, and leave alone the rows that follow the last sequence. */
+  MK_THD_READ_HALF = 1,               /* out [X, T / 2, H, D] = the half of input [X, T, H, D] that `part` names */
+  MK_THD_CORRECT_SECOND_HALF_LSE = 2, /* second halves of lse = logaddexp(themselves, the half LSE input_lse) */
+  MK_THD_READ_SECOND_HALF_LSE = 3,    /* the half LSE lse = the second halves of input_lse, and zeros */
+  MK_THD_CORRECT_OUT = 4,  /* `part` of out += input * exp(input_lse - lse); the inputs hold only that part */
+  MK_THD_CORRECT_GRAD = 5, /* input is added or copied to the halves of out [X, T, H, D] */
+
+  /* These take the cu_seqlens of the whole batch, and ranks. */
+  MK_THD_PARTITION = 6,         /* out, i32 [T / W] = the row of the batch for each row of `rank` */
+  MK_THD_TO_RANK_ORDER = 7,     /* out = the rows of input [X, T, H, D] that rank 0 holds, then those of rank 1, ... */
+  MK_THD_TO_SEQUENCE_ORDER = 8, /* the reverse */
+  MK_THD_RING_SPANS = 9,        /* out, i32 [W, 3, 2, B + 1] = for each rank and part, its cu_seqlens and seqlens */
+
+  /* These read only the rows of input [X, T, H, D] that attention uses when given this cu_seqlens and seqlens. */
+  MK_THD_COPY_VALID = 10, /* those rows of out = input */
+  MK_THD_FOLD = 11,       /* (out, lse) = (prior, prior_lse) merged with (input, input_lse); each LSE is [X, H, T] */
+  MK_THD_ACCUMULATE = 12  /* out = prior + input */
+} mk_thd_op;
+
+/* Which rows of each of a rank's sequences are meant. */
+typedef enum mk_thd_part {
+  MK_THD_WHOLE = 0,      /* both chunks */
+  MK_THD_FIRST_HALF = 1, /* chunk r */
+  MK_THD_SECOND_HALF = 2 /* chunk 2W - 1 - r */
+} mk_thd_part;
+
+/* What MK_THD_CORRECT_GRAD does to one half of out. */
+typedef enum mk_thd_update {
+  MK_THD_KEEP = 0, /* nothing */
+  MK_THD_ADD = 1,  /* out += input */
+  MK_THD_COPY = 2  /* out = input */
+} mk_thd_update;
+
+/* One operation on packed rows. Whatever the op does not take stays zero. */
+typedef struct mk_thd_desc {
+  uint32_t size; /* of this struct */
+  mk_thd_op op;  /* what to do, which also gives the tensors' shapes */
+
+  mk_tensor out;       /* the rows or indices that it writes */
+  mk_tensor input;     /* the rows that it reads */
+  mk_tensor prior;     /* optional; the result of earlier steps, which may be out itself */
+  mk_tensor lse;       /* the LSE that goes with out */
+  mk_tensor input_lse; /* the LSE that goes with input */
+  mk_tensor prior_lse; /* comes with prior, and may be lse itself */
+
+  mk_tensor cu_seqlens; /* i32 [B + 1]: the row at which each sequence starts; fold and accumulate can do without */
+  mk_tensor seqlens; /* optional; i32 [B]: how many of each sequence's rows are in use, or their running sum [B + 1] */
+
+  int32_t ranks;             /* W */
+  int32_t rank;              /* for MK_THD_PARTITION; from 0 to W - 1 */
+  mk_thd_part part;          /* for MK_THD_READ_HALF and MK_THD_CORRECT_OUT */
+  mk_thd_update first_half;  /* for MK_THD_CORRECT_GRAD; if MK_THD_KEEP, input holds only second halves */
+  mk_thd_update second_half; /* likewise; the two must differ */
+  int32_t reserved;          /* must be 0 */
+} mk_thd_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_thd_desc mk_thd_desc_init(void);
+
+/* Says whether and how mk_thd would run. Needs no GPU and no data pointers. The plan's outputs are those of out and lse
+ * that the op writes; one that the op does not also read may be absent, except for MK_THD_PARTITION. */
+MK_API mk_status mk_thd_plan(const mk_device *device, const mk_thd_desc *desc, mk_plan *plan);
+
+/* Puts the op on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_thd(mk_context *context, const mk_thd_desc *desc, void *workspace, size_t workspace_bytes,
+                        mk_stream stream);
+
+/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
+MK_API mk_status mk_thd_check(mk_context *context, const mk_thd_desc *desc, mk_stream stream);
+
+/* The schedule of ring attention: what a rank computes, sends and receives at each step. Queries stay where they are,
+ * and blocks of keys and values go round. These functions need no GPU, and the transport is the caller's. */
+
+#define MK_NO_RANK (-1) /* in a step: there is no such transfer */
+
+/* One rank's place in a ring. */
+typedef struct mk_ring_desc {
+  uint32_t size;    /* of this struct */
+  int32_t ranks;    /* how many there are, and so steps */
+  int32_t rank;     /* this one, from 0 */
+  bool causal;      /* the whole attention is */
+  bool reserved[3]; /* must be false */
+  mk_tensor spans;  /* optional; from MK_THD_RING_SPANS */
+} mk_ring_desc;
+
+/* What a rank computes and transfers at one step. */
+typedef struct mk_ring_step {
+  uint32_t size; /* of this struct */
+
+  int32_t kv_rank;     /* the owner of the block of keys and values at hand */
+  mk_thd_part queries; /* the part of the rank's own queries that attends */
+  mk_thd_part keys;    /* the part of that block that they attend to */
+  bool causal;         /* for mk_attention_desc */
+  bool reserved[7];    /* must be false */
+
+  /* With spans: the fields of mk_attention_desc that select those parts in place, and leave the padding out. */
+  mk_tensor cu_seqlens_q; /* i32 [B + 1]: where that part of the queries starts */
+  mk_tensor cu_seqlens_k; /* the same for the keys */
+  mk_tensor seqlens_q;    /* i32 [B]: how many of its rows are real tokens */
+  mk_tensor seqlens_k;    /* the same for the keys */
+
+  /* The transfers to run meanwhile. Each is a rank, or MK_NO_RANK. */
+  int32_t send_kv_to;       /* gets the block at hand */
+  int32_t receive_kv_from;  /* gives the next step's block */
+  int32_t send_dkv_to;      /* backward: gets the sum of dK and dV that the step before made */
+  int32_t receive_dkv_from; /* backward: gives the sum that this step adds to */
+} mk_ring_step;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_ring_desc mk_ring_desc_init(void);
+
+/* A step with its size set and no transfers, to be filled. */
+MK_API mk_ring_step mk_ring_step_init(void);
+
+/* Describes step `index`, from 0 to ranks - 1. The forward ring starts with the rank's own block. */
+MK_API mk_status mk_ring_forward_step(const mk_ring_desc *desc, int32_t index, mk_ring_step *step);
+
+/* Likewise. The backward ring starts with the block that the forward one ended with, and ends with the rank's own. */
+MK_API mk_status mk_ring_backward_step(const mk_ring_desc *desc, int32_t index, mk_ring_step *step);
+
+/* The router of a mixture-of-experts layer: from logits to each token's experts and their weights. */
+
+/* How logits become scores. */
+typedef enum mk_scoring {
+  MK_SCORING_SOFTMAX = 0,      /* over all of a token's logits */
+  MK_SCORING_SIGMOID = 1,      /* of each logit */
+  MK_SCORING_SQRT_SOFTPLUS = 2 /* sqrt(log(1 + exp(logit))) */
+} mk_scoring;
+
+/* Each of T tokens chooses the C best of G experts, best first, by score plus bias. A tie goes to the lower id.
+ * A choice's weight is its score without the bias, normalised if asked, times `scale`.
+ * G may be up to 2048, and C up to 32. The last stride of logits and dlogits is 1. */
+typedef struct mk_router_desc {
+  uint32_t size; /* of this struct */
+  int32_t top;   /* C */
+
+  mk_tensor logits; /* [T, G]; f32, bf16 or f16 */
+  mk_tensor bias;   /* optional; f32 [G] */
+
+  mk_tensor experts; /* i32 [T, C], contiguous */
+  mk_tensor weights; /* f32 [T, C], contiguous */
+
+  mk_scoring scoring; /* how logits become scores */
+
+  /* Both or neither. The experts form `groups` equal spans, at most 32, which are ranked by the sum of their two best.
+   * A token then chooses only from its `top_groups` best spans. */
+  int32_t groups;
+  int32_t top_groups;
+
+  float scale;      /* 0 means 1 */
+  bool normalize;   /* divide the chosen scores by their sum plus 1e-20 */
+  bool reserved[7]; /* must be false */
+} mk_router_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_router_desc mk_router_desc_init(void);
+
+/* Says whether and how mk_router would run. Needs no GPU and no data pointers. The plan's outputs, which may be absent
+ * here, are experts and weights. */
+MK_API mk_status mk_router_plan(const mk_device *device, const mk_router_desc *desc, mk_plan *plan);
+
+/* Puts the router on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_router(mk_context *context, const mk_router_desc *desc, void *workspace, size_t workspace_bytes,
+                           mk_stream stream);
+
+/* From the gradient of a router's weights to that of its logits. The choice itself, and so the bias, has none. */
+typedef struct mk_router_backward_desc {
+  uint32_t size;    /* of this struct */
+  bool reserved[4]; /* must be false */
+
+  const mk_router_desc *forward; /* the forward call, with the experts that it wrote; its weights are not read */
+
+  mk_tensor dweights; /* like weights */
+  mk_tensor dlogits;  /* like logits */
+} mk_router_backward_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_router_backward_desc mk_router_backward_desc_init(void);
+
+/* Says whether and how mk_router_backward would run. Needs no GPU and no data pointers. The plan's output, which may be
+ * absent here, is dlogits. */
+MK_API mk_status mk_router_backward_plan(const mk_device *device, const mk_router_backward_desc *desc, mk_plan *plan);
+
+/* Puts the backward pass on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backward_desc *desc, void *workspace,
+                                    size_t workspace_bytes, mk_stream stream);
+
+#ifdef __cplusplus
+}
+#endif
 
 /* The kernels that the MOONKILN_NO_ macros leave in. */
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
@@ -91,10 +1059,12 @@
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_tile_table_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
@@ -210,6 +1180,21 @@
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
 #endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_split_schedule_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_split_merge_mma_portable
+#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
 #endif
@@ -217,13 +1202,22 @@
 #define MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
 #endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
+#define MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable
+#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
@@ -234,20 +1228,40 @@
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a
 #endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_576) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_split_schedule_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_576) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_split_merge_wgmma_sm90a
+#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a
 #endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
+#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
-#define MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a
+#define MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
-#define MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
+#define MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
@@ -265,16 +1279,50 @@
 #define MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
-#define MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a
+#define MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
-#define MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
+#define MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
 #endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a
+#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_576) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_causal_conv_bf16_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_gated_delta_prepare_d128_bf16_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_gated_delta_backward_d128_bf16_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_gated_delta_replay_d128_bf16_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_gated_delta_gradients_d128_bf16_mma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable
@@ -295,6 +1343,13 @@
 #endif
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_E4M3))
 #define MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_E4M3))
+#define MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_E4M3)) || \
+    !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_E4M3))
+#define MKI_KEEP_quantize_rows
 #endif
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable
@@ -321,6 +1376,12 @@
 #define MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_E4M3))
+#define MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_E4M3))
+#define MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_E4M3))
 #define MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_E4M3))
@@ -335,6 +1396,41 @@
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_grouped_gemm_f16_256x128_wgmma_sm90a
 #endif
+#if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_combine_bf16
+#endif
+#if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_dweights_bf16
+#endif
+#if !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_dbias_bf16
+#endif
+#if !(defined(MOONKILN_NO_MOE_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ROUTER) || defined(MOONKILN_NO_PORTABLE))
+#define MKI_KEEP_router_top_k
+#endif
+#if !(defined(MOONKILN_NO_ROUTER) || defined(MOONKILN_NO_PORTABLE))
+#define MKI_KEEP_router_backward_top_k
+#endif
 #if !(defined(MOONKILN_NO_THD) || defined(MOONKILN_NO_PORTABLE))
 #define MKI_KEEP_thd_copy_mma_portable
 #endif
@@ -347,17 +1443,6 @@
 #if !(defined(MOONKILN_NO_THD) || defined(MOONKILN_NO_PORTABLE))
 #define MKI_KEEP_thd_index_mma_portable
 #endif
-
-#ifdef __cplusplus
-extern "C" {
-#endif
-
-#ifdef MOONKILN_VERSION
-#error "include a Moonkiln bundle that has no prefix before any that has one"
-#endif
-
-#define MOONKILN_VERSION "0.1.0"
-#define MOONKILN_VERSION_NUMBER 1000
 
 /* Each is 1 if a kernel with that op, arch, head dim or dtype is in, and otherwise not defined. */
 #if defined(MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable) || \
@@ -392,28 +1477,37 @@ extern "C" {
 #define MK_HAS_ATTENTION_DECODE 1
 #endif
 #if defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a)
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a)
 #define MK_HAS_ATTENTION_FORWARD 1
 #endif
 #if defined(MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable) || \
@@ -432,26 +1526,44 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_causal_conv_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_backward_d128_bf16_wgmma_sm90a) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dw_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dx_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a)
+    defined(MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a)
 #define MK_HAS_BF16 1
 #endif
 #if defined(MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable) || \
@@ -462,7 +1574,10 @@ extern "C" {
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a)
 #define MK_HAS_E4M3 1
@@ -481,12 +1596,13 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d576_f16_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable) || \
@@ -496,10 +1612,18 @@ extern "C" {
     defined(MKI_KEEP_grouped_gemm_f16_256x128_wgmma_sm90a)
 #define MK_HAS_F16 1
 #endif
+#if defined(MKI_KEEP_causal_conv_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_backward_d128_bf16_wgmma_sm90a) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a)
+#define MK_HAS_GATED_DELTA 1
+#endif
 #if defined(MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_f16_128x128_mma_portable) || \
@@ -508,6 +1632,8 @@ extern "C" {
     defined(MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_f16_256x128_wgmma_sm90a) || \
@@ -524,19 +1650,28 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d128_f16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d128_f16_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a)
+    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_backward_d128_bf16_wgmma_sm90a) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_128 1
+#endif
+#if defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a)
+#define MK_HAS_HEAD_DIM_192 1
 #endif
 #if defined(MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable) || \
     defined(MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable) || \
@@ -546,8 +1681,10 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d256_bf16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d256_f16_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_256 1
 #endif
@@ -557,7 +1694,8 @@ extern "C" {
 #endif
 #if defined(MKI_KEEP_attention_decode_d576_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_f16_mma_portable) || \
-    defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a)
+    defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_576 1
 #endif
 #if defined(MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable) || \
@@ -568,12 +1706,26 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d64_f16_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_64 1
+#endif
+#if defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a)
+#define MK_HAS_HEAD_DIM_80 1
+#endif
+#if defined(MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a)
+#define MK_HAS_MOE 1
+#endif
+#if defined(MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a)
+#define MK_HAS_MOE_BACKWARD 1
 #endif
 #if defined(MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable) || \
     defined(MKI_KEEP_attention_backward_d64_f16_64x128_mma_portable) || \
@@ -596,24 +1748,38 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d576_f16_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
+    defined(MKI_KEEP_causal_conv_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_f16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_router_top_k) || \
     defined(MKI_KEEP_thd_copy_mma_portable) || \
     defined(MKI_KEEP_thd_blend_mma_portable) || \
     defined(MKI_KEEP_thd_lse_mma_portable) || \
     defined(MKI_KEEP_thd_index_mma_portable)
 #define MK_HAS_PORTABLE 1
+#endif
+#if defined(MKI_KEEP_router_top_k)
+#define MK_HAS_ROUTER 1
 #endif
 #if defined(MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a) || \
@@ -624,30 +1790,42 @@ extern "C" {
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_gated_delta_backward_d128_bf16_wgmma_sm90a) || \
+    defined(MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dx_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_f16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dx_f16_256x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_grouped_gemm_f16_256x128_wgmma_sm90a)
+    defined(MKI_KEEP_grouped_gemm_f16_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a)
 #define MK_HAS_SM_90A 1
 #endif
 #if defined(MKI_KEEP_thd_copy_mma_portable) || \
@@ -657,453 +1835,6 @@ extern "C" {
 #define MK_HAS_THD 1
 #endif
 
-/* Tensors, devices, plans and statuses: what every operation shares. */
-
-#ifndef MK_API
-#ifdef MOONKILN_STATIC
-#define MK_API static inline
-#else
-#define MK_API extern
-#endif
-#endif
-
-#define MK_ABI_VERSION 1
-#define MK_MAX_RANK 5
-#define MK_MAX_OUTPUTS 6
-
-typedef enum mk_status {
-  MK_OK = 0,
-  MK_ERROR_INVALID = 1,       /* the call contradicts itself or breaks a rule of the API */
-  MK_ERROR_UNSUPPORTED = 2,   /* it makes sense, but no manifest gives a kernel for it */
-  MK_ERROR_NOT_IN_BUNDLE = 3, /* regenerate with the manifest line in mk_last_error() */
-  MK_ERROR_WORKSPACE = 4,     /* less workspace than the plan asks for */
-  MK_ERROR_NO_DRIVER = 5,     /* no usable NVIDIA driver, or no GPU */
-  MK_ERROR_CUDA = 6           /* the driver reported an error */
-} mk_status;
-
-typedef enum mk_dtype { MK_NONE = 0, MK_F32 = 1, MK_F16 = 2, MK_BF16 = 3, MK_E4M3 = 4, MK_I32 = 5 } mk_dtype;
-
-typedef enum mk_family {
-  MK_FAMILY_ANY = 0,
-  MK_FAMILY_MMA = 1,    /* mma.sync: every GPU from Ampere on */
-  MK_FAMILY_WGMMA = 2,  /* wgmma and TMA: Hopper */
-  MK_FAMILY_TCGEN05 = 3 /* tcgen05, tensor memory and TMA: sm_100. These kernels have not run on hardware. */
-} mk_family;
-
-/* Device memory and its layout. Strides count elements. A zeroed tensor is absent. */
-typedef struct mk_tensor {
-  void *data;
-  mk_dtype dtype;
-  int32_t rank;
-  int64_t shape[MK_MAX_RANK];
-  int64_t stride[MK_MAX_RANK];
-} mk_tensor;
-
-/* All that planning needs to know about a GPU. */
-typedef struct mk_device {
-  uint32_t size;
-  int32_t compute_capability; /* 90 for 9.0 */
-  int32_t sm_count;
-  int32_t shared_bytes_per_block;
-  int32_t shared_bytes_per_sm;
-  uint32_t families_left_out; /* bit (1 << family): this program was not compiled to run that family here */
-} mk_device;
-
-typedef struct mk_plan {
-  uint32_t size;
-  int32_t output_count;
-  const char *kernel;   /* the main kernel's name */
-  const char *left_out; /* a better kernel that the compiler's -gencode flags left out, or NULL */
-  size_t workspace_bytes;
-  size_t workspace_alignment;
-  size_t data_alignment;
-  mk_tensor outputs[MK_MAX_OUTPUTS]; /* contiguous, with no data, in the order that the operation documents */
-} mk_plan;
-
-typedef struct mk_kernel_info {
-  const char *name;
-  const char *op;
-  const char *role;   /* equal to op for a main kernel; otherwise what the helper kernel does */
-  const char *arch;   /* the GPU that its tiles were chosen for */
-  const char *traits; /* such as "head_dim=128 dtype=bf16 tile_m=128" */
-  mk_family family;
-  int32_t threads;
-  int32_t shared_bytes;
-} mk_kernel_info;
-
-typedef struct mk_context mk_context;
-
-/* A CUstream or cudaStream_t; NULL is the default stream. */
-typedef void *mk_stream;
-
-MK_API int32_t mk_abi_version(void);
-
-/* Why this thread's last failed call failed: the field, the value and the rule. */
-MK_API const char *mk_last_error(void);
-MK_API const char *mk_status_name(mk_status status);
-
-/* Holds the device's primary context until mk_destroy. Any number of threads and streams may share the result. */
-MK_API mk_status mk_create(mk_context **context, int32_t device_ordinal);
-MK_API void mk_destroy(mk_context *context);
-MK_API const mk_device *mk_device_of(const mk_context *context);
-
-/* A typical GPU of this compute capability, for planning where there is none. */
-MK_API mk_device mk_device_init(int32_t compute_capability);
-MK_API mk_plan mk_plan_init(void);
-
-/* The kernels of this bundle. An index out of range gives NULL. */
-MK_API int32_t mk_kernel_count(void);
-MK_API const mk_kernel_info *mk_kernel_at(int32_t index);
-
-MK_API size_t mk_dtype_bytes(mk_dtype dtype);
-MK_API const char *mk_dtype_name(mk_dtype dtype);
-
-/* Contiguous tensors, outermost axis first. */
-MK_API mk_tensor mk_tensor1(const void *data, mk_dtype dtype, int64_t n0);
-MK_API mk_tensor mk_tensor2(const void *data, mk_dtype dtype, int64_t n0, int64_t n1);
-MK_API mk_tensor mk_tensor3(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2);
-MK_API mk_tensor mk_tensor4(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2, int64_t n3);
-
-/* The shape, then a stride for each axis. */
-MK_API mk_tensor mk_tensor2_strided(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t s0, int64_t s1);
-MK_API mk_tensor mk_tensor3_strided(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2, int64_t s0,
-                                    int64_t s1, int64_t s2);
-MK_API mk_tensor mk_tensor4_strided(const void *data, mk_dtype dtype, int64_t n0, int64_t n1, int64_t n2, int64_t n3,
-                                    int64_t s0, int64_t s1, int64_t s2, int64_t s3);
-
-/* Any rank up to MK_MAX_RANK; contiguous if stride is NULL. */
-MK_API mk_tensor mk_tensor_of(const void *data, mk_dtype dtype, int32_t rank, const int64_t *shape,
-                              const int64_t *stride);
-
-/* Attention: out = softmax(scale * q k^T) v, over the keys that each query sees. */
-
-/* B sequences, H query heads, Hk key heads (query head h uses key head h / (H / Hk)), head dims D and Dv.
- * The last stride of q, k, v and out is 1, and the others are multiples of 16 bytes. */
-typedef struct mk_attention_desc {
-  uint32_t size;
-  mk_family family;   /* use only this instruction family */
-  const char *kernel; /* use only the kernel of this name */
-
-  mk_tensor q;   /* [B, Sq, H, D], or packed [Tq, H, D] */
-  mk_tensor k;   /* [B, Sk, Hk, D], packed [Tk, Hk, D], or paged [pages, page size, Hk, D] */
-  mk_tensor v;   /* like k, with Dv */
-  mk_tensor out; /* like q, with Dv */
-  mk_tensor lse; /* optional; f32 [B, H, Sq], or packed [H, Tq]: natural log of the softmax's denominator */
-
-  mk_tensor cu_seqlens_q; /* i32 [B + 1], for a packed q: the row at which each sequence starts */
-  mk_tensor cu_seqlens_k; /* the same for k and v */
-  mk_tensor seqlens_q;    /* optional; i32 [B]: how many of each sequence's rows are in use */
-  mk_tensor seqlens_k;    /* the same for k and v */
-  mk_tensor page_table;   /* optional; i32 [B, pages per sequence] */
-  mk_tensor batch_idx;    /* optional; i32 [B]: the row of a dense k and v, or of page_table, that a sequence uses */
-
-  mk_tensor q_scale; /* optional; f32 [1], [Hk] or [B, Hk]: what the stored e4m3 values are multiplied by */
-  mk_tensor k_scale;
-  mk_tensor v_scale;
-
-  mk_tensor alibi_slopes; /* optional; f32 [H] or [B, H]: slope * |position - key| is subtracted from each logit */
-  mk_tensor mask;         /* optional; [B, H, Sq, Sk], any of them 1: added to the logits; -inf hides a key */
-  mk_tensor sinks;        /* optional; f32 [H]: one more logit in every row's sum, with no value */
-
-  float scale;   /* default 1 / sqrt(D); 0 counts only with has_scale */
-  float softcap; /* if positive, a logit z becomes softcap * tanh(z / softcap) */
-
-  /* Query i stands at position i + Lk - Lq, or at i with top_left. It sees the keys from position - window_left to
-   * position + window_right. A negative bound is no bound, and 0 counts only with its has_ flag. */
-  int32_t window_left;
-  int32_t window_right;
-  bool causal; /* window_right is 0 */
-  bool top_left;
-  bool has_window_left;
-  bool has_window_right;
-  bool has_scale;
-  bool fast_fp8; /* forward may round the softmax's weights to e4m3 too, which is faster but drifts over many keys */
-  bool reserved[2];
-} mk_attention_desc;
-
-MK_API mk_attention_desc mk_attention_desc_init(void);
-
-/* Needs no GPU and no data pointers; out and lse may be absent. The plan's outputs are out and lse. */
-MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan);
-
-MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_desc *desc, void *workspace,
-                                      size_t workspace_bytes, mk_stream stream);
-
-/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
-MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream);
-
-/* The gradients of attention. */
-
-/* Strides follow the rules of the forward call. Rows that are not in use are neither read nor written. */
-typedef struct mk_attention_backward_desc {
-  uint32_t size;
-  mk_family family;   /* use only this instruction family */
-  const char *kernel; /* use only the kernel of this name */
-
-  /* The forward call, whose out and lse are taken as given. Its family and kernel do not matter here. */
-  const mk_attention_desc *forward;
-
-  mk_tensor dout; /* like out */
-  mk_tensor dlse; /* optional; like lse */
-
-  mk_tensor dq;     /* like q */
-  mk_tensor dk;     /* like k */
-  mk_tensor dv;     /* like v */
-  mk_tensor dsinks; /* optional; f32 [H], for a forward call with sinks */
-
-  bool deterministic; /* equal inputs give equal bits */
-  bool reserved[7];
-} mk_attention_backward_desc;
-
-MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void);
-
-/* Needs no GPU and no data pointers; out, lse and all gradients may be absent. The plan's outputs are dq, dk, dv and,
- * if the forward call has sinks, dsinks. */
-MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
-                                            mk_plan *plan);
-
-MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_backward_desc *desc, void *workspace,
-                                       size_t workspace_bytes, mk_stream stream);
-
-/* Attention of a few new tokens over a long cache, and merging results over disjoint keys. */
-
-typedef struct mk_attention_decode_desc {
-  uint32_t size;
-  int32_t max_seqlen_q; /* for a packed q: no sequence has more tokens; default 16 */
-  const mk_attention_desc *attention;
-
-  /* Optional, with split_size: the n splits, each normalised on its own, in place of attention's out and lse. */
-  mk_tensor split_out; /* [n, B, Sq, H, Dv], or packed [n, Tq, H, Dv] */
-  mk_tensor split_lse; /* f32 [n, B, H, Sq], or packed [n, H, Tq] */
-
-  /* Keys in a split, counted from the first visible one. A sequence then gives the same bits in any batch.
-   * With 0, the batch's keys are dealt evenly to the GPU. */
-  int32_t split_size;
-  bool unmerged; /* write split_out and split_lse */
-  bool reserved[3];
-} mk_attention_decode_desc;
-
-MK_API mk_attention_decode_desc mk_attention_decode_desc_init(void);
-
-/* The plan's outputs are out and lse or, if unmerged, split_out and split_lse. */
-MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_attention_decode_desc *desc, mk_plan *plan);
-
-MK_API mk_status mk_attention_decode(mk_context *context, const mk_attention_decode_desc *desc, void *workspace,
-                                     size_t workspace_bytes, mk_stream stream);
-
-/* As mk_attention_check, and also that no sequence has more than max_seqlen_q tokens. */
-MK_API mk_status mk_attention_decode_check(mk_context *context, const mk_attention_decode_desc *desc, mk_stream stream);
-
-/* lse = log(sum of exp(lses[i])), and out = sum of exp(lses[i] - lse) * outs[i]. */
-typedef struct mk_attention_merge_desc {
-  uint32_t size;
-  int32_t count;         /* of outs and of lses, from 1 to 32 */
-  const mk_tensor *outs; /* on the host; each [B, S, H, D] or packed [T, H, D], in f32, bf16 or f16 */
-  const mk_tensor *lses; /* on the host; each f32 [B, H, S] or packed [H, T] */
-  mk_tensor out;         /* may be one of outs */
-  mk_tensor lse;         /* optional; may be one of lses */
-  bool stacked;          /* every entry has one more, leading axis, with any number of states along it */
-  bool reserved[7];
-} mk_attention_merge_desc;
-
-MK_API mk_attention_merge_desc mk_attention_merge_desc_init(void);
-
-/* The plan's outputs are out and lse. */
-MK_API mk_status mk_attention_merge_plan(const mk_device *device, const mk_attention_merge_desc *desc, mk_plan *plan);
-
-MK_API mk_status mk_attention_merge(mk_context *context, const mk_attention_merge_desc *desc, void *workspace,
-                                    size_t workspace_bytes, mk_stream stream);
-
-/* Grouped GEMM for mixture-of-experts layers: y = x w^T, where each run of rows has a matrix of its own. */
-
-/* Which of x, w and y a call writes. In the gradient forms, y holds the gradient of the layer's output. */
-typedef enum mk_gemm_form {
-  MK_GEMM_FORWARD = 0, /* y = (x w^T + bias) * token_weights */
-  MK_GEMM_DX = 1,      /* x = (y w) * token_weights */
-  MK_GEMM_DW = 2       /* w = y^T x, over each group's rows; zeros for an empty group */
-} mk_gemm_form;
-
-/* M rows, in G consecutive groups. Rows past the last group are neither used nor written.
- * The last stride of x and y is 1, as is one of the last two of w. The tuned path needs rows of whole 16 bytes. */
-typedef struct mk_grouped_gemm_desc {
-  uint32_t size;
-  mk_family family;   /* use only this instruction family */
-  const char *kernel; /* use only the kernel of this name */
-
-  mk_tensor x; /* [M, K]; bf16, f16 or e4m3 */
-  mk_tensor w; /* [G, N, K], in x's dtype */
-  mk_tensor y; /* [M, N], in x's dtype, or bf16 if that is e4m3 */
-
-  /* One of these two; with neither, there is one group of all M rows. */
-  mk_tensor sizes;   /* i32 [G]: how many rows each group has */
-  mk_tensor offsets; /* i32 [G]: the row at which each group ends */
-
-  mk_tensor x_scale; /* optional; f32, one for each row of x: what the stored e4m3 values are multiplied by */
-  mk_tensor w_scale; /* optional; f32 [G, N]: the same for w */
-
-  mk_tensor bias;          /* optional; [G, N], in f32 or y's dtype */
-  mk_tensor token_weights; /* optional; f32 [M] */
-
-  /* With these, x or y may have any number of rows. */
-  mk_tensor x_rows; /* optional; i32 [M]: row m of the groups is row x_rows[m] of x */
-  mk_tensor y_rows; /* optional; the same for y */
-
-  mk_gemm_form form;
-  bool add;        /* round each result, then add it atomically to what the output holds */
-  bool fast_accum; /* e4m3 sums may stay in the tensor cores, which keep fewer bits than f32 */
-  bool reserved[2];
-} mk_grouped_gemm_desc;
-
-MK_API mk_grouped_gemm_desc mk_grouped_gemm_desc_init(void);
-
-/* Needs no GPU and no data pointers. The plan has one output, which may be absent if no index array leads into it. */
-MK_API mk_status mk_grouped_gemm_plan(const mk_device *device, const mk_grouped_gemm_desc *desc, mk_plan *plan);
-
-MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc *desc, void *workspace,
-                                 size_t workspace_bytes, mk_stream stream);
-
-/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
-MK_API mk_status mk_grouped_gemm_check(mk_context *context, const mk_grouped_gemm_desc *desc, mk_stream stream);
-
-/* Sorts the choices of T tokens, each of which picks C experts, into G groups; a group keeps the tokens' order.
- * A choice outside 0 to G - 1 is dropped. Entries past the last group are not written. */
-typedef struct mk_route_desc {
-  uint32_t size;
-  int32_t groups; /* G */
-
-  mk_tensor experts; /* i32 [T, C], contiguous */
-  mk_tensor weights; /* optional; f32 [T, C], contiguous */
-
-  mk_tensor offsets;       /* i32 [G]: the row at which each group ends */
-  mk_tensor tokens;        /* optional; i32 [T * C]: each row's token, for x_rows, or for y_rows with add */
-  mk_tensor choices;       /* optional; i32 [T * C]: each row's token * C + choice, for y_rows without add */
-  mk_tensor token_weights; /* optional; f32 [T * C]: each row's entry of weights */
-} mk_route_desc;
-
-MK_API mk_route_desc mk_route_desc_init(void);
-
-/* The plan's outputs, which may be absent here, are offsets, tokens, choices and token_weights. */
-MK_API mk_status mk_route_plan(const mk_device *device, const mk_route_desc *desc, mk_plan *plan);
-
-MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *workspace, size_t workspace_bytes,
-                          mk_stream stream);
-
-/* Moving and merging the rows of packed sequences, for context parallelism.
- * Over W ranks, a sequence is padded and cut into 2W equal chunks. Rank r holds chunk r, which is its first half, and
- * then chunk 2W - 1 - r, its second half. */
-
-/* T tokens, B sequences, H heads. A tensor of rows is [T, H, D] or, where X is shown, optionally [X, T, H, D].
- * An LSE is f32: packed [H, S >= T] or padded [B, H, S]. A half LSE has at least S / 2 columns; padded, exactly. */
-typedef enum mk_thd_op {
-  /* These take one rank's own cu_seqlens, and leave alone the rows that follow the last sequence. */
-  MK_THD_READ_HALF = 1,               /* out [X, T / 2, H, D] = the half of input [X, T, H, D] that `part` names */
-  MK_THD_CORRECT_SECOND_HALF_LSE = 2, /* second halves of lse = logaddexp(themselves, the half LSE input_lse) */
-  MK_THD_READ_SECOND_HALF_LSE = 3,    /* the half LSE lse = the second halves of input_lse, and zeros */
-  MK_THD_CORRECT_OUT = 4,  /* `part` of out += input * exp(input_lse - lse); the inputs hold only that part */
-  MK_THD_CORRECT_GRAD = 5, /* input is added or copied to the halves of out [X, T, H, D] */
-
-  /* These take the cu_seqlens of the whole batch, and ranks. */
-  MK_THD_PARTITION = 6,         /* out, i32 [T / W] = the row of the batch for each row of `rank` */
-  MK_THD_TO_RANK_ORDER = 7,     /* out = the rows of input [X, T, H, D] that rank 0 holds, then those of rank 1, ... */
-  MK_THD_TO_SEQUENCE_ORDER = 8, /* the reverse */
-  MK_THD_RING_SPANS = 9,        /* out, i32 [W, 3, 2, B + 1] = for each rank and part, its cu_seqlens and seqlens */
-
-  /* These read only the rows of input [X, T, H, D] that attention uses when given this cu_seqlens and seqlens. */
-  MK_THD_COPY_VALID = 10, /* those rows of out = input */
-  MK_THD_FOLD = 11,       /* (out, lse) = (prior, prior_lse) merged with (input, input_lse); each LSE is [X, H, T] */
-  MK_THD_ACCUMULATE = 12  /* out = prior + input */
-} mk_thd_op;
-
-typedef enum mk_thd_part { MK_THD_WHOLE = 0, MK_THD_FIRST_HALF = 1, MK_THD_SECOND_HALF = 2 } mk_thd_part;
-
-typedef enum mk_thd_update { MK_THD_KEEP = 0, MK_THD_ADD = 1, MK_THD_COPY = 2 } mk_thd_update;
-
-/* Whatever the op does not take stays zero. */
-typedef struct mk_thd_desc {
-  uint32_t size;
-  mk_thd_op op;
-
-  mk_tensor out;
-  mk_tensor input;
-  mk_tensor prior; /* optional; the result of earlier steps, which may be out itself */
-  mk_tensor lse;
-  mk_tensor input_lse;
-  mk_tensor prior_lse; /* comes with prior, and may be lse itself */
-
-  mk_tensor cu_seqlens; /* i32 [B + 1]: the row at which each sequence starts; fold and accumulate can do without */
-  mk_tensor seqlens; /* optional; i32 [B]: how many of each sequence's rows are in use, or their running sum [B + 1] */
-
-  int32_t ranks;
-  int32_t rank;
-  mk_thd_part part;
-  mk_thd_update first_half; /* the two differ; if one is MK_THD_KEEP, input holds only the other half */
-  mk_thd_update second_half;
-  int32_t reserved;
-} mk_thd_desc;
-
-MK_API mk_thd_desc mk_thd_desc_init(void);
-
-/* Needs no GPU and no data pointers. The plan's outputs are those of out and lse that the op writes; one that the op
- * does not also read may be absent, except for MK_THD_PARTITION. */
-MK_API mk_status mk_thd_plan(const mk_device *device, const mk_thd_desc *desc, mk_plan *plan);
-
-MK_API mk_status mk_thd(mk_context *context, const mk_thd_desc *desc, void *workspace, size_t workspace_bytes,
-                        mk_stream stream);
-
-/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
-MK_API mk_status mk_thd_check(mk_context *context, const mk_thd_desc *desc, mk_stream stream);
-
-/* The schedule of ring attention: what a rank computes, sends and receives at each step. Queries stay where they are,
- * and blocks of keys and values go round. These functions need no GPU, and the transport is the caller's. */
-
-#define MK_NO_RANK (-1)
-
-typedef struct mk_ring_desc {
-  uint32_t size;
-  int32_t ranks; /* and so steps */
-  int32_t rank;
-  bool causal;
-  bool reserved[3];
-  mk_tensor spans; /* optional; from MK_THD_RING_SPANS */
-} mk_ring_desc;
-
-typedef struct mk_ring_step {
-  uint32_t size;
-
-  /* Attend from this part of the rank's own queries to this part of the block that kv_rank owns. */
-  int32_t kv_rank;
-  mk_thd_part queries;
-  mk_thd_part keys;
-  bool causal;
-  bool reserved[7];
-
-  /* With spans: the fields of mk_attention_desc that select those parts in place, and leave the padding out. */
-  mk_tensor cu_seqlens_q;
-  mk_tensor cu_seqlens_k;
-  mk_tensor seqlens_q;
-  mk_tensor seqlens_k;
-
-  /* Meanwhile, pass this block on and receive the next step's. MK_NO_RANK: there is no such transfer. */
-  int32_t send_kv_to;
-  int32_t receive_kv_from;
-  /* Backward: also pass on the sum of dK and dV that the step before made, and receive the one that this step adds to.
-   */
-  int32_t send_dkv_to;
-  int32_t receive_dkv_from;
-} mk_ring_step;
-
-MK_API mk_ring_desc mk_ring_desc_init(void);
-MK_API mk_ring_step mk_ring_step_init(void);
-
-/* Steps count from 0. The forward ring starts with the rank's own block. */
-MK_API mk_status mk_ring_forward_step(const mk_ring_desc *desc, int32_t index, mk_ring_step *step);
-
-/* The backward ring starts with the block that the forward one ended with, and ends with the rank's own. */
-MK_API mk_status mk_ring_backward_step(const mk_ring_desc *desc, int32_t index, mk_ring_step *step);
-
-#ifdef __cplusplus
-}
-#endif
 #endif /* MOONKILN_INCLUDED */
 
 #if defined(MOONKILN_IMPLEMENTATION) && !defined(MOONKILN_INCLUDED_IMPLEMENTATION)
@@ -1157,33 +1888,56 @@ int mk_attention_decode_d576_bf16_mma_portable_find(void **kernel);
 int mk_attention_decode_d576_f16_mma_portable_find(void **kernel);
 int mk_attention_decode_d576_bf16_mma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_bf16_128x128_mma_portable_find(void **kernel);
+int mk_attention_forward_d64_bf16_split_64x64_mma_portable_find(void **kernel);
+int mk_split_schedule_mma_portable_find(void **kernel);
+int mk_split_merge_mma_portable_find(void **kernel);
 int mk_attention_forward_d64_f16_128x128_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_bf16_128x64_mma_portable_find(void **kernel);
+int mk_attention_forward_d128_bf16_split_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_bf16_paged_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_f16_128x64_mma_portable_find(void **kernel);
+int mk_attention_forward_d128_f16_split_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d256_bf16_64x64_mma_portable_find(void **kernel);
+int mk_attention_forward_d256_bf16_split_64x32_mma_portable_find(void **kernel);
 int mk_attention_forward_d256_f16_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d64_bf16_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_bf16_128x128_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d64_bf16_split_128x128_wgmma_sm90a_find(void **kernel);
+int mk_split_schedule_wgmma_sm90a_find(void **kernel);
+int mk_split_merge_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_f16_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d80_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find(void **kernel);
-int mk_attention_forward_d128_bf16_128x160_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find(void **kernel);
-int mk_attention_forward_d128_f16_128x160_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d256_f16_128x80_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a_find(void **kernel);
+int mk_causal_conv_bf16_mma_portable_find(void **kernel);
+int mk_gated_delta_decode_d128_bf16_mma_portable_find(void **kernel);
+int mk_gated_delta_forward_d128_bf16_mma_portable_find(void **kernel);
+int mk_gated_delta_prepare_d128_bf16_mma_portable_find(void **kernel);
+int mk_gated_delta_backward_d128_bf16_wgmma_sm90a_find(void **kernel);
+int mk_gated_delta_replay_d128_bf16_wgmma_sm90a_find(void **kernel);
+int mk_gated_delta_gradients_d128_bf16_mma_sm90a_find(void **kernel);
+int mk_gated_delta_forward_d128_bf16_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_dw_bf16_128x128_mma_portable_find(void **kernel);
 int mk_route_choices_find(void **kernel);
 int mk_grouped_gemm_dx_bf16_128x128_mma_portable_find(void **kernel);
 int mk_grouped_gemm_bf16_128x128_mma_portable_find(void **kernel);
 int mk_grouped_gemm_e4m3_128x128_mma_portable_find(void **kernel);
+int mk_grouped_gemm_e4m3_fp8_block_64x128_mma_portable_find(void **kernel);
+int mk_quantize_rows_find(void **kernel);
 int mk_grouped_gemm_dw_f16_128x128_mma_portable_find(void **kernel);
 int mk_grouped_gemm_dx_f16_128x128_mma_portable_find(void **kernel);
 int mk_grouped_gemm_f16_128x128_mma_portable_find(void **kernel);
@@ -1192,11 +1946,23 @@ int mk_grouped_gemm_dx_bf16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_bf16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_bf16_64x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_e4m3_256x128_wgmma_sm90a_find(void **kernel);
+int mk_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a_find(void **kernel);
+int mk_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_e4m3_64x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_dw_f16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_dx_f16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_f16_256x128_wgmma_sm90a_find(void **kernel);
+int mk_moe_swiglu_bf16_128x128_mma_portable_find(void **kernel);
+int mk_moe_combine_bf16_find(void **kernel);
+int mk_moe_swiglu_bf16_192x256_wgmma_sm90a_find(void **kernel);
+int mk_moe_swiglu_bf16_64x128_wgmma_sm90a_find(void **kernel);
+int mk_moe_backward_swiglu_bf16_128x128_mma_portable_find(void **kernel);
+int mk_moe_dweights_bf16_find(void **kernel);
+int mk_moe_dbias_bf16_find(void **kernel);
+int mk_moe_backward_swiglu_bf16_192x256_wgmma_sm90a_find(void **kernel);
+int mk_router_top_k_find(void **kernel);
+int mk_router_backward_top_k_find(void **kernel);
 int mk_thd_copy_mma_portable_find(void **kernel);
 int mk_thd_blend_mma_portable_find(void **kernel);
 int mk_thd_lse_mma_portable_find(void **kernel);
@@ -1241,33 +2007,56 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_decode_d576_f16_mma_portable.cuh"
 #include "kernels/attention_decode_d576_bf16_mma_sm90a.cuh"
 #include "kernels/attention_forward_d64_bf16_128x128_mma_portable.cuh"
+#include "kernels/attention_forward_d64_bf16_split_64x64_mma_portable.cuh"
+#include "kernels/split_schedule_mma_portable.cuh"
+#include "kernels/split_merge_mma_portable.cuh"
 #include "kernels/attention_forward_d64_f16_128x128_mma_portable.cuh"
 #include "kernels/attention_forward_d128_bf16_128x64_mma_portable.cuh"
+#include "kernels/attention_forward_d128_bf16_split_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d128_bf16_paged_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d128_f16_128x64_mma_portable.cuh"
+#include "kernels/attention_forward_d128_f16_split_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d256_bf16_64x64_mma_portable.cuh"
+#include "kernels/attention_forward_d256_bf16_split_64x32_mma_portable.cuh"
 #include "kernels/attention_forward_d256_f16_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d64_bf16_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d64_bf16_128x128_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d64_bf16_split_128x128_wgmma_sm90a.cuh"
+#include "kernels/split_schedule_wgmma_sm90a.cuh"
+#include "kernels/split_merge_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d64_f16_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d64_f16_128x128_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d80_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_128x128_wgmma_sm90a.cuh"
-#include "kernels/attention_forward_d128_bf16_128x160_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_192x80_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_bf16_split_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_paged_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_128x128_wgmma_sm90a.cuh"
-#include "kernels/attention_forward_d128_f16_128x160_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_192x80_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_f16_split_128x128_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d192v128_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d256_bf16_128x80_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d256_bf16_split_128x64_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d256_f16_128x80_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a.cuh"
+#include "kernels/causal_conv_bf16_mma_portable.cuh"
+#include "kernels/gated_delta_decode_d128_bf16_mma_portable.cuh"
+#include "kernels/gated_delta_forward_d128_bf16_mma_portable.cuh"
+#include "kernels/gated_delta_prepare_d128_bf16_mma_portable.cuh"
+#include "kernels/gated_delta_backward_d128_bf16_wgmma_sm90a.cuh"
+#include "kernels/gated_delta_replay_d128_bf16_wgmma_sm90a.cuh"
+#include "kernels/gated_delta_gradients_d128_bf16_mma_sm90a.cuh"
+#include "kernels/gated_delta_forward_d128_bf16_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_dw_bf16_128x128_mma_portable.cuh"
 #include "kernels/route_choices.cuh"
 #include "kernels/grouped_gemm_dx_bf16_128x128_mma_portable.cuh"
 #include "kernels/grouped_gemm_bf16_128x128_mma_portable.cuh"
 #include "kernels/grouped_gemm_e4m3_128x128_mma_portable.cuh"
+#include "kernels/grouped_gemm_e4m3_fp8_block_64x128_mma_portable.cuh"
+#include "kernels/quantize_rows.cuh"
 #include "kernels/grouped_gemm_dw_f16_128x128_mma_portable.cuh"
 #include "kernels/grouped_gemm_dx_f16_128x128_mma_portable.cuh"
 #include "kernels/grouped_gemm_f16_128x128_mma_portable.cuh"
@@ -1276,11 +2065,23 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/grouped_gemm_bf16_256x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_bf16_64x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_e4m3_256x128_wgmma_sm90a.cuh"
+#include "kernels/grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a.cuh"
+#include "kernels/grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_e4m3_64x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_e4m3_fast_256x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_dw_f16_256x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_dx_f16_256x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_f16_256x128_wgmma_sm90a.cuh"
+#include "kernels/moe_swiglu_bf16_128x128_mma_portable.cuh"
+#include "kernels/moe_combine_bf16.cuh"
+#include "kernels/moe_swiglu_bf16_192x256_wgmma_sm90a.cuh"
+#include "kernels/moe_swiglu_bf16_64x128_wgmma_sm90a.cuh"
+#include "kernels/moe_backward_swiglu_bf16_128x128_mma_portable.cuh"
+#include "kernels/moe_dweights_bf16.cuh"
+#include "kernels/moe_dbias_bf16.cuh"
+#include "kernels/moe_backward_swiglu_bf16_192x256_wgmma_sm90a.cuh"
+#include "kernels/router_top_k.cuh"
+#include "kernels/router_backward_top_k.cuh"
 #include "kernels/thd_copy_mma_portable.cuh"
 #include "kernels/thd_blend_mma_portable.cuh"
 #include "kernels/thd_lse_mma_portable.cuh"
@@ -1289,7 +2090,59 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #error "compile this file with nvcc, or define MOONKILN_SEPARATE_KERNELS, or generate the bundle with --embed"
 #endif
 
-#define MKI_COUNT_BEFORE_PRUNING 80
+#define MKI_COUNT_BEFORE_PRUNING 115
+
+/* What is known of each GPU and instruction family, without asking the driver. */
+
+#define MKI_OLDEST_CAPABILITY 80
+
+typedef struct mki_arch_facts {
+  int32_t compute_capability;
+  int32_t sm_count;
+  int32_t shared_bytes_per_block;
+  int32_t shared_bytes_per_sm;
+  const char *advised; /* the arch to name in a manifest: its own if tiles were chosen on it, or else portable */
+} mki_arch_facts;
+
+/* An unknown GPU gets the first row, which is that of the portable arch. */
+static inline const mki_arch_facts *mki_arch_of(int32_t compute_capability) {
+  static const mki_arch_facts facts[] = {
+      {80, 108, 101376, 102400, "portable"}, /* portable */
+      {80, 108, 166912, 167936, "sm_80"}, /* sm_80 */
+      {86, 108, 101376, 102400, "portable"}, /* sm_86 */
+      {87, 108, 166912, 167936, "portable"}, /* sm_87 */
+      {89, 108, 101376, 102400, "portable"}, /* sm_89 */
+      {90, 132, 232448, 233472, "sm_90a"}, /* sm_90a */
+      {100, 148, 232448, 233472, "portable"}, /* sm_100a */
+      {103, 148, 232448, 233472, "portable"}, /* sm_103a */
+      {110, 20, 232448, 233472, "portable"}, /* sm_110 */
+      {120, 108, 101376, 102400, "portable"}, /* sm_120 */
+      {121, 108, 101376, 102400, "portable"}, /* sm_121 */
+  };
+  for (size_t index = 1; index < sizeof facts / sizeof *facts; index++)
+    if (facts[index].compute_capability == compute_capability) return &facts[index];
+  return &facts[0];
+}
+
+typedef struct mki_family_facts {
+  const char *name;
+  int32_t compute_capability; /* the only one that has these instructions, or 0 */
+  const char *arch;           /* of that GPU, or NULL */
+  const char *flags;          /* with which nvcc compiles them */
+  bool is_opt_in;             /* a bundle holds such kernels only if its manifest asked for them */
+} mki_family_facts;
+
+#define MKI_FAMILY_COUNT 4
+
+static inline const mki_family_facts *mki_facts_of(mk_family family) {
+  static const mki_family_facts facts[MKI_FAMILY_COUNT] = {
+      {"any", 0, NULL, "", false},
+      {"mma", 0, NULL, "-gencode flags that cover this GPU", false},
+      {"wgmma", 90, "sm_90a", "-gencode arch=compute_90a,code=sm_90a", false},
+      {"tcgen05", 100, "sm_100a", "-gencode arch=compute_100a,code=sm_100a", true},
+  };
+  return &facts[family];
+}
 
 /* Failing with a reason, and reading structs that grow between releases. */
 
@@ -1342,6 +2195,12 @@ static inline mk_status mki_import(const char *name, const void *theirs, void *o
   return MK_OK;
 }
 
+/* A later release gives meanings to a struct's reserved flags, which this one must not ignore. */
+static inline mk_status mki_check_reserved(const char *name, const bool *flags, size_t count) {
+  for (size_t i = 0; i < count; i++) MKI_SUPPORT(!flags[i], "%s sets a flag that this bundle does not know", name);
+  return MK_OK;
+}
+
 /* Fills as much of a caller's struct as its size, which stays, allows. */
 static inline mk_status mki_export(const char *name, void *theirs, const void *ours, size_t our_size) {
   uint32_t size = 0;
@@ -1350,6 +2209,70 @@ static inline mk_status mki_export(const char *name, void *theirs, const void *o
   memcpy(theirs, ours, size < our_size ? size : our_size);
   memcpy(theirs, &size, sizeof size);
   return MK_OK;
+}
+
+/* Naming the manifest entry that would serve a call, in the message and as mk_plan's `missing`. */
+
+#define MKI_ENTRY_BYTES 2048
+
+#ifdef _MSC_VER
+static __declspec(thread) char mki_entry[MKI_ENTRY_BYTES];
+#else
+static __thread char mki_entry[MKI_ENTRY_BYTES];
+#endif
+
+/* Like strcat, but stops when `text` is full. */
+static inline void mki_append(char *text, size_t size, const char *more) {
+  size_t used = strlen(text);
+  while (*more && used + 1 < size) text[used++] = *more++;
+  text[used] = '\0';
+}
+
+/* Appends `key = "value"` to a list of manifest parameters. The value may be any text. */
+static inline void mki_describe_text(char *text, size_t size, const char *key, const char *value) {
+  mki_append(text, size, *text ? ", " : "");
+  mki_append(text, size, key);
+  mki_append(text, size, " = \"");
+  for (; *value; value++) {
+    const unsigned char byte = (unsigned char)*value;
+    char spelt[8] = {*value};
+    if (byte < ' ' || byte > '~' || byte == '"' || byte == '\\') (void)snprintf(spelt, sizeof spelt, "\\x%02X", byte);
+    mki_append(text, size, spelt);
+  }
+  mki_append(text, size, "\"");
+}
+
+/* Writes mki_entry. Gives it, or NULL if it was cut short. */
+static inline const char *mki_write_entry(const char *op, const char *parameters, int32_t compute_capability,
+                                          mk_family family) {
+  const mki_family_facts *facts = mki_facts_of(family);
+  const char *arch = facts->arch ? facts->arch : mki_arch_of(compute_capability)->advised;
+  (void)snprintf(mki_entry, sizeof mki_entry, "{ op = \"%.100s\"%s", op, *parameters ? ", " : "");
+  mki_append(mki_entry, sizeof mki_entry, parameters);
+  mki_describe_text(mki_entry, sizeof mki_entry, "arch", arch);
+  if (family != MK_FAMILY_ANY) mki_describe_text(mki_entry, sizeof mki_entry, "family", facts->name);
+  mki_append(mki_entry, sizeof mki_entry, " }");
+  return strlen(mki_entry) + 1 < sizeof mki_entry ? mki_entry : NULL;
+}
+
+/* The plan may be NULL, or that of an older caller, which lacks the field. */
+static inline void mki_set_missing(mk_plan *plan, const char *entry) {
+  if (plan && plan->size >= offsetof(mk_plan, missing) + sizeof plan->missing) plan->missing = entry;
+}
+
+/* Ends a _plan function, given the status of making `ours`. A refusal changes only `missing` in the caller's plan. */
+static inline mk_status mki_export_plan(mk_status status, const mk_plan *ours, mk_plan *theirs) {
+  if (status == MK_OK) return mki_export("plan", theirs, ours, sizeof *ours);
+  mki_set_missing(theirs, status == MK_ERROR_NOT_IN_BUNDLE ? ours->missing : NULL);
+  return status;
+}
+
+/* What the functions of an operation do in a bundle that has none of its kernels, and so none of its host code.
+ * `needed` names the parameters that have no default. The device and the plan may be NULL. */
+static inline mk_status mki_refuse_absent(const char *op, const char *needed, const mk_device *device, mk_plan *plan) {
+  mki_set_missing(plan, mki_write_entry(op, "", device ? device->compute_capability : 0, MK_FAMILY_ANY));
+  return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "this bundle has no %.100s; add to the manifest: %.200s%s%.100s", op,
+                  mki_entry, *needed ? ", with this call's " : "", needed);
 }
 
 /* Making tensors, and the checks that every operation puts them through. */
@@ -1361,6 +2284,7 @@ static inline mk_status mki_export(const char *name, void *theirs, const void *o
 #define MKI_DTYPE(dtype) (1u << (dtype))
 #define MKI_HALVES (MKI_DTYPE(MK_F16) | MKI_DTYPE(MK_BF16))
 #define MKI_FLOATS (MKI_HALVES | MKI_DTYPE(MK_F32))
+#define MKI_REALS (MKI_FLOATS | MKI_DTYPE(MK_E4M3))
 
 static inline int64_t mki_min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t mki_max(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -1375,13 +2299,13 @@ static inline mk_divisor mki_divisor(int64_t d) {
 }
 
 MK_API size_t mk_dtype_bytes(mk_dtype dtype) {
-  static const size_t bytes[] = {0, 4, 2, 2, 1, 4};
-  return (size_t)dtype <= MK_I32 ? bytes[dtype] : 0;
+  static const size_t bytes[] = {0, 4, 2, 2, 1, 4, 1};
+  return (size_t)dtype <= MK_U8 ? bytes[dtype] : 0;
 }
 
 MK_API const char *mk_dtype_name(mk_dtype dtype) {
-  static const char *const names[] = {"absent", "f32", "f16", "bf16", "e4m3", "i32"};
-  return (size_t)dtype <= MK_I32 ? names[dtype] : "unknown";
+  static const char *const names[] = {"absent", "f32", "f16", "bf16", "e4m3", "i32", "u8"};
+  return (size_t)dtype <= MK_U8 ? names[dtype] : "unknown";
 }
 
 MK_API mk_tensor mk_tensor_of(const void *data, mk_dtype dtype, int32_t rank, const int64_t *shape,
@@ -1438,6 +2362,20 @@ MK_API mk_tensor mk_tensor4_strided(const void *data, mk_dtype dtype, int64_t n0
 
 static inline bool mki_present(const mk_tensor *tensor) { return tensor->dtype != MK_NONE; }
 
+/* A tensor with a rank but no dtype is a mistake, not an absence. */
+static inline bool mki_absent(const mk_tensor *tensor) { return !mki_present(tensor) && tensor->rank == 0; }
+
+static inline void mki_clear_absent(void *desc, size_t first_offset, size_t last_offset) {
+  for (size_t offset = first_offset; offset <= last_offset; offset += sizeof(mk_tensor)) {
+    mk_tensor *tensor = (mk_tensor *)(void *)((char *)desc + offset);
+    if (mki_absent(tensor)) *tensor = mk_tensor_of(tensor->data, MK_NONE, 0, NULL, NULL);
+  }
+}
+
+/* Zeroes what shapes and strides are left in the absent tensors of an imported descriptor, from field `first` to field
+ * `last`, so that no later code can be misled by them. */
+#define MKI_CLEAR_ABSENT(type, desc, first, last) mki_clear_absent(desc, offsetof(type, first), offsetof(type, last))
+
 static inline bool mki_is_empty(const mk_tensor *tensor) {
   for (int32_t axis = 0; axis < tensor->rank; axis++)
     if (tensor->shape[axis] == 0) return true;
@@ -1460,20 +2398,23 @@ static inline mk_view mki_view_of(const mk_tensor *tensor) {
   return view;
 }
 
+/* Where real numbers belong, any precision makes sense, and we only lack the kernel. */
 static inline mk_status mki_refuse_dtype(const char *name, mk_dtype dtype, uint32_t dtypes) {
+  const bool makes_sense = (size_t)dtype <= MK_U8 && (MKI_DTYPE(dtype) & MKI_REALS) && (dtypes & MKI_REALS);
   char legal[64] = "";
   size_t used = 0;
-  for (int32_t each = MK_F32; each <= MK_I32; each++)
+  for (int32_t each = MK_F32; each <= MK_U8; each++)
     if (dtypes & MKI_DTYPE(each))
       used += (size_t)snprintf(legal + used, sizeof legal - used, "%s%s", used ? " or " : "",
                                mk_dtype_name((mk_dtype)each));
-  return MKI_FAIL(MK_ERROR_INVALID, "%s.dtype is %s; it must be %s", name, mk_dtype_name(dtype), legal);
+  return MKI_FAIL(makes_sense ? MK_ERROR_UNSUPPORTED : MK_ERROR_INVALID, "%s.dtype is %s; it must be %s", name,
+                  mk_dtype_name(dtype), legal);
 }
 
 /* The tensor is present, with one of these dtypes, a rank in this range, and sizes and strides that make sense. */
 static inline mk_status mki_check_tensor(const char *name, const mk_tensor *tensor, uint32_t dtypes, int32_t min_rank,
                                          int32_t max_rank) {
-  if ((size_t)tensor->dtype > MK_I32 || !(dtypes & MKI_DTYPE(tensor->dtype)))
+  if ((size_t)tensor->dtype > MK_U8 || !(dtypes & MKI_DTYPE(tensor->dtype)))
     return mki_refuse_dtype(name, tensor->dtype, dtypes);
   MKI_REQUIRE(min_rank < max_rank || tensor->rank == min_rank, "%s.rank is %d; it must be %d", name, tensor->rank,
               min_rank);
@@ -1490,11 +2431,9 @@ static inline mk_status mki_check_tensor(const char *name, const mk_tensor *tens
   return MK_OK;
 }
 
-/* A tensor with data or a shape but no dtype is a mistake, not an absence. */
 static inline mk_status mki_check_optional(const char *name, const mk_tensor *tensor, uint32_t dtypes, int32_t min_rank,
                                            int32_t max_rank) {
-  if (!mki_present(tensor) && !tensor->data && !tensor->rank) return MK_OK;
-  return mki_check_tensor(name, tensor, dtypes, min_rank, max_rank);
+  return mki_absent(tensor) ? MK_OK : mki_check_tensor(name, tensor, dtypes, min_rank, max_rank);
 }
 
 static inline mk_status mki_check_size(const char *name, const mk_tensor *tensor, int32_t axis, int64_t expected,
@@ -1509,6 +2448,13 @@ static inline mk_status mki_check_unit_stride(const char *name, const mk_tensor 
   MKI_SUPPORT(!mki_present(tensor) || tensor->shape[last] <= 1 || tensor->stride[last] == 1,
               "%s.stride[%d] is %lld; the last stride must be 1", name, last, (long long)tensor->stride[last]);
   return MK_OK;
+}
+
+static inline mk_status mki_check_contiguous_matrix(const char *name, const mk_tensor *tensor) {
+  if (!mki_present(tensor) || mki_is_empty(tensor)) return MK_OK;
+  MKI_SUPPORT(tensor->shape[0] == 1 || tensor->stride[0] == tensor->shape[1], "%s.stride[0] is %lld; it must be %lld",
+              name, (long long)tensor->stride[0], (long long)tensor->shape[1]);
+  return mki_check_unit_stride(name, tensor);
 }
 
 /* Every row is contiguous and starts on a 16-byte boundary. */
@@ -1546,6 +2492,7 @@ static inline mk_status mki_check_like(const char *name, const mk_tensor *tensor
 
 /* For a launch. An alignment of 0 means that of one element. Absent and empty tensors need no data. */
 static inline mk_status mki_check_data(const char *name, const mk_tensor *tensor, size_t alignment) {
+  MKI_REQUIRE(mki_present(tensor) || !tensor->data, "%s.dtype is absent, but it has data", name);
   if (!mki_present(tensor) || mki_is_empty(tensor)) return MK_OK;
   if (!alignment) alignment = mk_dtype_bytes(tensor->dtype);
   MKI_REQUIRE(tensor->data, "%s.data is NULL", name);
@@ -1569,7 +2516,8 @@ typedef struct mki_row {
   int (*find)(void **kernel);               /* in the source form */
   const char (*image)[MKI_IMAGE_PIECE + 1]; /* in the embedded form */
   size_t image_bytes;
-  bool tuned_only; /* it is here because it won on some tuned shape, and serves no others */
+  bool tuned_only;            /* it is here because it won on some tuned shape, and serves no others */
+  const char *const *aliases; /* the names of dropped kernels that it succeeds, up to a NULL; or NULL */
 } mki_row;
 
 /* The generator defines this and mk_kernel_count. */
@@ -1584,16 +2532,14 @@ MK_API const mk_kernel_info *mk_kernel_at(int32_t index) {
 }
 
 MK_API mk_device mk_device_init(int32_t compute_capability) {
-  const int32_t major = compute_capability / 10;
-  const bool large = compute_capability == 80 || compute_capability == 87;
-  const int32_t shared_kb = major == 9 || major == 10 ? 227 : large ? 163 : 99;
+  const mki_arch_facts *facts = mki_arch_of(compute_capability);
   mk_device device;
   memset(&device, 0, sizeof device);
   device.size = sizeof device;
   device.compute_capability = compute_capability;
-  device.sm_count = major == 9 ? 132 : major == 10 ? 148 : 108;
-  device.shared_bytes_per_block = shared_kb * 1024;
-  device.shared_bytes_per_sm = (shared_kb + 1) * 1024;
+  device.sm_count = facts->sm_count;
+  device.shared_bytes_per_block = facts->shared_bytes_per_block;
+  device.shared_bytes_per_sm = facts->shared_bytes_per_sm;
   return device;
 }
 
@@ -1609,8 +2555,9 @@ MK_API mk_plan mk_plan_init(void) {
 static inline mk_status mki_import_device(const mk_device *theirs, mk_device *device) {
   MKI_TRY(mki_import("device", theirs, device, sizeof *device));
   MKI_REQUIRE(device->sm_count > 0, "device.sm_count is %d; it must be positive", device->sm_count);
-  MKI_SUPPORT(device->compute_capability >= 80, "device.compute_capability is %d; it must be 80 (Ampere) or more",
-              device->compute_capability);
+  MKI_SUPPORT(device->compute_capability >= MKI_OLDEST_CAPABILITY,
+              "device.compute_capability is %d; it must be %d (Ampere) or more", device->compute_capability,
+              MKI_OLDEST_CAPABILITY);
   return MK_OK;
 }
 
@@ -1640,35 +2587,21 @@ typedef struct mki_request {
   const void *call;   /* passed to the two functions */
   /* The time that a row's kernel would take, in any one unit, or MKI_NO_FIT. */
   double (*cost)(const mki_row *row, const mk_device *device, const void *call);
-  /* Writes the manifest parameters of a kernel that would fit. */
+  /* Writes the manifest parameters of a kernel that would fit, as Lua; see also mki_describe_text. */
   void (*describe)(const void *call, char *text, size_t size);
 } mki_request;
 
-typedef struct mki_family_facts {
-  const char *name;
-  int32_t compute_capability; /* the only one that has these instructions, or 0 */
-  const char *flags;          /* with which nvcc compiles them */
-} mki_family_facts;
-
-static inline const mki_family_facts *mki_facts_of(mk_family family) {
-  static const mki_family_facts facts[] = {{"any", 0, ""},
-                                           {"mma", 0, "-gencode flags that cover this GPU"},
-                                           {"wgmma", 90, "-gencode arch=compute_90a,code=sm_90a"},
-                                           {"tcgen05", 100, "-gencode arch=compute_100a,code=sm_100a"}};
-  return &facts[family];
-}
-
 static inline bool mki_family_runs(mk_family family, const mk_device *device) {
   const int32_t needed = mki_facts_of(family)->compute_capability;
-  return needed ? device->compute_capability == needed : device->compute_capability >= 80;
+  return needed ? device->compute_capability == needed : device->compute_capability >= MKI_OLDEST_CAPABILITY;
 }
 
-/* No tcgen05 kernel has been timed. A bundle holds one only if its manifest asked, so one that fits wins. */
+/* A kernel of an opt-in family is there because the manifest asked for it, so one that fits wins. */
 #define MKI_ASKED_FOR_FACTOR 1e-6
 
 /* Tiles chosen for this GPU come first, then the portable ones, then those of other GPUs. */
 static inline double mki_arch_penalty(const mki_row *row, const mk_device *device) {
-  if (row->info.family == MK_FAMILY_TCGEN05) return MKI_ASKED_FOR_FACTOR;
+  if (mki_facts_of(row->info.family)->is_opt_in) return MKI_ASKED_FOR_FACTOR;
   return row->compute_capability == device->compute_capability ? 1 : row->compute_capability == 0 ? 1.3 : 1.4;
 }
 
@@ -1716,12 +2649,22 @@ typedef enum mki_verdict {
 #define MKI_OBSERVE(row, verdict, cost) (void)0
 #endif
 
+/* An alias counts only if no kernel of the bundle has that name itself. */
+static inline bool mki_is_named(const mki_row *row, const char *name) {
+  const char *const *alias = row->aliases;
+  while (alias && *alias && strcmp(*alias, name) != 0) alias++;
+  if (!alias || !*alias) return strcmp(row->info.name, name) == 0;
+  for (int32_t index = 0; index < mk_kernel_count(); index++)
+    if (strcmp(mki_rows()[index].info.name, name) == 0) return row == &mki_rows()[index];
+  return true;
+}
+
 static inline mki_verdict mki_judge(const mki_row *row, const mk_device *device, const mki_request *request,
                                     const char *tuned, double *cost) {
   if (!mki_family_runs(row->info.family, device)) return MKI_OTHER_INSTRUCTIONS;
   if (row->info.shared_bytes > device->shared_bytes_per_block) return MKI_TOO_MUCH_SHARED;
   if (request->family != MK_FAMILY_ANY && request->family != row->info.family) return MKI_NOT_ASKED_FOR;
-  if (request->kernel && strcmp(request->kernel, row->info.name) != 0) return MKI_NOT_ASKED_FOR;
+  if (request->kernel && !mki_is_named(row, request->kernel)) return MKI_NOT_ASKED_FOR;
   *cost = request->cost(row, device, request->call) * mki_arch_penalty(row, device);
   if (*cost < 0) return MKI_OTHER_CALLS;
   if (tuned && strcmp(tuned, row->info.name) == 0) {
@@ -1731,34 +2674,26 @@ static inline mki_verdict mki_judge(const mki_row *row, const mk_device *device,
   return row->tuned_only && !request->kernel ? MKI_TUNED_FOR_OTHERS : MKI_FITS;
 }
 
-static inline const char *mki_arch_name(const mk_device *device) {
-  switch (device->compute_capability) {
-  case 80:
-    return "sm_80";
-  case 90:
-    return "sm_90a";
-  default:
-    return "portable";
-  }
-}
-
-static inline void mki_explain_refusal(const mk_device *device, const mki_request *request, const mki_row *left_out) {
-  const bool tcgen05 = request->family == MK_FAMILY_TCGEN05;
-  char parameters[256];
-  request->describe(request->call, parameters, sizeof parameters);
-  if (left_out)
+/* Gives the manifest entry that would help, or NULL. */
+static inline const char *mki_explain_refusal(const mk_device *device, const mki_request *request,
+                                              const mki_row *left_out) {
+  if (left_out) {
     MKI_EXPLAIN("%s would fit, but was left out of this program; compile it with %s", left_out->info.name,
                 mki_facts_of(left_out->info.family)->flags);
-  else if (request->kernel)
+    return NULL;
+  }
+  if (request->kernel) {
     MKI_EXPLAIN("kernel is \"%.200s\"; no %s kernel of that name fits this call on sm_%d", request->kernel, request->op,
                 device->compute_capability);
-  else
-    MKI_EXPLAIN("no kernel in this bundle fits on sm_%d; add to the manifest: { op = \"%s\", %s, arch = \"%s\"%s }%s",
-                device->compute_capability, request->op, parameters, tcgen05 ? "sm_100a" : mki_arch_name(device),
-                tcgen05                            ? ", family = \"tcgen05\""
-                : request->family == MK_FAMILY_MMA ? ", family = \"mma\""
-                                                   : "",
-                mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
+    return NULL;
+  }
+  char parameters[MKI_ENTRY_BYTES] = "";
+  request->describe(request->call, parameters, sizeof parameters);
+  const char *entry = mki_write_entry(request->op, parameters, device->compute_capability, request->family);
+  MKI_EXPLAIN("no kernel in this bundle fits on sm_%d; add to the manifest: %.380s%s", device->compute_capability,
+              mki_entry,
+              mk_kernel_count() < MKI_COUNT_BEFORE_PRUNING ? ", unless a MOONKILN_NO_ macro left it out" : "");
+  return entry;
 }
 
 /* The cheapest row of those compiled in, and of those left out. */
@@ -1786,8 +2721,7 @@ static inline mki_ranking mki_rank(const mk_device *device, const mki_request *r
 /* Picks the cheapest row that this program can run, and names it in the plan. */
 static inline mk_status mki_select(const mk_device *device, const mki_request *request, mk_plan *plan,
                                    const mki_row **chosen) {
-  MKI_REQUIRE((size_t)request->family <= MK_FAMILY_TCGEN05, "family is %d, which is no mk_family",
-              (int)request->family);
+  MKI_REQUIRE((size_t)request->family < MKI_FAMILY_COUNT, "family is %d, which is no mk_family", (int)request->family);
   const mki_family_facts *family = mki_facts_of(request->family);
   MKI_SUPPORT(mki_family_runs(request->family, device), "family is %s, which needs sm_%d; this device is sm_%d",
               family->name, family->compute_capability, device->compute_capability);
@@ -1795,10 +2729,11 @@ static inline mk_status mki_select(const mk_device *device, const mki_request *r
   const char *tuned = ranking.best[0] ? mki_tuned_kernel(device, request, ranking.best[0]->info.name) : NULL;
   if (tuned) ranking = mki_rank(device, request, tuned);
   if (!ranking.best[0]) {
-    mki_explain_refusal(device, request, ranking.best[1]);
+    mki_set_missing(plan, mki_explain_refusal(device, request, ranking.best[1]));
     return MK_ERROR_NOT_IN_BUNDLE;
   }
   *chosen = ranking.best[0];
+  mki_set_missing(plan, NULL);
   plan->kernel = ranking.best[0]->info.name;
   plan->left_out = ranking.best[1] && ranking.cost[1] < ranking.cost[0] ? ranking.best[1]->info.name : NULL;
   return MK_OK;
@@ -1838,6 +2773,8 @@ static inline void *mki_library_symbol(void *library, const char *name) { return
 enum {
   MKI_CU_NO_DEVICE = 100,
   MKI_CU_STUB_LIBRARY = 34,
+  MKI_CU_INSUFFICIENT_DRIVER = 35,
+  MKI_CU_UNSUPPORTED_PTX = 222,
   MKI_CU_SM_COUNT = 16,
   MKI_CU_MAJOR = 75,
   MKI_CU_MINOR = 76,
@@ -1849,6 +2786,8 @@ enum {
   MKI_CU_LAUNCH_CLUSTER = 4,
   MKI_CU_LAUNCH_OVERLAP = 6
 };
+
+#define MKI_CU_STREAM_PER_THREAD ((mk_stream)0x2)
 
 typedef struct mki_cu_launch_attribute {
   uint32_t id, padding, value[16];
@@ -1864,18 +2803,20 @@ typedef struct mki_cu_launch {
 /* X(name, parameters); each returns a CUresult. */
 #define MKI_DRIVER_CALLS(X)                                                                                            \
   X(Init, (unsigned))                                                                                                  \
+  X(DriverGetVersion, (int *))                                                                                         \
   X(GetErrorString, (int, const char **))                                                                              \
   X(DeviceGetCount, (int *))                                                                                           \
   X(DeviceGet, (int *, int))                                                                                           \
   X(DeviceGetAttribute, (int *, int, int))                                                                             \
   X(DevicePrimaryCtxRetain, (void **, int))                                                                            \
   X(DevicePrimaryCtxRelease_v2, (int))                                                                                 \
-  X(CtxGetCurrent, (void **))                                                                                          \
+  X(CtxGetDevice, (int *))                                                                                             \
   X(CtxPushCurrent_v2, (void *))                                                                                       \
   X(CtxPopCurrent_v2, (void **))                                                                                       \
   X(LibraryLoadData, (void **, const void *, void *, void **, unsigned, void *, void **, unsigned))                    \
   X(LibraryUnload, (void *))                                                                                           \
   X(LibraryGetKernel, (void **, void *, const char *))                                                                 \
+  X(KernelGetFunction, (void **, void *))                                                                              \
   X(KernelGetAttribute, (int *, int, void *, int))                                                                     \
   X(KernelSetAttribute, (int, int, void *, int))                                                                       \
   X(LaunchKernelEx, (const mki_cu_launch *, void *, void **, void **))                                                 \
@@ -1895,6 +2836,9 @@ typedef struct mki_driver {
 static inline mk_status mki_cuda_status(const mki_driver *driver, const char *call, int result) {
   const char *text = NULL;
   if (result == 0) return MK_OK;
+  if (result == MKI_CU_UNSUPPORTED_PTX)
+    return MKI_FAIL(MK_ERROR_NO_DRIVER, "a kernel has no machine code for this GPU, and its PTX is from a later CUDA "
+                                        "than the driver's; update the driver, or generate for this GPU's arch");
   driver->GetErrorString(result, &text);
   return MKI_FAIL(result == MKI_CU_NO_DEVICE || result == MKI_CU_STUB_LIBRARY ? MK_ERROR_NO_DRIVER : MK_ERROR_CUDA,
                   "%s failed with CUDA error %d: %s", call, result, text ? text : "unknown error");
@@ -1921,7 +2865,7 @@ static inline mk_status mki_open_driver(mki_driver *driver) {
   return MKI_CUDA(driver, Init, 0) == MK_OK ? MK_OK : MK_ERROR_NO_DRIVER;
 }
 
-/* A context: one GPU, and the kernels loaded on it so far. */
+/* A context: one GPU, and the CUDA context in which a call runs. */
 
 typedef struct mki_loaded {
   void *library; /* in the embedded form */
@@ -1932,17 +2876,18 @@ typedef struct mki_loaded {
 struct mk_context {
   mki_driver driver;
   int cuda_device;
-  void *cuda_context;
+  void *primary_context;
+  mk_options options;
   mk_device device;
   mki_loaded **loaded; /* by row; each is set once, atomically */
 };
 
-/* Makes the context's GPU current, unless it is already. mki_leave undoes that. */
+/* Makes the GPU current. Any CUDA context on it that is current already stays, since a NULL stream is that context's.
+ * Another stream takes its launches to its own context, whichever is current. mki_leave undoes this. */
 static inline mk_status mki_enter(const mk_context *context, bool *pushed) {
-  void *current = NULL;
-  MKI_TRY(MKI_CUDA(&context->driver, CtxGetCurrent, &current));
-  *pushed = current != context->cuda_context;
-  return *pushed ? MKI_CUDA(&context->driver, CtxPushCurrent_v2, context->cuda_context) : MK_OK;
+  int current_device = 0;
+  *pushed = context->driver.CtxGetDevice(&current_device) != 0 || current_device != context->cuda_device;
+  return *pushed ? MKI_CUDA(&context->driver, CtxPushCurrent_v2, context->primary_context) : MK_OK;
 }
 
 static inline mk_status mki_leave(const mk_context *context, bool pushed, mk_status status) {
@@ -1950,6 +2895,13 @@ static inline mk_status mki_leave(const mk_context *context, bool pushed, mk_sta
   if (pushed) context->driver.CtxPopCurrent_v2(&popped);
   return status;
 }
+
+/* The driver's name for a caller's stream. */
+static inline mk_stream mki_stream(const mk_context *context, mk_stream stream) {
+  return !stream && context->options.per_thread_stream ? MKI_CU_STREAM_PER_THREAD : stream;
+}
+
+/* Loading kernels, at their first launch or ahead of it. */
 
 static inline mk_status mki_load_image(const mki_driver *driver, const mki_row *row, mki_loaded *loaded) {
   char *image = (char *)malloc(row->image_bytes);
@@ -2015,68 +2967,41 @@ static inline mk_status mki_loaded_kernel(mk_context *context, const mki_row *ro
   return status;
 }
 
-static inline uint32_t mki_families_left_out(const mk_context *context) {
-  uint32_t seen = 0, left_out = 0;
+static inline bool mki_can_load(const mk_device *device, const mki_row *row) {
+  return mki_family_runs(row->info.family, device) && row->info.shared_bytes <= device->shared_bytes_per_block &&
+         !((device->families_left_out >> row->info.family) & 1);
+}
+
+/* Asking for a kernel's function makes the driver finish loading it into the current CUDA context. */
+static inline mk_status mki_preload_row(mk_context *context, const mki_row *row) {
+  const mki_loaded *loaded = NULL;
+  void *function = NULL;
+  MKI_TRY(mki_loaded_kernel(context, row, &loaded));
+  return MKI_CUDA(&context->driver, KernelGetFunction, &function, loaded->kernel);
+}
+
+/* Operations share helpers, and those are few and small, so all of them come along. */
+static inline mk_status mki_preload_rows(mk_context *context, const char *kernel) {
+  bool found = !kernel;
   for (int32_t index = 0; index < mk_kernel_count(); index++) {
     const mki_row *row = &mki_rows()[index];
-    const uint32_t family = 1u << row->info.family;
-    void *kernel = NULL;
-    if (row->image || (seen & family) || !mki_family_runs(row->info.family, &context->device)) continue;
-    seen |= family;
-    if (!mki_find_compiled(context, row, &kernel)) left_out |= family;
+    const bool is_named = !kernel || strcmp(kernel, row->info.name) == 0;
+    const bool is_helper = strcmp(row->info.role, row->info.op) != 0;
+    if (!(is_named || is_helper) || !mki_can_load(&context->device, row)) continue;
+    MKI_TRY(mki_preload_row(context, row));
+    found |= is_named;
   }
-  return left_out;
+  if (found) return MK_OK;
+  return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "kernel is \"%.200s\"; this program has none of that name that runs on sm_%d",
+                  kernel, context->device.compute_capability);
 }
 
-static inline mk_status mki_describe_device(mk_context *context) {
-  const mki_driver *driver = &context->driver;
-  const int id = context->cuda_device;
-  mk_device *device = &context->device;
-  int major = 0, minor = 0;
-  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &major, MKI_CU_MAJOR, id));
-  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &minor, MKI_CU_MINOR, id));
-  *device = mk_device_init(major * 10 + minor);
-  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &device->sm_count, MKI_CU_SM_COUNT, id));
-  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &device->shared_bytes_per_block, MKI_CU_SHARED_PER_BLOCK, id));
-  return MKI_CUDA(driver, DeviceGetAttribute, &device->shared_bytes_per_sm, MKI_CU_SHARED_PER_SM, id);
-}
-
-static inline mk_status mki_open_device(mk_context *context, int32_t ordinal) {
-  const mki_driver *driver = &context->driver;
-  int count = 0;
+MK_API mk_status mk_preload(mk_context *context, const char *kernel) {
   bool pushed = false;
-  MKI_TRY(mki_open_driver(&context->driver));
-  MKI_TRY(MKI_CUDA(driver, DeviceGetCount, &count));
-  MKI_REQUIRE(ordinal >= 0 && ordinal < count, "device_ordinal is %d; there are %d devices", ordinal, count);
-  MKI_TRY(MKI_CUDA(driver, DeviceGet, &context->cuda_device, ordinal));
-  MKI_TRY(mki_describe_device(context));
-  MKI_TRY(MKI_CUDA(driver, DevicePrimaryCtxRetain, &context->cuda_context, context->cuda_device));
-  MKI_TRY(mki_enter(context, &pushed));
-  context->device.families_left_out = mki_families_left_out(context);
-  return mki_leave(context, pushed, MK_OK);
-}
-
-MK_API void mk_destroy(mk_context *context) {
-  if (!context) return;
-  for (int32_t index = 0; context->loaded && index < mk_kernel_count(); index++)
-    mki_unload(context, context->loaded[index]);
-  if (context->cuda_context) context->driver.DevicePrimaryCtxRelease_v2(context->cuda_device);
-  free((void *)context->loaded);
-  free(context);
-}
-
-MK_API mk_status mk_create(mk_context **context, int32_t device_ordinal) {
   MKI_REQUIRE(context, "context is NULL");
-  mk_context *created = (mk_context *)calloc(1, sizeof *created);
-  if (created) created->loaded = (mki_loaded **)calloc((size_t)mk_kernel_count() + 1, sizeof(mki_loaded *));
-  const mk_status status = created && created->loaded ? mki_open_device(created, device_ordinal)
-                                                      : MKI_FAIL(MK_ERROR_CUDA, "no host memory for a context");
-  if (status != MK_OK) mk_destroy(created);
-  *context = status == MK_OK ? created : NULL;
-  return status;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_preload_rows(context, kernel));
 }
-
-MK_API const mk_device *mk_device_of(const mk_context *context) { return context ? &context->device : NULL; }
 
 /* Putting work on a stream. Call these between mki_enter and mki_leave. */
 
@@ -2084,11 +3009,15 @@ static inline mk_status mki_launch_sized(mk_context *context, const mki_row *row
                                          int32_t cluster, int32_t shared_bytes, mk_stream stream) {
   const mki_loaded *loaded = NULL;
   mki_cu_launch_attribute attributes[2];
-  mki_cu_launch launch = {
-      {(uint32_t)blocks, 1, 1}, {(uint32_t)row->info.threads, 1, 1}, (uint32_t)shared_bytes, stream, attributes, 0};
+  mki_cu_launch launch = {{(uint32_t)blocks, 1, 1},
+                          {(uint32_t)row->info.threads, 1, 1},
+                          (uint32_t)shared_bytes,
+                          mki_stream(context, stream),
+                          attributes,
+                          0};
   MKI_TRY(mki_loaded_kernel(context, row, &loaded));
   memset(attributes, 0, sizeof attributes);
-  if (loaded->can_overlap) {
+  if (loaded->can_overlap && !context->options.no_dependent_launch) {
     mki_cu_launch_attribute *overlap = &attributes[launch.attribute_count++];
     overlap->id = MKI_CU_LAUNCH_OVERLAP;
     overlap->value[0] = 1;
@@ -2103,7 +3032,8 @@ static inline mk_status mki_launch_sized(mk_context *context, const mki_row *row
 }
 
 /* Launches `blocks` blocks in clusters of `cluster`. The launch may start during the one before it, so every kernel
- * calls ptx_wait_for_previous_grid before it writes global memory or relies on what it reads there. */
+ * calls ptx_wait_for_previous_grid before it writes global memory or relies on what it reads there. Fewer blocks may
+ * run at once than the plan counted on, as in a green context, so none may wait for one that has not started. */
 static inline mk_status mki_launch(mk_context *context, const mki_row *row, void *params, int64_t blocks,
                                    int32_t cluster, mk_stream stream) {
   return mki_launch_sized(context, row, params, blocks, cluster, row->info.shared_bytes, stream);
@@ -2126,8 +3056,163 @@ static inline mk_status mki_read_back(const mk_context *context, const mk_tensor
     bytes += (size_t)(mki_stride(tensor, axis) * (tensor->shape[axis] - 1));
   *values = (int32_t *)calloc(1, bytes);
   if (!*values) return MKI_FAIL(MK_ERROR_CUDA, "no host memory for %zu bytes of indices", bytes);
+  stream = mki_stream(context, stream);
   MKI_TRY(MKI_CUDA(&context->driver, MemcpyDtoHAsync_v2, *values, (uintptr_t)tensor->data, bytes, stream));
   return MKI_CUDA(&context->driver, StreamSynchronize, stream);
+}
+
+/* Multi-head latent attention (MLA), whose values are also part of the keys: the forms that a descriptor gives it in.
+ */
+
+#define MKI_WIDEST_V 512 /* wider keys are MLA's, and hold the values */
+#define MKI_WIDEST_ROPE 64
+
+static inline int64_t mki_columns(const mk_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
+
+/* Returns whether v is the first columns of k, and fills it in if it was left out to say so. */
+static inline bool mki_find_values_in_keys(mk_attention_desc *d) {
+  if (mki_columns(&d->k) < MKI_WIDEST_V) return false;
+  if (mki_present(&d->v)) return mki_columns(&d->k) > MKI_WIDEST_V;
+  d->v = d->k;
+  d->v.shape[d->v.rank - 1] = MKI_WIDEST_V;
+  return true;
+}
+
+static inline mk_status mki_check_latent_strides(const mk_attention_desc *d) {
+  const mk_view k = mki_view_of(&d->k), v = mki_view_of(&d->v);
+  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V + MKI_WIDEST_ROPE && mki_columns(&d->v) <= MKI_WIDEST_V,
+              "the head dims are %d and %d; they may be at most 576 and 512", (int)mki_columns(&d->k),
+              (int)mki_columns(&d->v));
+  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V || mki_is_empty(&d->k) ||
+                  (k.batch_stride == v.batch_stride && k.row_stride == v.row_stride && k.head_stride == v.head_stride),
+              "the head dim of k is %d, so v must be its first columns, but their strides differ",
+              (int)mki_columns(&d->k));
+  return MK_OK;
+}
+
+static inline mk_status mki_check_latent_data(const mk_attention_desc *d) {
+  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V || mki_is_empty(&d->k) || d->k.data == d->v.data,
+              "the head dim of k is %d, so v must be its first columns, but their data differ",
+              (int)mki_columns(&d->k));
+  return MK_OK;
+}
+
+static inline mk_status mki_check_qv(const mk_attention_desc *d) {
+  const int32_t last = d->q.rank - 1;
+  if (!mki_present(&d->qv)) return MK_OK;
+  MKI_TRY(mki_check_tensor("qv", &d->qv, MKI_DTYPE(d->q.dtype), d->q.rank, d->q.rank));
+  for (int32_t axis = 0; axis < last; axis++) MKI_TRY(mki_check_size("qv", &d->qv, axis, d->q.shape[axis], "as in q"));
+  MKI_TRY(mki_check_size("qv", &d->qv, last, mki_columns(&d->v), "the head dim of v"));
+  MKI_SUPPORT(mki_columns(&d->q) <= MKI_WIDEST_ROPE && mki_columns(&d->v) >= MKI_WIDEST_V / 2,
+              "the head dims are %d and %d; with qv, that of q may be at most 64, and that of v is at least 256",
+              (int)mki_columns(&d->q), (int)mki_columns(&d->v));
+  return mki_check_rows("qv", &d->qv);
+}
+
+/* A call's pattern: checking its arguments, and matching them with the parameters that the manifest declared. */
+
+static inline mk_status mki_check_pattern(const mk_attention_desc *d) {
+  const size_t count = d->pattern_argument_count;
+  MKI_REQUIRE(d->pattern || !count, "pattern_arguments needs pattern");
+  MKI_REQUIRE(d->pattern_arguments || !count, "pattern_arguments is NULL, but pattern_argument_count is %zu", count);
+  MKI_REQUIRE(count <= (size_t)2 * MK_PATTERN_SLOTS, "pattern_argument_count is %zu; it may be at most %d", count,
+              2 * MK_PATTERN_SLOTS);
+  MKI_SUPPORT(!d->pattern || !mki_present(&d->shared_prefix), "shared_prefix does not go with pattern");
+  for (size_t index = 0; index < count; index++) {
+    const char *name = d->pattern_arguments[index].name;
+    MKI_REQUIRE(name, "pattern_arguments[%zu].name is NULL", index);
+    MKI_TRY(mki_check_optional(name, &d->pattern_arguments[index].tensor,
+                               MKI_FLOATS | MKI_DTYPE(MK_I32) | MKI_DTYPE(MK_U8), 1, MK_PATTERN_AXES));
+    for (size_t earlier = 0; earlier < index; earlier++)
+      MKI_REQUIRE(strcmp(name, d->pattern_arguments[earlier].name) != 0, "pattern_arguments has %.40s twice", name);
+  }
+  return MK_OK;
+}
+
+/* A kernel knows its pattern by a signature, such as "window width:i32:0": its name, then each parameter's name, dtype
+ * and rank. That of a kernel with no pattern is NULL. */
+static inline bool mki_is_pattern(const char *signature, const char *name) {
+  if (!signature || !name) return signature == name;
+  const size_t length = strcspn(signature, " ");
+  return strncmp(signature, name, length) == 0 && !name[length];
+}
+
+typedef struct mki_pattern_parameter {
+  char name[32], dtype[8], rank[2];
+} mki_pattern_parameter;
+
+/* Copies the word that follows the separator at `at`, and returns where it ends. */
+static inline const char *mki_signature_word(const char *at, char *word) {
+  const size_t length = strcspn(at + 1, " :");
+  memcpy(word, at + 1, length);
+  word[length] = '\0';
+  return at + 1 + length;
+}
+
+static inline mk_status mki_bind_tensor(const mk_attention_desc *d, const mki_pattern_parameter *parameter,
+                                        const mk_pattern_argument *argument, mk_pattern_tensor *bound) {
+  const mk_tensor *tensor = &argument->tensor;
+  const int32_t rank = parameter->rank[0] - '0';
+  MKI_REQUIRE(tensor->rank == rank && strcmp(mk_dtype_name(tensor->dtype), parameter->dtype) == 0,
+              "%s is %s, of rank %d; the pattern %s reads it as %s, of rank %d", parameter->name,
+              mk_dtype_name(tensor->dtype), tensor->rank, d->pattern, parameter->dtype, rank);
+  MKI_REQUIRE(argument->scalar == 0, "%s is a tensor, so its scalar must be 0", parameter->name);
+  if (mki_is_empty(tensor)) {
+    MKI_REQUIRE(mki_is_empty(&d->q) || mki_is_empty(&d->k), "%s is empty, but q and k are not", parameter->name);
+    bound->data = d->q.data; /* kernels score a tile even of keys that do not exist */
+    return MK_OK;
+  }
+  double span = 0;
+  for (int32_t axis = 0; axis < rank; axis++) {
+    bound->last[axis] = (int32_t)tensor->shape[axis] - 1;
+    bound->stride[axis] = bound->last[axis] ? (int32_t)mki_min(tensor->stride[axis], INT32_MAX) : 0;
+    span += (double)bound->last[axis] * bound->stride[axis];
+  }
+  MKI_SUPPORT(span < INT32_MAX, "%s spans too many elements; a pattern's tensor may span 2^31 - 1", parameter->name);
+  bound->data = tensor->data;
+  return MK_OK;
+}
+
+static inline mk_status mki_bind_scalar(const mki_pattern_parameter *parameter, const mk_pattern_argument *argument,
+                                        mk_pattern_scalar *bound) {
+  const double value = argument->scalar;
+  MKI_REQUIRE(!mki_present(&argument->tensor), "%s is a scalar, so its tensor must be absent", parameter->name);
+  if (strcmp(parameter->dtype, "f32") == 0) {
+    bound->f32 = (float)value;
+    return MK_OK;
+  }
+  MKI_REQUIRE(value >= INT32_MIN && value <= INT32_MAX && value == (int32_t)value, "%s is %.17g; it must be an i32",
+              parameter->name, value);
+  bound->i32 = (int32_t)value;
+  return MK_OK;
+}
+
+/* Puts the call's arguments where the kernel of this signature looks for them. */
+static inline mk_status mki_bind_pattern(const char *signature, const mk_attention_desc *d, mk_pattern_values *values) {
+  mk_pattern_tensor *tensor = values->tensors;
+  mk_pattern_scalar *scalar = values->scalars;
+  uint32_t taken = 0;
+  for (const char *at = signature ? signature + strcspn(signature, " ") : ""; *at;) {
+    mki_pattern_parameter parameter;
+    at =
+        mki_signature_word(mki_signature_word(mki_signature_word(at, parameter.name), parameter.dtype), parameter.rank);
+    size_t index = 0;
+    while (index < d->pattern_argument_count && strcmp(d->pattern_arguments[index].name, parameter.name) != 0) index++;
+    MKI_REQUIRE(index < d->pattern_argument_count, "the pattern %s needs the argument %s", d->pattern, parameter.name);
+    taken |= 1u << index;
+    MKI_TRY(parameter.rank[0] == '0' ? mki_bind_scalar(&parameter, &d->pattern_arguments[index], scalar++)
+                                     : mki_bind_tensor(d, &parameter, &d->pattern_arguments[index], tensor++));
+  }
+  for (size_t index = 0; index < d->pattern_argument_count; index++)
+    MKI_REQUIRE(taken >> index & 1, "the pattern %s takes no %.40s", d->pattern, d->pattern_arguments[index].name);
+  return MK_OK;
+}
+
+/* What only a launch needs: the pointers. */
+static inline mk_status mki_pattern_data(const mk_attention_desc *d) {
+  for (size_t index = 0; index < d->pattern_argument_count; index++)
+    MKI_TRY(mki_check_data(d->pattern_arguments[index].name, &d->pattern_arguments[index].tensor, 0));
+  return MK_OK;
 }
 
 /* Validating an attention descriptor, and reducing it to the problem that kernels see. */
@@ -2144,16 +3229,20 @@ typedef struct mki_attention {
   mk_attention_desc desc;
   mk_attention_problem problem;
   mk_tensor out, lse; /* the shapes that the outputs must have */
+  bool v_in_k;        /* the descriptor says, with no look at pointers, that v is the first columns of k */
 } mki_attention;
 
 static inline int32_t mki_size_from_end(const mk_tensor *tensor, int32_t axes) {
   return (int32_t)tensor->shape[tensor->rank - axes];
 }
 
-static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_attention_problem *p) {
+static inline mk_status mki_attention_heads(mki_attention *a) {
+  const mk_attention_desc *d = &a->desc;
+  mk_attention_problem *p = &a->problem;
   const uint32_t stored = MKI_HALVES | MKI_DTYPE(MK_E4M3);
   MKI_TRY(mki_check_tensor("q", &d->q, stored | MKI_DTYPE(MK_F32), 3, 4));
   MKI_TRY(mki_check_tensor("k", &d->k, stored, 3, 4));
+  a->v_in_k = mki_find_values_in_keys(&a->desc);
   MKI_TRY(mki_check_tensor("v", &d->v, MKI_DTYPE(d->k.dtype), d->k.rank, d->k.rank));
   p->heads = mki_size_from_end(&d->q, 2);
   p->kv_heads = mki_size_from_end(&d->k, 2);
@@ -2166,6 +3255,7 @@ static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_atten
               "q has %d heads and k has %d; those of q must be a positive multiple of those of k", p->heads,
               p->kv_heads);
   p->group = p->heads / p->kv_heads;
+  p->by_group = mki_divisor(p->group);
   const int32_t step = d->q.dtype == MK_E4M3 || d->k.dtype == MK_E4M3 ? 16 : 8;
   MKI_SUPPORT(p->head_dim > 0 && p->head_dim % step == 0,
               "the head dim of q is %d; it must be a positive multiple of %d", p->head_dim, step);
@@ -2173,7 +3263,8 @@ static inline mk_status mki_attention_heads(const mk_attention_desc *d, mk_atten
               "the head dim of v is %d; it must be a positive multiple of %d", p->v_head_dim, step);
   MKI_TRY(mki_check_rows("q", &d->q));
   MKI_TRY(mki_check_rows("k", &d->k));
-  return mki_check_rows("v", &d->v);
+  MKI_TRY(mki_check_rows("v", &d->v));
+  return mki_check_qv(d);
 }
 
 /* An optional i32 tensor with a row for each of `count` things; a negative count allows any. */
@@ -2288,15 +3379,34 @@ static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_atte
   MKI_SUPPORT(d->scale >= 0, "scale is %g; it must not be negative", (double)d->scale);
   MKI_REQUIRE(d->softcap >= 0 && d->softcap <= FLT_MAX, "softcap is %g; it must be finite and not negative",
               (double)d->softcap);
-  p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf((float)p->head_dim);
+  const float columns = (float)p->head_dim + (mki_present(&d->qv) ? (float)p->v_head_dim : 0);
+  p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf(columns);
   if (p->scale < 1e-30f) p->scale = 1e-30f; /* as good as 0, but a hidden key's -inf stays -inf */
   p->softcap = d->softcap;
+  p->inverse_softcap = d->softcap > 0 ? 1 / d->softcap : 0;
   p->window_left = mki_window_bound(d->window_left, d->has_window_left);
   p->window_right = d->causal ? 0 : mki_window_bound(d->window_right, d->has_window_right);
   p->top_left = d->top_left;
   MKI_TRY(mki_head_values("alibi_slopes", &d->alibi_slopes, 2, p->batch, p->heads, &p->alibi_slopes));
   MKI_TRY(mki_head_values("sinks", &d->sinks, 1, p->batch, p->heads, &p->sinks));
   return mki_attention_mask_tensor(d, p);
+}
+
+/* All tokens attend to a shared prefix at once, so nothing about it may depend on a token's place or sequence. */
+static inline mk_status mki_attention_prefix(const mk_attention_desc *d, const mk_attention_problem *p) {
+  MKI_TRY(mki_check_indices("shared_prefix", &d->shared_prefix, 1, 1, "one length for the batch"));
+  if (!mki_present(&d->shared_prefix)) return MK_OK;
+  MKI_REQUIRE(mki_present(&d->page_table), "shared_prefix needs page_table");
+  MKI_REQUIRE(!d->batch_invariant, "shared_prefix does not go with batch_invariant");
+  MKI_SUPPORT(p->window_left == MK_UNBOUNDED && !mki_present(&d->alibi_slopes) && !mki_present(&d->mask),
+              "shared_prefix does not go with window_left, alibi_slopes or mask");
+  MKI_SUPPORT(!p->q_scale.batch_stride && !p->k_scale.batch_stride && !p->v_scale.batch_stride,
+              "shared_prefix does not go with a q_scale, k_scale or v_scale for each sequence");
+  return MK_OK;
+}
+
+static inline bool mki_needs_split_kernel(const mk_attention_desc *d) {
+  return d->batch_invariant || mki_present(&d->shared_prefix);
 }
 
 /* [B, H, S] or [H, T]. */
@@ -2310,18 +3420,24 @@ static inline mk_view mki_lse_view(const mk_tensor *lse) {
   return view;
 }
 
-/* Checks all but out and lse, and works out their shapes. */
-static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
+/* Checks all but the shapes of out and lse, and works those out. */
+static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *desc, mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
   MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, q, sinks);
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, shared_prefix, shared_prefix);
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, qv, qv);
   memset(p, 0, sizeof *p);
-  MKI_TRY(mki_attention_heads(d, p));
+  MKI_TRY(mki_attention_heads(a));
   MKI_TRY(mki_attention_queries(d, p));
   MKI_TRY(mki_attention_keys(d, p));
   MKI_TRY(mki_attention_descales(d, p));
   MKI_TRY(mki_attention_logits(d, p));
+  MKI_TRY(mki_attention_prefix(d, p));
+  MKI_TRY(mki_check_pattern(d));
+  MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
   p->k = mki_view_of(&d->k);
   p->v = mki_view_of(&d->v);
@@ -2334,10 +3450,15 @@ static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_
   return MK_OK;
 }
 
+static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
+  MKI_TRY(mki_attention_inputs_with_qv(desc, a));
+  MKI_SUPPORT(!mki_present(&a->desc.qv), "qv is for mk_attention_forward");
+  return MK_OK;
+}
+
 /* Checks out and lse, where present. */
 static inline mk_status mki_attention_outputs(mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
-  MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, a->out.rank, a->out.rank));
   MKI_TRY(mki_check_like("out", &d->out, &a->out));
   MKI_TRY(mki_check_like("lse", &d->lse, &a->lse));
   MKI_TRY(mki_check_rows("out", &d->out));
@@ -2353,10 +3474,13 @@ static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_seque
   return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);
 }
 
+/* Whether keys may be hidden in ways that only the device knows. */
+static inline bool mki_attention_may_hide(const mk_attention_desc *d) { return mki_present(&d->mask) || d->pattern; }
+
 /* Whether tiles may differ in how many keys they see. */
 static inline bool mki_attention_is_uneven(const mki_attention *a) {
   return a->problem.window_left < MK_UNBOUNDED || a->problem.window_right < MK_UNBOUNDED ||
-         mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_present(&a->desc.mask);
+         mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_attention_may_hide(&a->desc);
 }
 
 /* What only a launch needs: the pointers. */
@@ -2379,8 +3503,11 @@ static inline mk_status mki_attention_data(const mk_attention_desc *d) {
   MKI_CHECK_DATA(alibi_slopes, 0);
   MKI_CHECK_DATA(mask, 0);
   MKI_CHECK_DATA(sinks, 0);
+  MKI_CHECK_DATA(shared_prefix, 0);
+  MKI_CHECK_DATA(qv, MKI_DATA_ALIGNMENT);
 #undef MKI_CHECK_DATA
-  return MK_OK;
+  MKI_TRY(mki_pattern_data(d));
+  return mki_check_latent_data(d);
 }
 
 /* The opt-in check of the promises that an attention descriptor's index tensors make. */
@@ -2461,7 +3588,7 @@ static inline mk_status mki_attention_check(mk_context *context, const mk_attent
   mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_attention_inputs(desc, &attention));
+  MKI_TRY(mki_attention_inputs_with_qv(desc, &attention));
   MKI_TRY(mki_attention_data(&attention.desc));
   MKI_TRY(mki_enter(context, &pushed));
   const mk_status status = mki_read_and_check(context, &attention, stream, &host);
@@ -2476,6 +3603,34 @@ static inline mk_status mki_attention_check(mk_context *context, const mk_attent
 
 MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream) {
   return mki_attention_check(context, desc, MK_MAX_ROWS, stream);
+}
+
+/* Sets of attention's features, with a bit for each. */
+
+static inline uint32_t mki_features_wanted(const mk_attention_desc *d) {
+  uint32_t set = 0;
+  if (d->softcap > 0) set |= 1;
+  if (mki_present(&d->alibi_slopes)) set |= 2;
+  if (mki_present(&d->mask)) set |= 4;
+  return set;
+}
+
+/* Those of a kernel, from its traits. */
+#define MKI_FEATURES_OF(t) ((uint32_t)((t)->softcap << 0 | (t)->alibi << 1 | (t)->mask << 2))
+
+static inline int32_t mki_feature_count(uint32_t set) {
+  int32_t count = 0;
+  for (; set; set >>= 1) count += (int32_t)(set & 1);
+  return count;
+}
+
+/* The manifest keys that ask for a set, each after a comma. */
+static inline void mki_describe_features(uint32_t set, char *text, size_t size) {
+  (void)snprintf(text, size, "%s%s%s"
+                 , set & 1 ? ", softcap = true" : ""
+                 , set & 2 ? ", alibi = true" : ""
+                 , set & 4 ? ", mask = true" : ""
+  );
 }
 
 /* Describing tensors to TMA. */
@@ -2498,9 +3653,13 @@ static inline mk_status mki_encode_map(const mk_context *context, const mki_map_
   const int unsigned_type = (int)(layout->element_bytes / 2); /* uint8, uint16, uint32 */
   void *address = NULL;
   memcpy((void *)&address, &layout->address, sizeof address);
-  return MKI_CUDA(&context->driver, TensorMapEncodeTiled, map, unsigned_type, layout->rank, address, layout->shape,
-                  layout->stride, layout->box, element_steps, NO_INTERLEAVE, SWIZZLE_128B, PROMOTE_128B,
-                  FILL_WITH_ZERO);
+  MKI_TRY(MKI_CUDA(&context->driver, TensorMapEncodeTiled, map, unsigned_type, layout->rank, address, layout->shape,
+                   layout->stride, layout->box, element_steps, NO_INTERLEAVE, SWIZZLE_128B, PROMOTE_128B,
+                   FILL_WITH_ZERO));
+  /* On 10.x, a driver may set this bit, with which a map that is not dense can fault now and then. Ours seldom are
+   * dense, and the sizes that they claim say nothing of the tensor's own, so it is always cleared. */
+  if (context->device.compute_capability / 10 == 10) map->opaque[1] &= ~((uint64_t)1 << 21);
+  return MK_OK;
 }
 
 /* A map over [batch, rows, heads, dim] or [rows, heads, dim] whose copies stop at the end of any sequence: loads give
@@ -2594,7 +3753,7 @@ MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void) {
 typedef struct mki_gradients {
   mk_attention_backward_desc desc;
   mki_attention forward;
-  mk_tensor dq, dk, dv, dsinks; /* the shapes that the outputs must have */
+  mk_tensor dq, dk, dv, dsinks, dmask; /* the shapes that the outputs must have */
 } mki_gradients;
 
 static inline mk_status mki_backward_supported(const mki_attention *a) {
@@ -2607,8 +3766,6 @@ static inline mk_status mki_backward_supported(const mki_attention *a) {
               mk_dtype_name(d->q.dtype), mk_dtype_name(d->k.dtype), mk_dtype_name(a->out.dtype));
   MKI_SUPPORT(!mki_present(&d->page_table), "attention_backward takes no page_table");
   MKI_SUPPORT(!mki_present(&d->batch_idx), "attention_backward takes no batch_idx");
-  MKI_SUPPORT(!mki_present(&d->alibi_slopes), "attention_backward takes no alibi_slopes");
-  MKI_SUPPORT(!mki_present(&d->mask), "attention_backward takes no mask");
   return MK_OK;
 }
 
@@ -2625,12 +3782,28 @@ static inline mk_status mki_check_gradient(const char *name, const mk_tensor *gr
   return mki_check_writable(name, gradient);
 }
 
+static inline double mki_dmask_tiles(const mk_tensor *dmask) {
+  return (double)dmask->shape[0] * (double)dmask->shape[1] * (double)mki_ceil_div(dmask->shape[2], MK_DMASK_TILE_M) *
+         (double)mki_ceil_div(dmask->shape[3], MK_DMASK_TILE_N);
+}
+
+static inline mk_status mki_check_dmask(mki_gradients *g) {
+  const mk_tensor *mask = &g->forward.desc.mask, *dmask = &g->desc.dmask;
+  if (mki_absent(dmask)) return MK_OK;
+  MKI_REQUIRE(mki_present(mask), "dmask is given, but forward has no mask");
+  g->dmask = mk_tensor_of(NULL, MK_F32, mask->rank, mask->shape, NULL);
+  MKI_TRY(mki_check_like("dmask", dmask, &g->dmask));
+  MKI_SUPPORT(mki_dmask_tiles(dmask) < 0x1p30, "dmask has %.0f tiles; it must have fewer than 2^30",
+              mki_dmask_tiles(dmask));
+  return mki_check_writable("dmask", dmask);
+}
+
 static inline mk_status mki_backward_inputs(const mk_attention_backward_desc *desc, mki_gradients *g) {
   const mk_attention_backward_desc *d = &g->desc;
   mki_attention *a = &g->forward;
   MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
-  for (size_t i = 0; i < sizeof d->reserved; i++)
-    MKI_SUPPORT(!d->reserved[i], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_attention_backward_desc, &g->desc, dout, dsinks);
   MKI_REQUIRE(d->forward, "forward is NULL; it must point to the forward call's descriptor");
   MKI_TRY(mki_attention_inputs(d->forward, a));
   MKI_TRY(mki_backward_supported(a));
@@ -2644,6 +3817,7 @@ static inline mk_status mki_backward_inputs(const mk_attention_backward_desc *de
   MKI_TRY(mki_check_gradient("dq", &d->dq, &a->desc.q, &g->dq));
   MKI_TRY(mki_check_gradient("dk", &d->dk, &a->desc.k, &g->dk));
   MKI_TRY(mki_check_gradient("dv", &d->dv, &a->desc.v, &g->dv));
+  MKI_TRY(mki_check_dmask(g));
   g->dsinks = mk_tensor1(NULL, MK_F32, a->problem.heads);
   MKI_REQUIRE(mki_present(&a->desc.sinks) || !mki_present(&d->dsinks), "dsinks is given, but forward has no sinks");
   MKI_TRY(mki_check_like("dsinks", &d->dsinks, &g->dsinks));
@@ -2665,32 +3839,69 @@ static inline mk_status mki_backward_data(const mki_gradients *g) {
   MKI_TRY(mki_check_needed("dk", &g->desc.dk, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_needed("dv", &g->desc.dv, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_data("dlse", &g->desc.dlse, 0));
+  MKI_TRY(mki_check_data("dmask", &g->desc.dmask, 0));
   return mki_check_data("dsinks", &g->desc.dsinks, 0);
 }
 
-/* Planning attention_backward: its kernel, its schedule and its workspace. */
+/* Bounding the workspace of all calls up to a given one, and doing with less than the plan asks for. */
+
+/* Reserves in `plan` as much as `row`'s kernel needs for any call up to `largest`. */
+typedef mk_status (*mki_reserve_most)(const mki_row *row, const void *largest, mk_plan *plan);
+
+/* A smaller call may get another kernel, so this takes the most over all that fit the request. Whether a kernel fits
+ * must not depend on the sizes that the bound ranges over. */
+static inline mk_status mki_bound_workspace(const mk_device *device, const mki_request *request,
+                                            mki_reserve_most reserve_most, const void *largest, size_t *bytes) {
+  size_t most = 0;
+  MKI_REQUIRE(bytes, "bytes is NULL");
+  for (int32_t index = 0; index < mk_kernel_count(); index++) {
+    const mki_row *row = &mki_rows()[index];
+    mk_plan plan = mk_plan_init();
+    double cost = MKI_NO_FIT;
+    if (strcmp(row->info.role, request->role) != 0) continue;
+    const mki_verdict verdict = mki_judge(row, device, request, NULL, &cost);
+    if (verdict != MKI_FITS && verdict != MKI_TUNED_FOR_OTHERS) continue;
+    MKI_TRY(reserve_most(row, largest, &plan));
+    if (plan.workspace_bytes > most) most = plan.workspace_bytes;
+  }
+  *bytes = most;
+  return MK_OK;
+}
+
+/* A caller may have sized its workspace by an earlier release's plan. The launch then plans again, frugally. */
+static inline bool mki_falls_short(const mk_plan *plan, const void *workspace, size_t bytes) {
+  return plan->workspace_bytes > (workspace ? bytes : 0);
+}
+
+/* Where even the frugal plan does not fit, the refusal names the one that the caller can see. */
+static inline mk_status mki_check_frugal_workspace(const mk_plan *planned, const mk_plan *frugal, const void *workspace,
+                                                   size_t bytes) {
+  return mki_check_workspace(mki_falls_short(frugal, workspace, bytes) ? planned : frugal, workspace, bytes);
+}
 
 typedef struct mki_attention_backward_traits {
-  int32_t head_dim;
-  int32_t v_head_dim;
+  int32_t head_dim, v_head_dim;
   mk_dtype dtype;
-  int32_t softcap;
-  int32_t tile_m;
-  int32_t tile_n;
-  int32_t cluster;     /* blocks that share a tile, with tile_n keys each */
-  int32_t sum_columns; /* floats for each query in the running sum of dQ */
-  int32_t speed;       /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
+  int32_t softcap, alibi, mask;
+  int32_t tile_m, tile_n;
+  int32_t cluster;       /* blocks that share a tile, with tile_n keys each */
+  int32_t accum_columns; /* floats for each query in the accumulator of dQ */
+  int32_t speed;         /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
+  const char *pattern;   /* its signature */
 } mki_attention_backward_traits;
 
+/* Planning attention_backward: its kernel, its schedule and its workspace. */
+
 typedef struct mki_backward {
+  mk_device device;
   mki_gradients gradients;
   const mki_row *row;
   const mki_attention_backward_traits *traits;
   mki_schedule_plan schedule;
   int32_t tile_keys, part_bits;
   bool head_by_head;
-  int64_t slots, part_counters;
-  size_t statistics_at, shares_given_at, sums_at, parts_given_at, key_sums_at; /* in the workspace */
+  int64_t slots, dkv_counters;
+  size_t lse_delta_at, dq_arrivals_at, dq_accum_at, dkv_arrivals_at, dkv_accum_at; /* in the workspace */
   mk_plan plan;
 } mki_backward;
 
@@ -2699,18 +3910,21 @@ static inline double mki_backward_cost(const mki_row *row, const mk_device *devi
   const mki_attention *a = (const mki_attention *)call;
   (void)device;
   if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
-      traits->dtype != a->desc.q.dtype || traits->softcap != (a->problem.softcap > 0))
+      traits->dtype != a->desc.q.dtype || MKI_FEATURES_OF(traits) != mki_features_wanted(&a->desc) ||
+      !mki_is_pattern(traits->pattern, a->desc.pattern))
     return MKI_NO_FIT;
   return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed;
 }
 
 static inline void mki_backward_describe(const void *call, char *text, size_t size) {
   const mki_attention *a = (const mki_attention *)call;
-  char v_head_dim[32] = "";
+  char v_head_dim[32] = "", features[128];
+  mki_describe_features(mki_features_wanted(&a->desc), features, sizeof features);
   if (a->problem.v_head_dim != a->problem.head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s", a->problem.head_dim, v_head_dim,
-                 mk_dtype_name(a->desc.q.dtype), a->problem.softcap > 0 ? ", softcap = true" : "");
+                 mk_dtype_name(a->desc.q.dtype), features);
+  if (a->desc.pattern) mki_describe_text(text, size, "pattern", a->desc.pattern);
 }
 
 /* How many slots templates/attention_backward/slots.cu.in can give to the sequences in `tensor`. */
@@ -2730,17 +3944,29 @@ static inline int64_t mki_backward_slots_seen(const mki_backward *b) {
   return mki_ceil_div(mki_min(rows, queries), b->traits->tile_m);
 }
 
+static inline int64_t mki_backward_resident(const mki_backward *b) {
+  return mki_max((int64_t)b->device.sm_count * b->row->blocks_per_sm / b->traits->cluster, 1);
+}
+
+/* Over all heads. */
+static inline int64_t mki_backward_key_tiles(const mki_backward *b) {
+  const mki_attention *a = &b->gradients.forward;
+  const double tiles = (double)mki_backward_slots(&a->desc.k, a->problem.batch, b->tile_keys) * a->problem.kv_heads;
+  return (int64_t)fmin(tiles, 0x1p40);
+}
+
+/* Tiles of keys are cut into parts only if they fill fewer waves than this. */
+#define MKI_WAVES_WORTH_CUTTING 8
+
 /* The logarithm of the number of parts that finishes soonest. Time is counted in steps. */
 static inline int32_t mki_backward_part_bits(const mki_backward *b, bool uneven, int64_t resident) {
   enum { MOST_BITS = 4 };
-  const mki_attention *a = &b->gradients.forward;
-  const mk_attention_problem *p = &a->problem;
-  const int64_t slots = mki_backward_slots_seen(b);
-  const double tiles = (double)mki_backward_slots(&a->desc.k, p->batch, b->tile_keys) * p->kv_heads;
+  const mk_attention_problem *p = &b->gradients.forward.problem;
+  const int64_t slots = mki_backward_slots_seen(b), tiles = mki_backward_key_tiles(b);
   int32_t best = 0;
   double best_time = 0;
-  for (int32_t bits = 0; bits <= MOST_BITS && slots >> bits && tiles < 8.0 * (double)resident; bits++) {
-    const double parts = 1 << bits, waves = tiles * parts / (double)resident;
+  for (int32_t bits = 0; bits <= MOST_BITS && slots >> bits && tiles < MKI_WAVES_WORTH_CUTTING * resident; bits++) {
+    const double parts = 1 << bits, waves = (double)tiles * parts / (double)resident;
     const double steps = (double)slots * p->group / parts + (bits ? 3 : 1);
     const double time = (uneven ? fmax(waves, 2) + 0.25 : ceil(waves)) * steps + parts;
     if (bits == 0 || time < 0.97 * best_time) best = bits, best_time = time;
@@ -2764,10 +3990,10 @@ static inline int32_t mki_backward_heads_in_turn(const mki_backward *b, int64_t 
   return (int32_t)ceil(lag_in_steps * (double)resident / steps) << b->part_bits;
 }
 
-static inline mk_status mki_backward_schedule(const mk_device *device, mki_backward *b) {
+static inline mk_status mki_backward_schedule(mki_backward *b) {
   const mk_attention_desc *d = &b->gradients.forward.desc;
   const mk_attention_problem *p = &b->gradients.forward.problem;
-  const int64_t resident = mki_max((int64_t)device->sm_count * b->row->blocks_per_sm / b->traits->cluster, 1);
+  const int64_t resident = mki_backward_resident(b);
   const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
   b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
   b->part_bits = mki_backward_part_bits(b, uneven, resident);
@@ -2785,43 +4011,97 @@ static inline mk_status mki_backward_schedule(const mk_device *device, mki_backw
                            &b->plan);
 }
 
-static inline mk_status mki_backward_workspace(mki_backward *b) {
+/* With room to sum the parts of `cut_tiles` tiles of keys. */
+static inline mk_status mki_backward_workspace(mki_backward *b, int64_t cut_tiles) {
   const mki_attention *a = &b->gradients.forward;
   const int64_t batch = a->problem.batch, slot_rows = b->traits->tile_m, tile_n = b->tile_keys;
   b->slots = mki_backward_slots(&a->desc.q, batch, slot_rows);
   const double count = (double)b->slots * a->problem.heads;
   MKI_SUPPORT(count < 0x1p30, "the batch has %.0f tiles of queries; it must have fewer than 2^30", count);
   const int64_t entries = (int64_t)count, word = sizeof(float);
-  b->statistics_at = mki_reserve(&b->plan, entries * 2 * slot_rows * word);
-  b->shares_given_at = mki_reserve(&b->plan, entries * 2 * word);
-  const bool has_sums = a->problem.keys.rows > tile_n;
-  b->sums_at = mki_reserve(&b->plan, has_sums ? entries * slot_rows * b->traits->sum_columns * word : 0);
+  b->lse_delta_at = mki_reserve(&b->plan, entries * 2 * slot_rows * word);
+  b->dq_arrivals_at = mki_reserve(&b->plan, entries * 2 * word);
+  const bool has_accum = a->problem.keys.rows > tile_n;
+  b->dq_accum_at = mki_reserve(&b->plan, has_accum ? entries * slot_rows * b->traits->accum_columns * word : 0);
 
-  const int64_t key_tiles = b->part_bits ? mki_backward_slots(&a->desc.k, batch, tile_n) * a->problem.kv_heads : 0;
-  b->part_counters = key_tiles * tile_n / 16 * 4;
-  b->parts_given_at = mki_reserve(&b->plan, b->part_counters * word);
-  b->key_sums_at = mki_reserve(&b->plan, key_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
+  b->dkv_counters = cut_tiles * tile_n / 16 * 4;
+  b->dkv_arrivals_at = mki_reserve(&b->plan, b->dkv_counters * word);
+  b->dkv_accum_at = mki_reserve(&b->plan, cut_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
   return MK_OK;
 }
 
-static inline mk_status mki_backward_prepare(const mk_device *their_device, const mk_attention_backward_desc *desc,
-                                             mki_backward *b) {
-  mki_gradients *g = &b->gradients;
-  mk_device device;
-  MKI_TRY(mki_import_device(their_device, &device));
-  MKI_TRY(mki_backward_inputs(desc, g));
+static inline mki_request mki_backward_request(const mki_backward *b) {
+  const mki_gradients *g = &b->gradients;
   const mki_request request = {"attention_backward", "attention_backward", g->desc.family,       g->desc.kernel,
                                &g->forward,          mki_backward_cost,    mki_backward_describe};
+  return request;
+}
+
+static inline void mki_backward_take(mki_backward *b, const mki_row *row) {
+  b->row = row;
+  b->traits = (const mki_attention_backward_traits *)row->traits;
+  b->tile_keys = b->traits->tile_n * b->traits->cluster;
+}
+
+/* A smaller call needs no more, except that its tiles may be cut into parts. */
+static inline mk_status mki_backward_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
+  mki_backward b = *(const mki_backward *)largest;
+  b.plan = *plan;
+  mki_backward_take(&b, row);
+  const int64_t cut_tiles = mki_min(mki_backward_key_tiles(&b), MKI_WAVES_WORTH_CUTTING * mki_backward_resident(&b));
+  MKI_TRY(mki_backward_schedule(&b));
+  MKI_TRY(mki_backward_workspace(&b, cut_tiles));
+  *plan = b.plan;
+  return MK_OK;
+}
+
+static inline mk_status mki_backward_prepare(const mk_device *device, const mk_attention_backward_desc *desc,
+                                             mki_backward *b) {
+  mki_gradients *g = &b->gradients;
+  const mki_row *row = NULL;
   b->plan = mk_plan_init();
+  MKI_TRY(mki_import_device(device, &b->device));
+  MKI_TRY(mki_backward_inputs(desc, g));
+  const mki_request request = mki_backward_request(b);
   b->plan.outputs[b->plan.output_count++] = g->dq;
   b->plan.outputs[b->plan.output_count++] = g->dk;
   b->plan.outputs[b->plan.output_count++] = g->dv;
   if (mki_present(&g->forward.desc.sinks)) b->plan.outputs[b->plan.output_count++] = g->dsinks;
-  MKI_TRY(mki_select(&device, &request, &b->plan, &b->row));
-  b->traits = (const mki_attention_backward_traits *)b->row->traits;
-  b->tile_keys = b->traits->tile_n * b->traits->cluster;
-  MKI_TRY(mki_backward_schedule(&device, b));
-  return mki_backward_workspace(b);
+  if (mki_present(&g->desc.dmask)) b->plan.outputs[b->plan.output_count++] = g->dmask;
+  MKI_TRY(mki_select(&b->device, &request, &b->plan, &row));
+  mki_backward_take(b, row);
+  MKI_TRY(mki_bind_pattern(b->traits->pattern, &g->forward.desc, &g->forward.problem.pattern));
+  MKI_TRY(mki_backward_schedule(b));
+  return mki_backward_workspace(b, b->part_bits ? mki_backward_key_tiles(b) : 0);
+}
+
+/* Launching the helper kernel that gives the gradient of a mask tensor. */
+
+typedef mki_attention_backward_traits mki_backward_dmask_traits; /* it has only a dtype and features */
+
+static inline bool mki_has_same_logits(const mki_row *helper, const mki_row *main_row) {
+  const mki_backward_dmask_traits *a = (const mki_backward_dmask_traits *)helper->traits;
+  const mki_attention_backward_traits *b = (const mki_attention_backward_traits *)main_row->traits;
+  return a->dtype == b->dtype && MKI_FEATURES_OF(a) == MKI_FEATURES_OF(b) &&
+         strcmp(a->pattern ? a->pattern : "", b->pattern ? b->pattern : "") == 0;
+}
+
+static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward *b, mk_stream stream) {
+  const mk_attention_backward_desc *d = &b->gradients.desc;
+  const mk_tensor *dmask = &d->dmask;
+  const mki_row *row = mki_helper(b->row, "backward_dmask", mki_has_same_logits);
+  mk_backward_dmask_params params = {
+      b->gradients.forward.problem,
+      mki_view_of(&d->dout),
+      mki_lse_view(&d->dlse),
+      {(char *)dmask->data, mki_stride(dmask, 0), mki_stride(dmask, 2), mki_stride(dmask, 1)},
+      mki_stride(dmask, 3),
+      (int32_t)dmask->shape[0],
+      (int32_t)dmask->shape[1],
+      (int32_t)dmask->shape[2],
+      (int32_t)dmask->shape[3]};
+  const int64_t blocks = mki_ceil_div((int64_t)mki_dmask_tiles(dmask), row->info.threads / 32);
+  return blocks ? mki_launch(context, row, &params, blocks, 1, stream) : MK_OK;
 }
 
 /* Launching attention_backward. */
@@ -2855,19 +4135,18 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   params->dsinks.data = (char *)d->dsinks.data;
   params->dsinks.head_stride = mki_stride(&d->dsinks, 0);
   if (b->slots) {
-    params->statistics = (float *)(void *)(workspace + b->statistics_at);
-    params->shares_given = (uint32_t *)(void *)(workspace + b->shares_given_at);
-    params->sums = (float *)(void *)(workspace + b->sums_at);
-    params->parts_given = (uint32_t *)(void *)(workspace + b->parts_given_at);
-    params->key_sums = (float *)(void *)(workspace + b->key_sums_at);
+    params->lse_delta = (float *)(void *)(workspace + b->lse_delta_at);
+    params->dq_arrivals = (uint32_t *)(void *)(workspace + b->dq_arrivals_at);
+    params->dq_accum = (float *)(void *)(workspace + b->dq_accum_at);
+    params->dkv_arrivals = (uint32_t *)(void *)(workspace + b->dkv_arrivals_at);
+    params->dkv_accum = (float *)(void *)(workspace + b->dkv_accum_at);
   }
   params->slots = (int32_t)b->slots;
   params->slot_rows = b->traits->tile_m;
   params->parts = 1 << b->part_bits;
   params->part_bits = b->part_bits;
-  params->part_counters = (int32_t)b->part_counters;
-  params->to_cap = p->softcap > 0 ? p->scale / p->softcap : 0;
-  params->to_logit = (p->softcap > 0 ? p->softcap : p->scale) * log2_e;
+  params->dkv_counters = (int32_t)b->dkv_counters;
+  params->to_logit = p->scale * log2_e;
   params->is_bf16 = b->traits->dtype == MK_BF16;
   params->deterministic = d->deterministic;
   params->head_by_head = b->head_by_head;
@@ -2876,6 +4155,7 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
 static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b, void *workspace, mk_stream stream) {
   const int64_t heads = b->gradients.forward.problem.heads, blocks = b->schedule.blocks;
   mk_attention_backward_params params;
+  if (mki_present(&b->gradients.desc.dmask)) MKI_TRY(mki_launch_dmask(context, b, stream));
   if (blocks) MKI_TRY(mki_launch_schedule(context, b->row, &b->schedule, workspace, stream));
   mki_backward_params(b, (char *)workspace, &params);
   if (blocks && b->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_backward_maps(context, b, &params));
@@ -2889,8 +4169,15 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
                                             mk_plan *plan) {
   mki_backward backward;
-  MKI_TRY(mki_backward_prepare(device, desc, &backward));
-  return mki_export("plan", plan, &backward.plan, sizeof backward.plan);
+  return mki_export_plan(mki_backward_prepare(device, desc, &backward), &backward.plan, plan);
+}
+
+MK_API mk_status mk_attention_backward_workspace_bound(const mk_device *device,
+                                                       const mk_attention_backward_desc *largest, size_t *bytes) {
+  mki_backward backward;
+  MKI_TRY(mki_backward_prepare(device, largest, &backward));
+  const mki_request request = mki_backward_request(&backward);
+  return mki_bound_workspace(&backward.device, &request, mki_backward_reserve_most, &backward, bytes);
 }
 
 MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_backward_desc *desc, void *workspace,
@@ -3017,8 +4304,8 @@ static inline mk_status mki_merge_prepare(const mk_device *their_device, const m
   m->plan = mk_plan_init();
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_import("desc", desc, &m->desc, sizeof m->desc));
-  for (size_t i = 0; i < sizeof d->reserved; i++)
-    MKI_SUPPORT(!d->reserved[i], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_attention_merge_desc, &m->desc, out, lse);
   MKI_REQUIRE(d->count > 0, "count is %d; it must be positive", d->count);
   MKI_SUPPORT(d->count <= MK_MAX_MERGE_INPUTS, "count is %d; it may be at most %d, so stack the states", d->count,
               MK_MAX_MERGE_INPUTS);
@@ -3035,8 +4322,7 @@ static inline mk_status mki_merge_prepare(const mk_device *their_device, const m
 
 MK_API mk_status mk_attention_merge_plan(const mk_device *device, const mk_attention_merge_desc *desc, mk_plan *plan) {
   mki_merge merge;
-  MKI_TRY(mki_merge_prepare(device, desc, false, &merge));
-  return mki_export("plan", plan, &merge.plan, sizeof merge.plan);
+  return mki_export_plan(mki_merge_prepare(device, desc, false, &merge), &merge.plan, plan);
 }
 
 MK_API mk_status mk_attention_merge(mk_context *context, const mk_attention_merge_desc *desc, void *workspace,
@@ -3056,9 +4342,7 @@ MK_API mk_status mk_attention_merge(mk_context *context, const mk_attention_merg
   return mki_leave(context, pushed, mki_launch(context, merge.row, &merge.params, blocks, 1, stream));
 }
 
-/* Planning and launching attention_decode. */
-
-#define MKI_WIDEST_V 512 /* wider keys are MLA's, and hold the values */
+/* Planning attention_decode: its kernel, its splits and its workspace. */
 
 typedef struct mki_attention_decode_traits {
   int32_t head_dim;
@@ -3070,14 +4354,16 @@ typedef struct mki_attention_decode_traits {
 } mki_attention_decode_traits;
 
 typedef struct mki_decode {
+  mk_device device;
   mk_attention_decode_desc desc;
   mki_attention attention;
   mk_attention_decode_params params;
   int64_t max_keys; /* that one sequence can see */
   const mki_row *row, *combine_row;
   int64_t blocks, combine_blocks;
-  bool alone;                                     /* each block gets an SM to itself */
-  size_t jobs_offset, out_offset, weights_offset; /* in the workspace */
+  bool frugal; /* do with the least workspace that any release has planned for this call */
+  bool alone;  /* each block gets an SM to itself */
+  size_t jobs_offset, out_offset, stats_offset; /* in the workspace */
   mk_plan plan;
 } mki_decode;
 
@@ -3117,12 +4403,12 @@ static inline void mki_decode_describe(const void *call, char *text, size_t size
 
 static inline mk_status mki_decode_supported(const mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
-  MKI_SUPPORT(a->problem.head_dim <= 576 && a->problem.v_head_dim <= MKI_WIDEST_V,
-              "the head dims are %d and %d; they may be at most 576 and 512", a->problem.head_dim,
-              a->problem.v_head_dim);
+  MKI_TRY(mki_check_latent_strides(d));
   MKI_SUPPORT(!mki_is_half(d->q.dtype) || !mki_is_half(d->k.dtype) || d->q.dtype == d->k.dtype,
               "q is %s and k is %s; if both have 16 bits they must be the same", mk_dtype_name(d->q.dtype),
               mk_dtype_name(d->k.dtype));
+  MKI_SUPPORT(!d->batch_invariant, "batch_invariant is for mk_attention_forward; here, give a split_size");
+  MKI_SUPPORT(!mki_present(&d->shared_prefix), "shared_prefix is for mk_attention_forward");
   MKI_SUPPORT(d->family != MK_FAMILY_WGMMA, "family is wgmma, but attention_decode uses mma.sync on every GPU");
   return MK_OK;
 }
@@ -3133,7 +4419,8 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
   const mk_attention_problem *p = &c->attention.problem;
   memset(c, 0, sizeof *c);
   MKI_TRY(mki_import("desc", desc, &c->desc, sizeof c->desc));
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1] && !d->reserved[2], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_attention_decode_desc, &c->desc, split_out, split_lse);
   MKI_REQUIRE(d->attention, "attention is NULL");
   MKI_REQUIRE(d->max_seqlen_q >= 0, "max_seqlen_q is %d; it must not be negative", d->max_seqlen_q);
   MKI_REQUIRE(d->split_size >= 0, "split_size is %d; it must not be negative", d->split_size);
@@ -3147,7 +4434,6 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
               (long long)queries, p->heads);
   c->max_keys = p->top_left ? p->keys.rows : mki_min(p->keys.rows, p->window_left + queries);
   c->params.problem = *p;
-  c->params.problem.by_group = mki_divisor(mki_max(p->group, 1));
   c->params.max_queries = (int32_t)queries;
   c->params.q_element = c->attention.desc.q.dtype;
   c->params.out_element = c->attention.out.dtype;
@@ -3184,27 +4470,32 @@ static inline mk_status mki_decode_outputs(mki_decode *c) {
   return MK_OK;
 }
 
+/* `split_rows` counts each split's rows: one for each token and head. */
+static inline void mki_decode_reserve_splits(mki_decode *c, int64_t jobs, int64_t split_rows) {
+  c->jobs_offset = mki_reserve(&c->plan, jobs * (int64_t)sizeof(mk_split_job));
+  c->stats_offset = mki_reserve(&c->plan, split_rows * 2 * (int64_t)sizeof(float));
+  c->out_offset = mki_reserve(&c->plan, split_rows * c->params.problem.v_head_dim * (int64_t)sizeof(float));
+}
+
 /* Reserves room for the splits, and shapes the kernel that merges them. */
-static inline mk_status mki_decode_combination(const mk_device *device, mki_decode *c) {
+static inline mk_status mki_decode_combination(mki_decode *c) {
   enum { FIXED_SHARERS = 4, MOST_SHARERS = 16, THREADS_PER_SM = 256 };
   mk_attention_decode_params *params = &c->params;
   const mk_attention_problem *p = &params->problem;
   mk_plan helper_plan = mk_plan_init();
-  MKI_TRY(mki_decode_helper(device, "decode_combine", &helper_plan, &c->combine_row));
-  params->jobs_by_team = !params->split_size && params->teams < p->batch;
-  const int64_t jobs = params->jobs_by_team ? params->teams : p->batch;
-  const int64_t slots = params->split_size ? (int64_t)p->batch * params->max_splits : 2 * (int64_t)params->teams;
+  MKI_TRY(mki_decode_helper(&c->device, "decode_combine", &helper_plan, &c->combine_row));
+  params->jobs_by_worker = !params->split_size && params->workers < p->batch;
+  const int64_t jobs = params->jobs_by_worker ? params->workers : p->batch;
+  const int64_t slots = params->split_size ? (int64_t)p->batch * params->max_splits : 2 * (int64_t)params->workers;
   const int64_t rows = (int64_t)params->max_queries * p->heads, items = rows * p->v_head_dim / 4;
   MKI_SUPPORT((double)slots * (double)items < 0x1p33, "the splits would need over 128 GiB; split_size is %d",
               params->split_size);
-  c->jobs_offset = mki_reserve(&c->plan, jobs * (int64_t)sizeof(mk_split_job));
-  c->weights_offset = mki_reserve(&c->plan, slots * rows * 2 * (int64_t)sizeof(float));
-  c->out_offset = mki_reserve(&c->plan, slots * items * 4 * (int64_t)sizeof(float));
+  mki_decode_reserve_splits(c, jobs, slots * rows);
 
   /* Sharing shortens the wait while threads are idle. It also sets the order of the sums, so fixed splits fix it. */
   params->sharers = params->split_size ? FIXED_SHARERS : 1;
-  while (!params->split_size && params->sharers < MOST_SHARERS && 4 * params->sharers < params->teams &&
-         2 * jobs * items * params->sharers <= (int64_t)device->sm_count * THREADS_PER_SM)
+  while (!params->split_size && params->sharers < MOST_SHARERS && 4 * params->sharers < params->workers &&
+         2 * jobs * items * params->sharers <= (int64_t)c->device.sm_count * THREADS_PER_SM)
     params->sharers *= 2;
   params->blocks_per_job = (int32_t)mki_ceil_div(items * params->sharers, c->combine_row->info.threads);
   c->combine_blocks = jobs * params->blocks_per_job;
@@ -3213,69 +4504,103 @@ static inline mk_status mki_decode_combination(const mk_device *device, mki_deco
 
 /* A second block on an SM streams while the first is between sequences or short of arithmetic. Where neither happens,
  * it only doubles the splits. */
-static inline bool mki_decode_goes_alone(const mk_device *device, const mki_decode *c, int64_t team_size) {
+static inline bool mki_decode_goes_alone(const mki_decode *c, int64_t worker_size) {
+  const mk_attention_desc *d = &c->attention.desc;
   const mk_attention_problem *p = &c->params.problem;
-  const int64_t teams = device->sm_count / team_size;
-  const bool is_light = mki_is_half(c->attention.desc.k.dtype) && c->params.max_queries * p->group <= 16 &&
-                        (!p->pages.table || p->pages.page_size >= 16);
-  const bool fills_the_gpu = 10 * teams * team_size >= 9 * (int64_t)device->sm_count;
-  return is_light && fills_the_gpu && p->batch <= teams && !c->params.split_size &&
+  const int64_t workers = c->device.sm_count / worker_size;
+  const bool pages_are_slow = mki_present(&d->page_table) && p->pages.page_size < 16;
+  const bool is_light =
+      mki_is_half(d->k.dtype) && c->params.max_queries * p->group <= 16 && (c->frugal || !pages_are_slow);
+  const bool fills_the_gpu = 10 * workers * worker_size >= 9 * (int64_t)c->device.sm_count;
+  return is_light && fills_the_gpu && p->batch <= workers && !c->params.split_size &&
          c->row->info.family == MK_FAMILY_MMA;
 }
 
-/* As many teams as run at once, unless even full caches could not occupy them. */
-static inline mk_status mki_decode_teams(const mk_device *device, mki_decode *c) {
-  enum { RESERVED_PER_BLOCK = 1024, GAP_ALONE = 3 };
+static inline int64_t mki_decode_blocks_per_sm(const mki_decode *c) {
+  enum { RESERVED_PER_BLOCK = 1024 };
+  const int64_t fitting = c->device.shared_bytes_per_sm / (c->row->info.shared_bytes + RESERVED_PER_BLOCK);
+  return mki_max(mki_min(c->row->blocks_per_sm, fitting), 1);
+}
+
+/* As many workers as run at once, unless even full caches could not occupy them. */
+static inline mk_status mki_decode_workers(mki_decode *c) {
+  enum { GAP_ALONE = 3 };
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)c->row->traits;
   mk_attention_decode_params *params = &c->params;
   const mk_attention_problem *p = &params->problem;
   if (p->batch == 0 || params->max_queries == 0) return MK_OK;
   params->row_tiles = (int32_t)mki_ceil_div((int64_t)params->max_queries * p->group, traits->tile_m);
-  const int64_t fitting = device->shared_bytes_per_sm / (c->row->info.shared_bytes + RESERVED_PER_BLOCK);
-  const int64_t sharing = mki_max(mki_min(c->row->blocks_per_sm, fitting), 1);
-  const int64_t team_size = (int64_t)p->kv_heads * params->row_tiles;
-  c->alone = sharing > 1 && mki_decode_goes_alone(device, c, team_size);
-  const int64_t resident = device->sm_count * (c->alone ? 1 : sharing);
+  const int64_t sharing = mki_decode_blocks_per_sm(c);
+  const int64_t worker_size = (int64_t)p->kv_heads * params->row_tiles;
+  c->alone = sharing > 1 && mki_decode_goes_alone(c, worker_size);
+  const int64_t resident = c->device.sm_count * (c->alone ? 1 : sharing);
   const int64_t units = params->split_size ? params->max_splits : mki_max(mki_ceil_div(c->max_keys, traits->tile_n), 1);
-  params->teams = (int32_t)mki_min(mki_max(resident / team_size, 1), p->batch * units);
-  /* A gap below the number of teams lets runs end with the sequences, where those are equal. */
-  params->gap = params->split_size ? 0 : c->alone ? (int32_t)mki_min(GAP_ALONE, params->teams - 1) : 1;
+  params->workers = (int32_t)mki_min(mki_max(resident / worker_size, 1), p->batch * units);
+  /* A gap below the number of workers lets ranges end with the sequences, where those are equal. */
+  params->gap = params->split_size ? 0 : c->alone ? (int32_t)mki_min(GAP_ALONE, params->workers - 1) : 1;
   MKI_SUPPORT(p->batch * (units + params->gap) < 1 << 30,
               "%d sequences of up to %lld keys are too many to deal out in one call", p->batch, (long long)c->max_keys);
   params->unit_keys = params->split_size ? params->split_size : traits->tile_n;
-  params->by_teams = mki_divisor(params->teams);
+  params->by_workers = mki_divisor(params->workers);
   params->by_unit_keys = mki_divisor(params->unit_keys);
-  c->blocks = params->teams * team_size;
-  const bool may_split = units > 1 && (params->split_size || params->teams > 1);
-  return may_split && !params->unmerged ? mki_decode_combination(device, c) : MK_OK;
+  c->blocks = params->workers * worker_size;
+  const bool may_split = units > 1 && (params->split_size || params->workers > 1);
+  return may_split && !params->unmerged ? mki_decode_combination(c) : MK_OK;
 }
 
-static inline mk_status mki_decode_prepare(const mk_device *their_device, const mk_attention_decode_desc *desc,
-                                           mki_decode *c) {
+static inline mki_request mki_decode_request(const mki_decode *c) {
   const mki_attention *a = &c->attention;
-  mk_device device;
-  MKI_TRY(mki_import_device(their_device, &device));
-  MKI_TRY(mki_decode_inputs(desc, c));
-  c->plan = mk_plan_init();
-  MKI_TRY(mki_decode_outputs(c));
   const mki_request request = {"attention_decode", "attention_decode", a->desc.family, a->desc.kernel, a,
                                mki_decode_cost,    mki_decode_describe};
-  MKI_TRY(mki_select(&device, &request, &c->plan, &c->row));
-  return mki_decode_teams(&device, c);
+  return request;
 }
+
+/* Fixed splits only grow with the call. Otherwise fewer tokens make more workers, each with two splits, but all the workers
+ * together have no more rows than the resident blocks' tiles, or than they would with a tile of keys each. */
+static inline mk_status mki_decode_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
+  const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)row->traits;
+  mki_decode c = *(const mki_decode *)largest;
+  const mk_attention_problem *p = &c.params.problem;
+  c.row = row;
+  c.plan = *plan;
+  if (c.params.split_size) {
+    MKI_TRY(mki_decode_workers(&c));
+  } else {
+    const int64_t queries = c.params.max_queries, resident = c.device.sm_count * mki_decode_blocks_per_sm(&c);
+    const int64_t workers = mki_min(resident, p->batch * mki_ceil_div(c.max_keys, traits->tile_n));
+    const int64_t rows = mki_min(resident * mki_min(traits->tile_m, queries * p->group), workers * queries * p->heads);
+    mki_decode_reserve_splits(&c, mki_min(workers, p->batch), 2 * rows);
+  }
+  *plan = c.plan;
+  return MK_OK;
+}
+
+static inline mk_status mki_decode_prepare(const mk_device *device, const mk_attention_decode_desc *desc, bool frugal,
+                                           mki_decode *c) {
+  MKI_TRY(mki_decode_inputs(desc, c));
+  MKI_TRY(mki_import_device(device, &c->device));
+  c->frugal = frugal;
+  c->plan = mk_plan_init();
+  MKI_TRY(mki_decode_outputs(c));
+  if (c->attention.desc.pattern) { /* only forward has kernels for it */
+    MKI_SUPPORT(!c->desc.split_size, "split_size does not go with pattern");
+    return MK_OK;
+  }
+  const mki_request request = mki_decode_request(c);
+  MKI_TRY(mki_select(&c->device, &request, &c->plan, &c->row));
+  return mki_decode_workers(c);
+}
+
+/* Launching attention_decode. */
 
 /* What only a launch needs: the pointers. */
 static inline mk_status mki_decode_data(const mki_decode *c) {
   const mk_attention_decode_desc *d = &c->desc;
-  const mk_attention_problem *p = &c->attention.problem;
   MKI_REQUIRE(mki_present(d->unmerged ? &d->split_out : &c->attention.desc.out),
               "%s is absent; only a plan can do without it", d->unmerged ? "split_out" : "out");
   MKI_TRY(mki_attention_data(&c->attention.desc));
   MKI_TRY(mki_check_data("split_out", &d->split_out, MKI_DATA_ALIGNMENT));
-  MKI_TRY(mki_check_data("split_lse", &d->split_lse, 0));
-  MKI_SUPPORT(p->head_dim <= MKI_WIDEST_V || memcmp(&p->k, &p->v, sizeof p->k) == 0,
-              "the head dim of k is %d, so v must be its first columns, with the same data and strides", p->head_dim);
-  return MK_OK;
+  return mki_check_data("split_lse", &d->split_lse, 0);
 }
 
 static inline mk_status mki_decode_launch_main(mk_context *context, mki_decode *c, mk_stream stream) {
@@ -3293,28 +4618,68 @@ static inline mk_status mki_decode_launch_main(mk_context *context, mki_decode *
 static inline mk_status mki_decode_launch(mk_context *context, mki_decode *c, char *workspace, mk_stream stream) {
   if (c->combine_blocks) {
     c->params.jobs = (mk_split_job *)(void *)(workspace + c->jobs_offset);
-    c->params.partial_weights = (float *)(void *)(workspace + c->weights_offset);
+    c->params.partial_stats = (float *)(void *)(workspace + c->stats_offset);
     c->params.partial_out = (float *)(void *)(workspace + c->out_offset);
   }
   MKI_TRY(mki_decode_launch_main(context, c, stream));
   return c->combine_blocks ? mki_launch(context, c->combine_row, &c->params, c->combine_blocks, 1, stream) : MK_OK;
 }
 
+/* Past a few tokens, arithmetic bounds the decode kernel, and forward serves better if this bundle has it. */
+static inline bool mki_decode_defers(const mki_decode *c, mk_plan *forward) {
+  enum { MOST_TOKENS = 16, MOST_ROWS = 32, MANY_KEYS = 1 << 17 };
+  const mk_attention_desc *d = &c->attention.desc;
+  const mk_attention_problem *p = &c->attention.problem;
+  const int64_t rows = mki_typical_length(&d->q, &p->queries, p->batch) * p->group;
+  if (c->desc.split_size || d->kernel || d->family != MK_FAMILY_ANY || mki_present(&d->mask)) return false;
+  const bool is_large_mla = c->attention.v_in_k && p->batch * c->max_keys >= MANY_KEYS; /* forward streams it faster */
+  if (c->params.max_queries <= MOST_TOKENS && rows <= MOST_ROWS && !is_large_mla) return false;
+  *forward = mk_plan_init();
+  if (mk_attention_forward_plan(&c->device, c->desc.attention, forward) != MK_OK) return false;
+  return c->params.max_queries > MOST_TOKENS || strstr(forward->kernel, "_split_"); /* no other kernel packs heads */
+}
+
 MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_attention_decode_desc *desc,
                                           mk_plan *plan) {
   mki_decode decode;
-  MKI_TRY(mki_decode_prepare(device, desc, &decode));
-  return mki_export("plan", plan, &decode.plan, sizeof decode.plan);
+  mk_plan forward;
+  const mk_status status = mki_decode_prepare(device, desc, false, &decode);
+  if (status == MK_OK && decode.attention.desc.pattern) return mk_attention_forward_plan(device, desc->attention, plan);
+  const bool defers = status == MK_OK && mki_decode_defers(&decode, &forward);
+  return mki_export_plan(status, defers ? &forward : &decode.plan, plan);
+}
+
+MK_API mk_status mk_attention_decode_workspace_bound(const mk_device *device, const mk_attention_decode_desc *largest,
+                                                     size_t *bytes) {
+  mki_decode decode;
+  size_t forward = 0;
+  MKI_TRY(mki_decode_prepare(device, largest, false, &decode));
+  if (decode.attention.desc.pattern) return mk_attention_forward_workspace_bound(device, largest->attention, bytes);
+  const mki_request request = mki_decode_request(&decode);
+  MKI_TRY(mki_bound_workspace(&decode.device, &request, mki_decode_reserve_most, &decode, bytes));
+  if (!decode.desc.split_size && mk_attention_forward_workspace_bound(device, largest->attention, &forward) == MK_OK &&
+      forward > *bytes)
+    *bytes = forward;
+  return MK_OK;
 }
 
 MK_API mk_status mk_attention_decode(mk_context *context, const mk_attention_decode_desc *desc, void *workspace,
                                      size_t workspace_bytes, mk_stream stream) {
   mki_decode decode;
+  mk_plan forward;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_decode_prepare(&context->device, desc, &decode));
+  MKI_TRY(mki_decode_prepare(&context->device, desc, false, &decode));
   MKI_TRY(mki_decode_data(&decode));
-  MKI_TRY(mki_check_workspace(&decode.plan, workspace, workspace_bytes));
+  if (decode.attention.desc.pattern)
+    return mk_attention_forward(context, desc->attention, workspace, workspace_bytes, stream);
+  const bool defers = mki_decode_defers(&decode, &forward);
+  if (defers && !mki_falls_short(&forward, workspace, workspace_bytes))
+    return mk_attention_forward(context, decode.desc.attention, workspace, workspace_bytes, stream);
+  const mk_plan planned = decode.plan;
+  if (mki_falls_short(&planned, workspace, workspace_bytes))
+    MKI_TRY(mki_decode_prepare(&context->device, desc, true, &decode));
+  MKI_TRY(mki_check_frugal_workspace(defers ? &forward : &planned, &decode.plan, workspace, workspace_bytes));
   if (decode.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_decode_launch(context, &decode, (char *)workspace, stream));
@@ -3327,7 +4692,33 @@ MK_API mk_status mk_attention_decode_check(mk_context *context, const mk_attenti
   return mki_attention_check(context, &decode.attention.desc, decode.params.max_queries, stream);
 }
 
-/* Which attention_forward kernels fit a call, and which of them is fastest. */
+/* The host's half of the wgmma kernel for multi-head latent attention. */
+
+static inline bool mki_suits_mla_kernel(const mki_attention *a, const mk_device *device) {
+  const mk_attention_desc *d = &a->desc;
+  return (a->v_in_k || mki_present(&d->qv)) && d->k.dtype != MK_E4M3 && d->q.dtype == d->k.dtype &&
+         (d->family == MK_FAMILY_ANY || d->family == MK_FAMILY_WGMMA) && mki_family_runs(MK_FAMILY_WGMMA, device);
+}
+
+/* The kernel takes every call in the form of qv: it finds the latent columns through v, and the rotary ones through k.
+ */
+static inline mk_status mki_mla_params(const mk_context *context, const mki_attention *a,
+                                       mk_attention_forward_params *params) {
+  mk_attention_desc cache = a->desc;
+  mk_mla_queries *q = &params->mla;
+  q->rope = a->problem.q;
+  if (a->v_in_k) {
+    cache.v = cache.k; /* v may be narrower than the latent columns */
+    q->latent = a->problem.q;
+    q->latent_dim = q->rope_column = MKI_WIDEST_V;
+    q->rope.data += MKI_WIDEST_V * mk_dtype_bytes(cache.q.dtype);
+  } else {
+    q->latent = mki_view_of(&cache.qv);
+    q->latent_dim = a->problem.v_head_dim;
+  }
+  q->rope_dim = a->problem.head_dim - q->rope_column;
+  return mki_cache_maps(context, &cache, params->page_run, &params->k_map, &params->v_map);
+}
 
 typedef struct mki_attention_forward_traits {
   int32_t head_dim, v_head_dim;
@@ -3336,97 +4727,301 @@ typedef struct mki_attention_forward_traits {
   int32_t tile_m, tile_n;
   int32_t v_parts; /* tiles across a head of V */
   int32_t speed;   /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
+  int32_t split;   /* it packs heads into rows and splits keys, and takes a cache paged or not */
+  const char *pattern; /* its signature */
 } mki_attention_forward_traits;
+
+/* Which attention_forward kernels fit a call, and which of them is fastest. */
+
+#define MKI_WIDEST_SPLIT_V 256
+
+typedef enum mki_splitting { MKI_NEVER_SPLIT, MKI_RATHER_NOT_SPLIT, MKI_RATHER_SPLIT, MKI_MUST_SPLIT } mki_splitting;
 
 static inline const mki_attention_forward_traits *mki_forward_traits(const mki_row *row) {
   return (const mki_attention_forward_traits *)row->traits;
 }
 
+static inline bool mki_is_mla_kernel(const mki_row *row) {
+  return row->info.family == MK_FAMILY_WGMMA && mki_forward_traits(row)->head_dim > MKI_WIDEST_V;
+}
+
+/* What the cost function sees. Tuned rules read it as its first member. */
+typedef struct mki_forward_call {
+  mki_attention attention;
+  mki_splitting splitting;
+} mki_forward_call;
+
 /* Whether any manifest could give a kernel for this call. */
-static inline mk_status mki_forward_supported(const mki_attention *a) {
-  const mk_dtype q = a->desc.q.dtype, k = a->desc.k.dtype, out = a->out.dtype;
-  MKI_SUPPORT(a->problem.head_dim <= 512 && a->problem.v_head_dim <= 512,
-              "the head dims of q and v are %d and %d; they may be at most 512", a->problem.head_dim,
-              a->problem.v_head_dim);
+static inline mk_status mki_forward_supported(const mki_attention *a, const mk_device *device) {
+  const mk_attention_desc *d = &a->desc;
+  const mk_dtype q = d->q.dtype, k = d->k.dtype, out = a->out.dtype;
+  MKI_TRY(mki_check_latent_strides(d));
+  MKI_SUPPORT(
+      a->problem.head_dim <= MKI_WIDEST_V || (k != MK_E4M3 && q == k),
+      "q.dtype is %s and k.dtype %s; over a head dim of 512, forward needs one 16-bit dtype, though decode does not",
+      mk_dtype_name(q), mk_dtype_name(k));
+  MKI_SUPPORT(!mki_present(&d->qv) || mki_suits_mla_kernel(a, device),
+              "qv needs sm_90, the family wgmma, and one 16-bit dtype for q and k");
   if (k == MK_E4M3)
-    MKI_SUPPORT(q == MK_E4M3 && out != MK_F32,
-                "q.dtype is %s and out.dtype %s; with an e4m3 k they must be e4m3 and 16-bit", mk_dtype_name(q),
-                mk_dtype_name(out));
+    MKI_SUPPORT(q != MK_F32 && out != MK_F32 && (q == MK_E4M3 || out == q),
+                "q.dtype is %s and out.dtype %s; with an e4m3 k, out must be 16-bit, and q the same or e4m3",
+                mk_dtype_name(q), mk_dtype_name(out));
   else
     MKI_SUPPORT((q == k || q == MK_F32) && (out == k || out == MK_F32),
                 "q.dtype is %s and out.dtype %s; each must be that of k, %s, or f32", mk_dtype_name(q),
                 mk_dtype_name(out), mk_dtype_name(k));
+  if (!mki_needs_split_kernel(d) || mki_suits_mla_kernel(a, device)) return MK_OK;
+  MKI_SUPPORT(a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05,
+              "%s needs a head dim of v up to %d, and a family other than tcgen05",
+              d->batch_invariant ? "batch_invariant" : "shared_prefix", MKI_WIDEST_SPLIT_V);
   return MK_OK;
 }
 
-static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const mki_attention *a) {
+static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const mki_forward_call *call) {
+  const mki_attention *a = &call->attention;
   const mk_attention_desc *d = &a->desc;
-  return t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim && t->dtype == d->k.dtype &&
-         t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype && t->paged == mki_present(&d->page_table) &&
-         t->softcap >= (d->softcap > 0) && t->alibi >= mki_present(&d->alibi_slopes) &&
-         t->mask >= mki_present(&d->mask) && t->fast_fp8 <= d->fast_fp8;
+  const bool layout_fits = t->split ? call->splitting != MKI_NEVER_SPLIT
+                                    : call->splitting != MKI_MUST_SPLIT && t->paged == mki_present(&d->page_table);
+  return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim &&
+         t->dtype == d->k.dtype && t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype &&
+         !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8 &&
+         mki_is_pattern(t->pattern, d->pattern);
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
-static inline int64_t mki_keys_walked(const mki_attention_forward_traits *t, const mk_attention_problem *p,
-                                      int64_t queries, int64_t keys) {
-  if (p->window_left >= keys && p->window_right >= queries) return mki_round_up(keys, t->tile_n);
+static inline int64_t mki_keys_walked(int64_t tile_m, int64_t tile_n, const mk_attention_problem *p, int64_t queries,
+                                      int64_t keys) {
+  if (p->window_left >= keys && p->window_right >= queries) return mki_round_up(keys, tile_n);
   const int64_t window = (int64_t)p->window_left + p->window_right, triangle = keys - mki_min(queries, keys) / 2;
-  if (window < triangle) return mki_round_up(window + t->tile_m, t->tile_n);
-  return triangle + t->tile_m / 2 + (t->tile_m % t->tile_n ? t->tile_n / 2 : 0);
+  if (window < triangle) return mki_round_up(window + tile_m, tile_n);
+  return triangle + tile_m / 2 + (tile_m % tile_n ? tile_n / 2 : 0);
+}
+
+/* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits. */
+static inline int64_t mki_keys_or(const mki_attention *a, int64_t guess) {
+  const mk_attention_desc *d = &a->desc;
+  const bool known = d->k.rank == 4 && !mki_present(&d->seqlens_k) && !mki_present(&d->cu_seqlens_k);
+  return known ? mki_max(a->problem.keys.rows, 1) : guess;
+}
+
+/* The busiest SM's tiles. */
+static inline double mki_forward_rounds(const mki_attention *a, const mk_device *device, double tiles) {
+  return mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
+}
+
+/* Packing heads and splitting keys pay where a head's own tiles would be few or half empty, and wherever an engine's
+ * pages hint at lengths of all kinds. They cost two more launches, and the skipping of what a mask hides. */
+static inline mki_splitting mki_forward_splitting(const mki_attention *a, const mk_device *device) {
+  enum { TILE = 128, CACHED_KEYS = 4096, LAUNCH_STEPS = 6 };
+  const mk_attention_desc *d = &a->desc;
+  const mk_attention_problem *p = &a->problem;
+  if (mki_needs_split_kernel(d)) return MKI_MUST_SPLIT;
+  if (mki_suits_mla_kernel(a, device)) return MKI_RATHER_SPLIT;
+  if (mki_present(&d->page_table) && !mki_attention_may_hide(d)) return MKI_RATHER_SPLIT;
+  const int64_t queries = mki_typical_length(&d->q, &p->queries, p->batch);
+  const int64_t keys = mki_keys_walked(TILE, TILE, p, queries, mki_keys_or(a, mki_max(queries, CACHED_KEYS)));
+  const double steps = (double)keys / TILE, batch = (double)mki_max(p->batch, 1);
+  const double own_tiles = (double)mki_ceil_div(queries, TILE) * p->heads * batch;
+  const double packed_tiles = (double)mki_ceil_div(queries * p->group, TILE) * p->kv_heads * batch;
+  const double overhead = mki_attention_may_hide(d) ? 2 : 1.15;
+  const double split_time = overhead * steps * packed_tiles / device->sm_count + LAUNCH_STEPS;
+  const bool few_enough = (double)(queries + 2) * batch * p->heads < 0x1p29;
+  return few_enough && split_time < steps * mki_forward_rounds(a, device, own_tiles) ? MKI_RATHER_SPLIT
+                                                                                     : MKI_RATHER_NOT_SPLIT;
 }
 
 /* The busiest SM's work, in whole tiles, over the kernel's speed. */
-static inline double mki_forward_cost(const mki_row *row, const mk_device *device, const void *call) {
+static inline double mki_forward_cost(const mki_row *row, const mk_device *device, const void *their_call) {
+  enum { UNWANTED = 4 }; /* more than lies between two families, so the wrong kind of kernel is the last resort */
   const mki_attention_forward_traits *t = mki_forward_traits(row);
-  const mki_attention *a = (const mki_attention *)call;
+  const mki_forward_call *call = (const mki_forward_call *)their_call;
+  const mki_attention *a = &call->attention;
   const mk_attention_problem *p = &a->problem;
-  if (!mki_forward_fits(t, a)) return MKI_NO_FIT;
-  const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
-  /* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits.
-   */
-  const bool keys_known =
-      a->desc.k.rank == 4 && !mki_present(&a->desc.seqlens_k) && !mki_present(&a->desc.cu_seqlens_k);
-  const int64_t keys = mki_keys_walked(t, p, queries, keys_known ? mki_max(p->keys.rows, 1) : queries);
-  const double tiles = (double)mki_ceil_div(queries, t->tile_m) * p->heads * (double)mki_max(p->batch, 1);
-  const double rounds = mki_attention_is_uneven(a) ? fmax(tiles / device->sm_count, 1) : ceil(tiles / device->sm_count);
-  double speed = t->speed * (1 - 0.05 * (t->softcap + t->alibi + t->mask));
-  if (t->paged && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
+  if (!mki_forward_fits(t, call)) return MKI_NO_FIT;
+  if (mki_is_mla_kernel(row) ? !mki_suits_mla_kernel(a, device) : mki_present(&a->desc.qv)) return MKI_NO_FIT;
+  double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)));
+  if (mki_present(&a->desc.page_table) && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
-  return rounds * t->tile_m * (double)keys * (t->head_dim * t->v_parts + t->v_head_dim) / speed;
+  if (t->split != (call->splitting >= MKI_RATHER_SPLIT)) speed /= UNWANTED;
+
+  /* Split-KV kernels are all charged for the same tiles, so that the batch never decides between them. */
+  const int64_t tile_m = t->split ? 128 : t->tile_m, tile_n = t->split ? 128 : t->tile_n;
+  const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
+  const int64_t keys = mki_keys_walked(tile_m, tile_n, p, queries, mki_keys_or(a, queries));
+  const double tiles = (double)mki_ceil_div(queries, tile_m) * p->heads * (double)mki_max(p->batch, 1);
+  const double columns = t->head_dim * t->v_parts + t->v_head_dim;
+  return mki_forward_rounds(a, device, tiles) * (double)tile_m * (double)keys * columns / speed;
 }
 
 static inline void mki_forward_describe(const void *call, char *text, size_t size) {
-  const mki_attention *a = (const mki_attention *)call;
+  const mki_attention *a = &((const mki_forward_call *)call)->attention;
   const mk_attention_desc *d = &a->desc;
   const mk_dtype usual_out = d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
-  char v_head_dim[32] = "", out_dtype[32] = "";
-  if (a->problem.v_head_dim != a->problem.head_dim)
+  char v_head_dim[32] = "", q_dtype[32] = "", out_dtype[32] = "", features[128];
+  mki_describe_features(mki_features_wanted(d), features, sizeof features);
+  const int32_t head_dim = mki_present(&d->qv) ? MKI_WIDEST_V + MKI_WIDEST_ROPE : a->problem.head_dim;
+  if (a->problem.v_head_dim != head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
+  if (d->q.dtype != d->k.dtype)
+    (void)snprintf(q_dtype, sizeof q_dtype, ", q_dtype = \"%s\"", mk_dtype_name(d->q.dtype));
   if (a->out.dtype != usual_out)
     (void)snprintf(out_dtype, sizeof out_dtype, ", out_dtype = \"%s\"", mk_dtype_name(a->out.dtype));
-  (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s%s%s", a->problem.head_dim, v_head_dim,
-                 mk_dtype_name(d->k.dtype), d->q.dtype == MK_F32 ? ", q_dtype = \"f32\"" : "", out_dtype,
-                 mki_present(&d->page_table) ? ", paged = true" : "", d->softcap > 0 ? ", softcap = true" : "",
-                 mki_present(&d->alibi_slopes) ? ", alibi = true" : "", mki_present(&d->mask) ? ", mask = true" : "",
-                 d->fast_fp8 && d->k.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+  (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", head_dim, v_head_dim,
+                 mk_dtype_name(d->k.dtype), q_dtype, out_dtype, mki_present(&d->page_table) ? ", paged = true" : "",
+                 features, d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+  if (d->pattern) mki_describe_text(text, size, "pattern", d->pattern);
+}
+
+/* Flagging the tiles that a pattern hides, or shows whole. */
+
+typedef struct mki_pattern_tiles_traits {
+  const char *pattern;
+  int32_t by_batch, by_head; /* `visible` reads b, and h */
+} mki_pattern_tiles_traits;
+
+typedef struct mki_pattern_tiles_plan {
+  const mki_row *row; /* NULL if the pattern hides nothing */
+  mk_view flags;      /* but for their address */
+  int32_t batch, heads;
+  int64_t blocks;
+  size_t offset; /* in the workspace */
+} mki_pattern_tiles_plan;
+
+static inline bool mki_has_same_pattern(const mki_row *helper, const mki_row *main_row) {
+  const char *pattern = ((const mki_pattern_tiles_traits *)helper->traits)->pattern;
+  return strcmp(pattern, mki_forward_traits(main_row)->pattern) == 0;
+}
+
+/* A packed sequence's rows of flags start at (its first row) / tile_m + its index, so that no two share one. */
+static inline mk_status mki_plan_pattern_tiles(const mk_device *device, const mki_row *main_row, const mki_attention *a,
+                                               mki_pattern_tiles_plan *t, mk_plan *plan) {
+  const mk_attention_desc *d = &a->desc;
+  const mk_attention_problem *p = &a->problem;
+  memset(t, 0, sizeof *t);
+  t->row = d->pattern ? mki_helper(main_row, "pattern_tiles", mki_has_same_pattern) : NULL;
+  if (!t->row) return MK_OK;
+  const mki_pattern_tiles_traits *traits = (const mki_pattern_tiles_traits *)t->row->traits;
+  const bool packed = d->q.rank == 3;
+  const bool ragged =
+      packed || mki_present(&d->seqlens_q) || mki_present(&d->cu_seqlens_k) || mki_present(&d->seqlens_k);
+  t->batch = traits->by_batch || ragged ? p->batch : 1;
+  t->heads = traits->by_head ? p->heads : 1;
+  const int64_t row_tiles = mki_ceil_div(p->queries.rows, mki_forward_traits(main_row)->tile_m);
+  const int64_t key_tiles = mki_ceil_div(p->keys.rows, mki_forward_traits(main_row)->tile_n);
+  const int64_t rows = packed ? row_tiles + t->batch : row_tiles * t->batch;
+  const double count = (double)t->heads * (double)rows * (double)key_tiles;
+  MKI_SUPPORT(count < 0x1p36, "pattern has %.0f tiles; it must have fewer than 2^36", count);
+  t->flags.row_stride = key_tiles;
+  t->flags.batch_stride = t->batch == 1 ? 0 : packed ? key_tiles : row_tiles * key_tiles;
+  t->flags.head_stride = t->heads == 1 ? 0 : rows * key_tiles;
+  t->offset = mki_reserve(plan, (int64_t)count);
+  t->blocks = mki_min(mki_ceil_div((int64_t)count, t->row->info.threads / 32),
+                      (int64_t)device->sm_count * t->row->blocks_per_sm);
+  return MK_OK;
+}
+
+static inline mk_status mki_launch_pattern_tiles(mk_context *context, const mki_row *main_row,
+                                                 const mki_pattern_tiles_plan *t, void *workspace, mk_stream stream,
+                                                 mk_attention_forward_params *main_params) {
+  const mki_attention_forward_traits *traits = mki_forward_traits(main_row);
+  mk_pattern_tiles_params params = {main_params->problem, t->flags, t->batch, t->heads, traits->tile_m, traits->tile_n};
+  params.flags.data = (char *)workspace + t->offset;
+  main_params->mask_tiles.rows = params.flags;
+  main_params->mask_tiles.key_stride = 1;
+  return mki_launch(context, t->row, &params, t->blocks, 1, stream);
+}
+
+/* The host's half of the split-KV schedule: room for whatever the device decides. */
+
+typedef struct mki_split_plan {
+  mk_split_schedule schedule;
+  const mki_row *schedule_row, *merge_row;
+  size_t table_offset, loads_offset, slots_offset, jobs_offset, stats_offset, out_offset; /* in the workspace */
+  int64_t blocks, merge_blocks;
+} mki_split_plan;
+
+static inline mk_status mki_plan_split(const mk_device *device, const mki_row *row, const mki_attention *a,
+                                       mki_split_plan *s, mk_plan *plan) {
+  enum { PARTIAL_WAVES = 3, SPARE_WAVES = 6, MOST_SHARERS = 16 }; /* a wave is a tile for every worker */
+  const mki_attention_forward_traits *t = (const mki_attention_forward_traits *)row->traits;
+  const mk_attention_desc *d = &a->desc;
+  const mk_attention_problem *p = &a->problem;
+  const int64_t tokens = (int64_t)p->queries.rows * (d->q.rank == 3 ? p->batch > 0 : p->batch);
+  const int64_t workers = (int64_t)device->sm_count * row->blocks_per_sm;
+  MKI_SUPPORT((double)(tokens + p->batch) * p->heads < 0x1p29, "q has %lld rows of %d heads; the limit is 2^29 in all",
+              (long long)tokens, p->heads);
+  memset(s, 0, sizeof *s);
+  if (tokens == 0) return MK_OK;
+
+  const int64_t full_tiles = tokens * p->group / t->tile_m, shares_prefix = mki_present(&d->shared_prefix);
+  const int64_t spare_slots = d->batch_invariant ? 0 : mki_ceil_div(SPARE_WAVES * workers, p->kv_heads);
+  const int64_t slots = full_tiles + p->batch + shares_prefix * (full_tiles + 1) + spare_slots;
+  const int64_t split_partials = mki_min(PARTIAL_WAVES * workers * t->tile_m / p->heads, tokens * spare_slots);
+  const int64_t partials = split_partials + shares_prefix * 2 * tokens, jobs = mki_min(partials, tokens);
+  s->table_offset = mki_reserve(plan, sizeof(mk_split_table));
+  s->loads_offset = mki_reserve(plan, ((int64_t)p->batch + 1) * (int64_t)sizeof(mk_sequence_load));
+  s->slots_offset = mki_reserve(plan, slots * (int64_t)sizeof(mk_split_slot));
+  s->jobs_offset = mki_reserve(plan, jobs * (int64_t)sizeof(mk_merge_job));
+  s->stats_offset = mki_reserve(plan, partials * p->heads * 2 * (int64_t)sizeof(float));
+  s->out_offset = mki_reserve(plan, partials * p->heads * p->v_head_dim * (int64_t)sizeof(float));
+
+  s->schedule_row = mki_helper(row, "split_schedule", NULL);
+  s->merge_row = mki_helper(row, "split_merge", NULL);
+  s->blocks = row->info.family == MK_FAMILY_MMA ? slots * p->kv_heads : mki_min(slots * p->kv_heads, workers);
+  const int64_t merge_warps = jobs * p->heads * mki_ceil_div(p->v_head_dim, 128);
+  const int64_t block_warps = s->merge_row->info.threads / 32,
+                most_blocks = (int64_t)s->merge_row->blocks_per_sm * device->sm_count;
+  s->schedule.sharers = 1;
+  while (s->schedule.sharers < MOST_SHARERS && 2 * merge_warps * s->schedule.sharers <= most_blocks * block_warps)
+    s->schedule.sharers *= 2;
+  s->merge_blocks = mki_min(mki_ceil_div(merge_warps * s->schedule.sharers, block_warps), most_blocks);
+  s->schedule.shared_prefix = mki_indices(&d->shared_prefix);
+  s->schedule.tokens = (int32_t)tokens;
+  s->schedule.spare_slots = (int32_t)spare_slots;
+  s->schedule.partials = (int32_t)partials;
+  s->schedule.tile_m = t->tile_m;
+  s->schedule.tile_n = t->tile_n;
+  s->schedule.by_tile_m = mki_divisor(t->tile_m);
+  s->schedule.by_tile_n = mki_divisor(t->tile_n);
+  s->schedule.step_bytes = t->tile_n * (p->head_dim + p->v_head_dim) * (int32_t)mk_dtype_bytes(d->k.dtype);
+  s->schedule.workers = (int32_t)workers;
+  s->schedule.batch_invariant = d->batch_invariant;
+  s->schedule.out_element = a->out.dtype;
+  return MK_OK;
+}
+
+static inline mk_split_params mki_split_params(const mki_split_plan *s, const mki_attention *a, char *workspace) {
+  mk_split_params params;
+  params.problem = a->problem;
+  params.schedule = s->schedule;
+  params.schedule.table = (mk_split_table *)(void *)(workspace + s->table_offset);
+  params.schedule.loads = (mk_sequence_load *)(void *)(workspace + s->loads_offset);
+  params.schedule.slots = (mk_split_slot *)(void *)(workspace + s->slots_offset);
+  params.schedule.jobs = (mk_merge_job *)(void *)(workspace + s->jobs_offset);
+  params.schedule.partial_stats = (float *)(void *)(workspace + s->stats_offset);
+  params.schedule.partial_out = (float *)(void *)(workspace + s->out_offset);
+  return params;
 }
 
 /* Planning and launching attention_forward. */
 
 typedef struct mki_forward {
-  mki_attention attention;
+  mk_device device;
+  mki_forward_call call;
   const mki_row *row;
+  int64_t blocks;
   mki_schedule_plan schedule;
+  mki_split_plan split;
   mk_tensor mask_tiles; /* the shape of the flags, as a tensor of bytes */
   int64_t mask_tile_count;
   size_t mask_tiles_offset;
+  mki_pattern_tiles_plan pattern_tiles; /* which take the place of the mask's */
   mk_plan plan;
 } mki_forward;
 
 static inline mk_status mki_forward_schedule(const mk_device *device, mki_forward *f) {
-  const mk_attention_desc *d = &f->attention.desc;
-  const mk_attention_problem *p = &f->attention.problem;
+  const mk_attention_desc *d = &f->call.attention.desc;
+  const mk_attention_problem *p = &f->call.attention.problem;
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
   mk_tile_table_params *table = &f->schedule.params;
   MKI_SUPPORT(p->heads < 1 << 30, "q has %d heads; it must have fewer than 2^30", p->heads);
@@ -3438,13 +5033,13 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
   table->schedule.heads = p->heads * traits->v_parts;
   table->schedule.group = p->group * traits->v_parts;
   table->schedule.ragged = d->q.rank == 3 || mki_present(&d->seqlens_q);
-  return mki_plan_schedule(&f->schedule, d->q.rank == 3, mki_attention_is_uneven(&f->attention),
+  return mki_plan_schedule(&f->schedule, d->q.rank == 3, mki_attention_is_uneven(&f->call.attention),
                            f->row->info.family != MK_FAMILY_MMA, (int64_t)device->sm_count * f->row->blocks_per_sm,
                            &f->plan);
 }
 
 static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
-  const int64_t *shape = f->attention.desc.mask.shape;
+  const int64_t *shape = f->call.attention.desc.mask.shape;
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
   f->mask_tiles = mk_tensor4(NULL, MK_E4M3, shape[0], shape[1], mki_ceil_div(shape[2], traits->tile_m),
                              mki_ceil_div(shape[3], traits->tile_n));
@@ -3456,39 +5051,74 @@ static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
   return MK_OK;
 }
 
-static inline mk_status mki_forward_prepare(const mk_device *their_device, const mk_attention_desc *desc,
-                                            mki_forward *f) {
-  mki_attention *a = &f->attention;
-  mk_device device;
-  MKI_TRY(mki_import_device(their_device, &device));
-  MKI_TRY(mki_attention_inputs(desc, a));
-  MKI_TRY(mki_attention_outputs(a));
-  MKI_TRY(mki_forward_supported(a));
-  const mki_request request = {"attention_forward", "attention_forward", a->desc.family, a->desc.kernel, a,
+static inline mki_request mki_forward_request(const mki_forward *f) {
+  const mki_attention *a = &f->call.attention;
+  const mki_request request = {"attention_forward", "attention_forward", a->desc.family, a->desc.kernel, &f->call,
                                mki_forward_cost,    mki_forward_describe};
+  return request;
+}
+
+/* Plans the launches of f->row's kernel, and their workspace. */
+static inline mk_status mki_forward_lay_out(mki_forward *f) {
+  if (mki_forward_traits(f->row)->split) {
+    MKI_TRY(mki_plan_split(&f->device, f->row, &f->call.attention, &f->split, &f->plan));
+    f->blocks = f->split.blocks;
+    return MK_OK;
+  }
+  MKI_TRY(mki_plan_pattern_tiles(&f->device, f->row, &f->call.attention, &f->pattern_tiles, &f->plan));
+  f->mask_tile_count = 0;
+  if (!f->pattern_tiles.row) MKI_TRY(mki_plan_mask_tiles(f));
+  MKI_TRY(mki_forward_schedule(&f->device, f));
+  f->blocks = f->schedule.blocks;
+  return MK_OK;
+}
+
+/* With any one kernel, a smaller call needs no more. */
+static inline mk_status mki_forward_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
+  mki_forward f = *(const mki_forward *)largest;
+  f.row = row;
+  f.plan = *plan;
+  MKI_TRY(mki_forward_lay_out(&f));
+  *plan = f.plan;
+  return MK_OK;
+}
+
+/* A `frugal` plan needs no more workspace than any release has asked for. */
+static inline mk_status mki_forward_prepare(const mk_device *device, const mk_attention_desc *desc, bool frugal,
+                                            mki_forward *f) {
+  mki_attention *a = &f->call.attention;
+  MKI_TRY(mki_import_device(device, &f->device));
+  MKI_TRY(mki_attention_inputs_with_qv(desc, a));
+  MKI_TRY(mki_attention_outputs(a));
+  MKI_TRY(mki_forward_supported(a, &f->device));
+  f->call.splitting = mki_forward_splitting(a, &f->device);
+  if (frugal && f->call.splitting != MKI_MUST_SPLIT) f->call.splitting = MKI_NEVER_SPLIT;
+  const mki_request request = mki_forward_request(f);
   f->plan = mk_plan_init();
   f->plan.outputs[f->plan.output_count++] = a->out;
   f->plan.outputs[f->plan.output_count++] = a->lse;
-  MKI_TRY(mki_select(&device, &request, &f->plan, &f->row));
-  MKI_TRY(mki_plan_mask_tiles(f));
-  return mki_forward_schedule(&device, f);
+  MKI_TRY(mki_select(&f->device, &request, &f->plan, &f->row));
+  MKI_TRY(mki_bind_pattern(mki_forward_traits(f->row)->pattern, &a->desc, &a->problem.pattern));
+  return mki_forward_lay_out(f);
 }
 
 static inline mk_status mki_forward_maps(const mk_context *context, const mki_forward *f,
                                          mk_attention_forward_params *params) {
   const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
-  const mk_attention_desc *d = &f->attention.desc;
+  const mk_attention_desc *d = &f->call.attention.desc;
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
-  MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
+  if (mki_is_mla_kernel(f->row)) return mki_mla_params(context, &f->call.attention, params);
   MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
+  if (mki_forward_traits(f->row)->split) return MK_OK;
+  MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
   return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
 }
 
 static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_forward *f, void *workspace,
                                               mk_stream stream, mk_mask_tiles *tiles) {
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
-  const int64_t *shape = f->attention.desc.mask.shape;
-  mk_mask_tiles_params params = {f->attention.problem.mask,
+  const int64_t *shape = f->call.attention.desc.mask.shape;
+  mk_mask_tiles_params params = {f->call.attention.problem.mask,
                                  (char *)workspace + f->mask_tiles_offset,
                                  (int32_t)shape[1],
                                  (int32_t)shape[2],
@@ -3503,21 +5133,41 @@ static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_for
   return mki_launch(context, mki_helper(f->row, "mask_tiles", NULL), &params, f->mask_tile_count, 1, stream);
 }
 
+static inline mk_status mki_launch_split(mk_context *context, const mki_forward *f, mk_attention_forward_params *params,
+                                         void *workspace, mk_stream stream) {
+  mk_split_params helper_params = mki_split_params(&f->split, &f->call.attention, (char *)workspace);
+  params->split = helper_params.schedule;
+  MKI_TRY(mki_launch(context, f->split.schedule_row, &helper_params, 1, 1, stream));
+  MKI_TRY(mki_launch(context, f->row, params, f->blocks, 1, stream));
+  if (!f->split.merge_blocks) return MK_OK;
+  return mki_launch(context, f->split.merge_row, &helper_params, f->split.merge_blocks, 1, stream);
+}
+
 static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, void *workspace, mk_stream stream) {
   mk_attention_forward_params params;
   memset(&params, 0, sizeof params);
-  params.problem = f->attention.problem;
+  params.problem = f->call.attention.problem;
   if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
+  if (mki_forward_traits(f->row)->split) return mki_launch_split(context, f, &params, workspace, stream);
   if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
+  if (f->pattern_tiles.blocks)
+    MKI_TRY(mki_launch_pattern_tiles(context, f->row, &f->pattern_tiles, workspace, stream, &params));
   MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
   params.schedule = f->schedule.params.schedule;
-  return mki_launch(context, f->row, &params, f->schedule.blocks, 1, stream);
+  return mki_launch(context, f->row, &params, f->blocks, 1, stream);
 }
 
 MK_API mk_status mk_attention_forward_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan) {
   mki_forward forward;
-  MKI_TRY(mki_forward_prepare(device, desc, &forward));
-  return mki_export("plan", plan, &forward.plan, sizeof forward.plan);
+  return mki_export_plan(mki_forward_prepare(device, desc, false, &forward), &forward.plan, plan);
+}
+
+MK_API mk_status mk_attention_forward_workspace_bound(const mk_device *device, const mk_attention_desc *largest,
+                                                      size_t *bytes) {
+  mki_forward forward;
+  MKI_TRY(mki_forward_prepare(device, largest, false, &forward));
+  const mki_request request = mki_forward_request(&forward);
+  return mki_bound_workspace(&forward.device, &request, mki_forward_reserve_most, &forward, bytes);
 }
 
 MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_desc *desc, void *workspace,
@@ -3525,13 +5175,919 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
   mki_forward forward;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_forward_prepare(&context->device, desc, &forward));
-  MKI_REQUIRE(mki_present(&forward.attention.desc.out), "out is absent; only a plan can do without it");
-  MKI_TRY(mki_attention_data(&forward.attention.desc));
-  MKI_TRY(mki_check_workspace(&forward.plan, workspace, workspace_bytes));
-  if (forward.schedule.blocks == 0) return MK_OK;
+  MKI_TRY(mki_forward_prepare(&context->device, desc, false, &forward));
+  MKI_REQUIRE(mki_present(&forward.call.attention.desc.out), "out is absent; only a plan can do without it");
+  MKI_TRY(mki_attention_data(&forward.call.attention.desc));
+  const mk_plan planned = forward.plan;
+  if (mki_falls_short(&planned, workspace, workspace_bytes) &&
+      mki_forward_prepare(&context->device, desc, true, &forward) != MK_OK)
+    return mki_check_workspace(&planned, workspace, workspace_bytes);
+  MKI_TRY(mki_check_frugal_workspace(&planned, &forward.plan, workspace, workspace_bytes));
+  if (forward.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_forward_launch(context, &forward, workspace, stream));
+}
+
+/* Creating and destroying a context. */
+
+/* The toolkit that compiled the kernels, counted as the driver counts its own version, or 0 if this file cannot tell.
+ * A bundle that embeds its kernels has recorded it. */
+#ifndef MKI_TOOLKIT_VERSION
+#if defined(__CUDACC_VER_MAJOR__) && !defined(MOONKILN_SEPARATE_KERNELS)
+#define MKI_TOOLKIT_VERSION (1000 * __CUDACC_VER_MAJOR__ + 10 * __CUDACC_VER_MINOR__)
+#else
+#define MKI_TOOLKIT_VERSION 0
+#endif
+#endif
+
+MK_API mk_options mk_options_init(void) {
+  mk_options options;
+  memset(&options, 0, sizeof options);
+  options.size = sizeof options;
+  return options;
+}
+
+static inline mk_status mki_import_options(const mk_options *theirs, mk_options *options) {
+  MKI_TRY(mki_import("options", theirs, options, sizeof *options));
+  MKI_REQUIRE(options->sm_margin >= 0, "options.sm_margin is %d; it must not be negative", options->sm_margin);
+  return mki_check_reserved("options", options->reserved, sizeof options->reserved);
+}
+
+/* A driver runs the machine code of any toolkit up to its own major version. Where the kernels are compiled apart, only
+ * the CUDA runtime that they are linked with knows theirs. */
+static inline mk_status mki_check_driver_version(const mki_driver *driver, int toolkit) {
+  const mki_row *first = mki_rows();
+  void *kernel = NULL;
+  int version = 0;
+  char compiler[32] = "a later CUDA";
+  MKI_TRY(MKI_CUDA(driver, DriverGetVersion, &version));
+  if (toolkit ? version / 1000 >= toolkit / 1000 : !first->find || first->find(&kernel) != MKI_CU_INSUFFICIENT_DRIVER)
+    return MK_OK;
+  if (toolkit) (void)snprintf(compiler, sizeof compiler, "CUDA %d.%d", toolkit / 1000, toolkit % 1000 / 10);
+  return MKI_FAIL(MK_ERROR_NO_DRIVER,
+                  "the NVIDIA driver supports CUDA %d.%d, but the kernels were compiled with %s; update the driver, or "
+                  "compile them with CUDA %d",
+                  version / 1000, version % 1000 / 10, compiler, version / 1000);
+}
+
+static inline uint32_t mki_families_left_out(const mk_context *context) {
+  uint32_t seen = 0, left_out = 0;
+  for (int32_t index = 0; index < mk_kernel_count(); index++) {
+    const mki_row *row = &mki_rows()[index];
+    const uint32_t family = 1u << row->info.family;
+    void *kernel = NULL;
+    if (row->image || (seen & family) || !mki_family_runs(row->info.family, &context->device)) continue;
+    seen |= family;
+    if (!mki_find_compiled(context, row, &kernel)) left_out |= family;
+  }
+  return left_out;
+}
+
+static inline mk_status mki_describe_device(mk_context *context) {
+  const mki_driver *driver = &context->driver;
+  const int id = context->cuda_device;
+  mk_device *device = &context->device;
+  int major = 0, minor = 0;
+  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &major, MKI_CU_MAJOR, id));
+  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &minor, MKI_CU_MINOR, id));
+  *device = mk_device_init(major * 10 + minor);
+  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &device->sm_count, MKI_CU_SM_COUNT, id));
+  MKI_TRY(MKI_CUDA(driver, DeviceGetAttribute, &device->shared_bytes_per_block, MKI_CU_SHARED_PER_BLOCK, id));
+  return MKI_CUDA(driver, DeviceGetAttribute, &device->shared_bytes_per_sm, MKI_CU_SHARED_PER_SM, id);
+}
+
+static inline mk_status mki_leave_margin(mk_device *device, int32_t margin) {
+  MKI_REQUIRE(margin < device->sm_count, "options.sm_margin is %d; it must leave some of the GPU's %d SMs", margin,
+              device->sm_count);
+  device->sm_count -= margin;
+  return MK_OK;
+}
+
+static inline mk_status mki_open_device(mk_context *context, int32_t ordinal, const mk_options *options) {
+  const mki_driver *driver = &context->driver;
+  int count = 0;
+  bool pushed = false;
+  MKI_TRY(mki_import_options(options, &context->options));
+  MKI_TRY(mki_open_driver(&context->driver));
+  MKI_TRY(MKI_CUDA(driver, DeviceGetCount, &count));
+  MKI_REQUIRE(ordinal >= 0 && ordinal < count, "device_ordinal is %d; there are %d devices", ordinal, count);
+  MKI_TRY(MKI_CUDA(driver, DeviceGet, &context->cuda_device, ordinal));
+  MKI_TRY(mki_describe_device(context));
+  MKI_TRY(mki_leave_margin(&context->device, context->options.sm_margin));
+  MKI_TRY(MKI_CUDA(driver, DevicePrimaryCtxRetain, &context->primary_context, context->cuda_device));
+  MKI_TRY(mki_enter(context, &pushed));
+  const mk_status status = mki_check_driver_version(driver, MKI_TOOLKIT_VERSION);
+  if (status == MK_OK) context->device.families_left_out = mki_families_left_out(context);
+  return mki_leave(context, pushed, status);
+}
+
+MK_API void mk_destroy(mk_context *context) {
+  if (!context) return;
+  for (int32_t index = 0; context->loaded && index < mk_kernel_count(); index++)
+    mki_unload(context, context->loaded[index]);
+  if (context->primary_context) context->driver.DevicePrimaryCtxRelease_v2(context->cuda_device);
+  free((void *)context->loaded);
+  free(context);
+}
+
+MK_API mk_status mk_create_with_options(mk_context **context, int32_t device_ordinal, const mk_options *options) {
+  MKI_REQUIRE(context, "context is NULL");
+  mk_context *created = (mk_context *)calloc(1, sizeof *created);
+  if (created) created->loaded = (mki_loaded **)calloc((size_t)mk_kernel_count() + 1, sizeof(mki_loaded *));
+  const mk_status status = created && created->loaded ? mki_open_device(created, device_ordinal, options)
+                                                      : MKI_FAIL(MK_ERROR_CUDA, "no host memory for a context");
+  if (status != MK_OK) mk_destroy(created);
+  *context = status == MK_OK ? created : NULL;
+  return status;
+}
+
+MK_API mk_status mk_create(mk_context **context, int32_t device_ordinal) {
+  const mk_options options = mk_options_init();
+  return mk_create_with_options(context, device_ordinal, &options);
+}
+
+MK_API const mk_device *mk_device_of(const mk_context *context) { return context ? &context->device : NULL; }
+
+/* What host code knows of each format, and of scales. */
+
+typedef struct mki_format {
+  mk_format id;
+  const char *name;
+  int32_t group;        /* the depth that shares a scale */
+  int32_t column_bytes; /* for each step of one column; 0 unless it is packed */
+} mki_format;
+
+static inline mk_status mki_find_format(mk_format id, const mki_format **format) {
+  static const mki_format all[] = {
+      {MK_FORMAT_PLAIN, "plain", 0, 0},
+      {MK_FORMAT_FP8, "fp8", 64, 68},
+      {MK_FORMAT_FP8_BLOCK, "fp8_block", 128, 0},
+      {MK_FORMAT_INT4, "int4", 64, 36},
+      {MK_FORMAT_INT4_G32, "int4_g32", 32, 40},
+      {MK_FORMAT_MXFP4, "mxfp4", 32, 34},
+      {MK_FORMAT_NVFP4, "nvfp4", 16, 36},
+  };
+  for (*format = all; *format < all + sizeof all / sizeof *all; ++*format)
+    if ((*format)->id == id) return MK_OK;
+  return MKI_FAIL(MK_ERROR_INVALID, "format is %d, which is no mk_format", (int)id);
+}
+
+static inline int64_t mki_packed_row_bytes(const mki_format *format, int64_t k) {
+  return (int64_t)sizeof(float) + mki_ceil_div(k, MK_PACKED_DEPTH) * format->column_bytes;
+}
+
+/* A tensor that mk_pack_weights writes, for this K. */
+static inline mk_status mki_check_packed(const char *name, const mk_tensor *w, const mki_format *format, int64_t k) {
+  const long long row_bytes = mki_packed_row_bytes(format, k);
+  MKI_REQUIRE(w->dtype == MK_U8, "%s.dtype is %s; format %s takes the u8 tensor that mk_pack_weights makes", name,
+              mk_dtype_name(w->dtype), format->name);
+  MKI_TRY(mki_check_tensor(name, w, MKI_DTYPE(MK_U8), 3, 3));
+  MKI_REQUIRE(w->shape[1] % 16 == 0 && w->shape[2] == row_bytes,
+              "%s.shape ends in [%lld, %lld]; packed %s with K = %lld has a multiple of 16 rows, of %lld bytes", name,
+              (long long)w->shape[1], (long long)w->shape[2], format->name, (long long)k, row_bytes);
+  MKI_SUPPORT(mki_is_empty(w) || (w->stride[2] == 1 && w->stride[1] == row_bytes && mki_stride(w, 0) % 16 == 0),
+              "%s.stride is [%lld, %lld, %lld]; packed matrices are contiguous, and a multiple of 16 bytes apart", name,
+              (long long)w->stride[0], (long long)w->stride[1], (long long)w->stride[2]);
+  return MK_OK;
+}
+
+static inline mk_matrices mki_matrices_of(const mk_tensor *tensor) {
+  const mk_matrices matrices = {(char *)tensor->data, tensor->rank == 3 ? mki_stride(tensor, 0) : 0,
+                                tensor->rank >= 2 ? mki_stride(tensor, tensor->rank - 2) : 0};
+  return matrices;
+}
+
+static inline int32_t mki_scale_kind(mk_dtype dtype) {
+  return dtype == MK_BF16   ? MK_SCALE_BF16
+         : dtype == MK_F16  ? MK_SCALE_F16
+         : dtype == MK_E4M3 ? MK_SCALE_E4M3
+         : dtype == MK_U8   ? MK_SCALE_E8M0
+                            : MK_SCALE_F32;
+}
+
+/* Of a tensor [groups, rows, blocks], or [groups, rows]. */
+static inline mk_scales mki_scales_of(const mk_tensor *tensor) {
+  const mk_scales scales = {(const char *)tensor->data, mki_stride(tensor, 0), mki_stride(tensor, 1),
+                            tensor->rank == 3 ? mki_stride(tensor, 2) : 0, mki_scale_kind(tensor->dtype)};
+  return scales;
+}
+
+/* Sequences and their pools of states, which the rule and the convolution describe alike. */
+
+/* `tokens` has the rank `dense_rank` unless it is packed. */
+static inline mk_status mki_delta_read_batch(const char *name, const mk_tensor *tokens, int32_t dense_rank,
+                                             const mk_tensor *cu_seqlens, mk_delta_batch *batch) {
+  const bool packed = mki_present(cu_seqlens);
+  MKI_TRY(mki_check_optional("cu_seqlens", cu_seqlens, MKI_DTYPE(MK_I32), 1, 1));
+  MKI_TRY(mki_check_unit_stride("cu_seqlens", cu_seqlens));
+  MKI_REQUIRE(tokens->rank == dense_rank - packed, "%s.rank is %d; it must be %d with cu_seqlens, and %d without", name,
+              tokens->rank, dense_rank - 1, dense_rank);
+  MKI_REQUIRE(!packed || cu_seqlens->shape[0] > 0,
+              "cu_seqlens.shape[0] is 0; it must be one more than the number of sequences");
+  const int64_t rows = tokens->shape[!packed];
+  MKI_SUPPORT(rows <= MK_MAX_ROWS, "%s.shape[%d] is %lld; it may be at most 2^28", name, !packed, (long long)rows);
+  batch->sequences.starts = packed ? (const int32_t *)cu_seqlens->data : NULL;
+  batch->sequences.lengths = NULL;
+  batch->sequences.rows = (int32_t)rows;
+  batch->count = (int32_t)(packed ? cu_seqlens->shape[0] - 1 : tokens->shape[0]);
+  batch->chunks_each = packed ? 0 : (int32_t)mki_max(mki_ceil_div(rows, MK_DELTA_CHUNK), 1);
+  return MK_OK;
+}
+
+/* How many numbers its chunks may take. Even an empty sequence has one. */
+static inline int64_t mki_delta_chunks(const mk_delta_batch *batch) {
+  if (batch->chunks_each || !batch->count) return (int64_t)batch->count * batch->chunks_each;
+  return batch->sequences.rows / MK_DELTA_CHUNK + (int64_t)batch->count;
+}
+
+static inline mk_status mki_delta_check_grid(const mk_delta_batch *batch, double blocks_per_chunk) {
+  const double blocks = (double)mki_delta_chunks(batch) * blocks_per_chunk;
+  MKI_SUPPORT(blocks < 0x1p31, "the call has %.0f tiles; it must have fewer than 2^31", blocks);
+  return MK_OK;
+}
+
+/* A view of a tensor whose axes are (batch,) row and head, and then any others. */
+static inline mk_view mki_delta_view(const mk_tensor *tensor, const mk_delta_batch *batch) {
+  const int32_t row = batch->chunks_each > 0;
+  const mk_view view = {(char *)tensor->data, row ? mki_stride(tensor, 0) : 0, mki_stride(tensor, row),
+                        mki_stride(tensor, row + 1)};
+  return view;
+}
+
+static inline mk_delta_values mki_delta_values(mk_view view, mk_dtype dtype) {
+  const mk_delta_values values = {view, dtype == MK_F32   ? MK_DELTA_F32
+                                        : dtype == MK_F16 ? MK_DELTA_F16
+                                                          : MK_DELTA_BF16};
+  return values;
+}
+
+/* `each` is a state for each sequence. With slots, which have been checked, there may be any number. */
+static inline mk_status mki_delta_read_pool(const char *name, const mk_tensor *states, const mk_tensor *each,
+                                            const mk_tensor *slots, mk_delta_pool *pool) {
+  mk_tensor expected = *each;
+  memset(pool, 0, sizeof *pool);
+  if (mki_present(slots)) expected.shape[0] = states->shape[0];
+  MKI_TRY(mki_check_like(name, states, &expected));
+  if (!mki_present(states) || mki_is_empty(states)) return MK_OK;
+  const mk_view view = {(char *)states->data, mki_stride(states, 0), mki_stride(states, 2), mki_stride(states, 1)};
+  pool->view = view;
+  pool->size = (int32_t)states->shape[0];
+  if (!mki_present(slots)) return MK_OK;
+  pool->slots = (const int32_t *)slots->data;
+  pool->slots_stride = slots->shape[0] > 1 ? slots->stride[0] : 0;
+  pool->token_slots = slots->rank == 2 ? (int32_t)slots->shape[1] : 0;
+  return MK_OK;
+}
+
+/* Both descriptors have these four, in this order. */
+typedef struct mki_delta_states {
+  const mk_tensor *state, *final_state, *slots, *final_slots;
+} mki_delta_states;
+
+static inline mk_status mki_delta_read_pools(mki_delta_states s, const mk_tensor *each, mk_delta_pool *state,
+                                             mk_delta_pool *final_state) {
+  const bool has_slots = mki_present(s.slots), has_final_slots = mki_present(s.final_slots);
+  MKI_TRY(mki_check_optional("slots", s.slots, MKI_DTYPE(MK_I32), 1, 1));
+  MKI_TRY(mki_check_optional("final_slots", s.final_slots, MKI_DTYPE(MK_I32), 1, 2));
+  if (has_slots) MKI_TRY(mki_check_size("slots", s.slots, 0, each->shape[0], "the number of sequences"));
+  if (has_final_slots)
+    MKI_TRY(mki_check_size("final_slots", s.final_slots, 0, each->shape[0], "the number of sequences"));
+  if (s.final_slots->rank == 2) {
+    MKI_REQUIRE(s.final_slots->shape[1] > 0, "final_slots.shape[1] is 0; it must be positive");
+    MKI_TRY(mki_check_unit_stride("final_slots", s.final_slots));
+  }
+  MKI_REQUIRE(!has_final_slots || mki_present(s.final_state), "final_slots is given without final_state");
+  MKI_REQUIRE(!has_slots || mki_present(s.state) || (mki_present(s.final_state) && !has_final_slots),
+              "slots is given without state");
+  MKI_TRY(mki_delta_read_pool("state", s.state, each, s.slots, state));
+  MKI_TRY(
+      mki_delta_read_pool("final_state", s.final_state, each, has_final_slots ? s.final_slots : s.slots, final_state));
+  return mki_check_writable("final_state", s.final_state);
+}
+
+static inline mk_status mki_delta_check_pool_data(mki_delta_states s, size_t alignment) {
+  MKI_TRY(mki_check_data("state", s.state, alignment));
+  MKI_TRY(mki_check_data("final_state", s.final_state, alignment));
+  MKI_TRY(mki_check_data("slots", s.slots, 0));
+  return mki_check_data("final_slots", s.final_slots, 0);
+}
+
+/* Contiguous, and with no data. */
+static inline mk_tensor mki_delta_output(const mk_tensor *like, mk_dtype dtype) {
+  return mk_tensor_of(NULL, dtype, like->rank, like->shape, NULL);
+}
+
+/* Choosing the kernels of gated_delta. */
+
+typedef enum mki_delta_form { MKI_DELTA_FORWARD, MKI_DELTA_BACKWARD, MKI_DELTA_DECODE, MKI_DELTA_CONV } mki_delta_form;
+typedef enum mki_delta_step { MKI_DELTA_PREPARE, MKI_DELTA_REPLAY, MKI_DELTA_GRADIENTS } mki_delta_step;
+
+/* A kernel has these, and a call asks for them. */
+typedef struct mki_gated_delta_traits {
+  mki_delta_form form;
+  mk_dtype dtype;
+  int32_t head_dim;
+  int32_t by_channel;
+} mki_gated_delta_traits;
+
+typedef struct mki_delta_helper_traits {
+  mki_delta_step step;
+  mk_dtype dtype;
+  int32_t head_dim;
+  int32_t by_channel;
+  int32_t record_bytes; /* of the workspace, for each chunk and head */
+} mki_delta_helper_traits;
+
+static inline double mki_delta_cost(const mki_row *row, const mk_device *device, const void *call) {
+  const mki_gated_delta_traits *has = (const mki_gated_delta_traits *)row->traits;
+  const mki_gated_delta_traits *wanted = (const mki_gated_delta_traits *)call;
+  const bool fits = has->form == wanted->form && has->dtype == wanted->dtype && has->head_dim == wanted->head_dim &&
+                    has->by_channel == wanted->by_channel;
+  (void)device;
+  return !fits ? MKI_NO_FIT : row->info.family == MK_FAMILY_WGMMA ? 1 : 1.5;
+}
+
+static inline void mki_delta_describe(const void *call, char *text, size_t size) {
+  static const char *const forms[] = {"forward", "backward", "decode", "conv"};
+  const mki_gated_delta_traits *wanted = (const mki_gated_delta_traits *)call;
+  if (wanted->head_dim) (void)snprintf(text, size, "head_dim = %d", wanted->head_dim);
+  mki_describe_text(text, size, "dtype", mk_dtype_name(wanted->dtype));
+  if (wanted->by_channel) mki_describe_text(text, size, "gate", "channel");
+  mki_describe_text(text, size, "form", forms[wanted->form]);
+}
+
+static inline mk_status mki_delta_select(const mk_device *device, const mki_gated_delta_traits *wanted,
+                                         mk_family family, const char *kernel, mk_plan *plan, const mki_row **row) {
+  const mki_request request = {"gated_delta",  "gated_delta",     family, kernel, wanted,
+                               mki_delta_cost, mki_delta_describe};
+  const bool has_products = wanted->form == MKI_DELTA_FORWARD || wanted->form == MKI_DELTA_BACKWARD;
+  MKI_SUPPORT(family != MK_FAMILY_TCGEN05 && (family != MK_FAMILY_WGMMA || has_products),
+              "family is %s, which has no kernels for this call", mki_facts_of(family)->name);
+  return mki_select(device, &request, plan, row);
+}
+
+typedef struct mki_delta_need {
+  mki_gated_delta_traits call; /* first, for mki_delta_describe */
+  mki_delta_step step;
+} mki_delta_need;
+
+static inline double mki_delta_helper_cost(const mki_row *row, const mk_device *device, const void *call) {
+  const mki_delta_helper_traits *has = (const mki_delta_helper_traits *)row->traits;
+  const mki_delta_need *need = (const mki_delta_need *)call;
+  const bool fits = has->step == need->step && has->dtype == need->call.dtype && has->head_dim == need->call.head_dim &&
+                    has->by_channel == need->call.by_channel;
+  (void)device;
+  return fits ? 1 : MKI_NO_FIT;
+}
+
+/* Helpers may be of another family or arch than the main kernel, so they are ranked too. */
+static inline mk_status mki_delta_select_helper(const mk_device *device, const mki_gated_delta_traits *wanted,
+                                                mki_delta_step step, mk_family family, mk_plan *plan,
+                                                const mki_row **row) {
+  const mki_delta_need need = {*wanted, step};
+  const mki_request request = {"gated_delta",         "delta_helper",    family, NULL, &need,
+                               mki_delta_helper_cost, mki_delta_describe};
+  const char *kernel = plan->kernel, *left_out = plan->left_out;
+  MKI_TRY(mki_select(device, &request, plan, row));
+  plan->kernel = kernel, plan->left_out = left_out;
+  return MK_OK;
+}
+
+/* Validating a call of the gated delta rule, and turning it into the kernels' parameters. */
+
+typedef struct mki_delta {
+  mk_gated_delta_desc desc;
+  mk_gated_delta_params params;
+  mki_gated_delta_traits wanted;
+  mk_tensor states; /* one for each sequence */
+} mki_delta;
+
+MK_API mk_gated_delta_desc mk_gated_delta_desc_init(void) {
+  mk_gated_delta_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+static inline mki_delta_states mki_delta_states_of(const mk_gated_delta_desc *d) {
+  const mki_delta_states states = {&d->state, &d->final_state, &d->slots, &d->final_slots};
+  return states;
+}
+
+/* If present, it is like `expected`, and has aligned rows that are all its own. */
+static inline mk_status mki_delta_check_output(const char *name, const mk_tensor *tensor, const mk_tensor *expected) {
+  MKI_TRY(mki_check_like(name, tensor, expected));
+  MKI_TRY(mki_check_rows(name, tensor));
+  return mki_check_writable(name, tensor);
+}
+
+static inline mk_status mki_delta_read_heads(const mk_gated_delta_desc *d, mk_gated_delta_params *p) {
+  MKI_TRY(mki_check_tensor("q", &d->q, MKI_HALVES, 3, 4));
+  MKI_TRY(mki_delta_read_batch("q", &d->q, 4, &d->cu_seqlens, &p->batch));
+  const int32_t rank = d->q.rank, head = rank - 2, dim = rank - 1;
+  MKI_TRY(mki_check_tensor("k", &d->k, MKI_DTYPE(d->q.dtype), rank, rank));
+  MKI_TRY(mki_check_like("k", &d->k, &d->q));
+  MKI_TRY(mki_check_tensor("v", &d->v, MKI_DTYPE(d->q.dtype), rank, rank));
+  for (int32_t axis = 0; axis < head; axis++) MKI_TRY(mki_check_size("v", &d->v, axis, d->q.shape[axis], "as in q"));
+  p->key_heads = (int32_t)d->q.shape[head];
+  p->heads = (int32_t)d->v.shape[head];
+  p->v_dim = (int32_t)d->v.shape[dim];
+  MKI_REQUIRE(p->key_heads > 0, "q.shape[%d] is 0; there must be a head", head);
+  MKI_REQUIRE(p->heads > 0 && p->heads % p->key_heads == 0,
+              "v.shape[%d] is %d; it must be a positive multiple of q's %d heads", head, p->heads, p->key_heads);
+  p->group = p->heads / p->key_heads;
+  MKI_SUPPORT(d->q.shape[dim] == 64 || d->q.shape[dim] == 128, "q.shape[%d] is %lld; it must be 64 or 128", dim,
+              (long long)d->q.shape[dim]);
+  MKI_SUPPORT(p->v_dim > 0 && p->v_dim % MK_DELTA_COLUMNS == 0, "v.shape[%d] is %d; it must be a multiple of 64", dim,
+              p->v_dim);
+  MKI_TRY(mki_delta_check_grid(&p->batch, (double)p->heads * p->v_dim / MK_DELTA_COLUMNS));
+  MKI_TRY(mki_check_rows("q", &d->q));
+  MKI_TRY(mki_check_rows("k", &d->k));
+  MKI_TRY(mki_check_rows("v", &d->v));
+  p->q = mki_view_of(&d->q), p->k = mki_view_of(&d->k), p->v = mki_view_of(&d->v);
+  return MK_OK;
+}
+
+static inline mk_status mki_delta_read_gates(const mk_gated_delta_desc *d, mk_gated_delta_params *p) {
+  const int32_t rank = d->q.rank;
+  MKI_TRY(mki_check_tensor("g", &d->g, MKI_FLOATS, rank - 1, rank));
+  MKI_TRY(mki_check_tensor("beta", &d->beta, MKI_FLOATS, rank - 1, rank - 1));
+  for (int32_t axis = 0; axis < rank - 1; axis++) {
+    MKI_TRY(mki_check_size("g", &d->g, axis, d->v.shape[axis], "as in v"));
+    MKI_TRY(mki_check_size("beta", &d->beta, axis, d->v.shape[axis], "as in v"));
+  }
+  if (d->g.rank == rank) {
+    MKI_TRY(mki_check_size("g", &d->g, rank - 1, d->q.shape[rank - 1], "as in q"));
+    MKI_TRY(mki_check_unit_stride("g", &d->g));
+  }
+  p->g = mki_delta_values(mki_delta_view(&d->g, &p->batch), d->g.dtype);
+  p->beta = mki_delta_values(mki_delta_view(&d->beta, &p->batch), d->beta.dtype);
+  return MK_OK;
+}
+
+static inline mk_status mki_delta_read_activations(const mk_gated_delta_desc *d, mk_gated_delta_params *p) {
+  const int64_t head_dim = d->q.shape[d->q.rank - 1];
+  const mk_tensor rates = mk_tensor1(NULL, MK_F32, p->heads);
+  const mk_tensor biases = d->g.rank == d->q.rank ? mk_tensor2(NULL, MK_F32, p->heads, head_dim) : rates;
+  MKI_TRY(mki_check_like("a_log", &d->a_log, &rates));
+  MKI_TRY(mki_check_like("dt_bias", &d->dt_bias, &biases));
+  MKI_TRY(mki_check_unit_stride("a_log", &d->a_log));
+  MKI_TRY(mki_check_unit_stride("dt_bias", &d->dt_bias));
+  MKI_SUPPORT(d->dt_bias.rank < 2 || p->heads == 1 || d->dt_bias.stride[0] == head_dim,
+              "dt_bias.stride[0] is %lld; it must be %lld", (long long)d->dt_bias.stride[0], (long long)head_dim);
+  MKI_REQUIRE(isfinite(d->lower_bound) && d->lower_bound <= 0, "lower_bound is %g; it must be finite and negative",
+              (double)d->lower_bound);
+  MKI_REQUIRE(isfinite(d->beta_limit) && d->beta_limit >= 0, "beta_limit is %g; it must be finite and positive",
+              (double)d->beta_limit);
+  MKI_REQUIRE(isfinite(d->scale), "scale is %g; it must be finite", (double)d->scale);
+  MKI_REQUIRE(mki_present(&d->a_log) || !mki_present(&d->dt_bias), "dt_bias is given without a_log");
+  MKI_REQUIRE(mki_present(&d->a_log) || d->lower_bound == 0, "lower_bound is given without a_log");
+  p->a_log = (const float *)d->a_log.data, p->dt_bias = (const float *)d->dt_bias.data;
+  p->lower_bound = d->lower_bound, p->beta_limit = d->beta_limit, p->normalize = d->normalize;
+  p->scale = d->scale != 0 || d->has_scale ? d->scale : (float)(1 / sqrt((double)head_dim));
+  return MK_OK;
+}
+
+static inline mk_status mki_delta_validate(const mk_gated_delta_desc *desc, mki_delta_form form, mki_delta *call) {
+  mk_gated_delta_desc *d = &call->desc;
+  mk_gated_delta_params *p = &call->params;
+  const char *name = form == MKI_DELTA_BACKWARD ? "desc.forward" : "desc";
+  memset(call, 0, sizeof *call);
+  MKI_TRY(mki_import(name, desc, d, sizeof *d));
+  MKI_TRY(mki_check_reserved(name, d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_gated_delta_desc, d, q, dt_bias);
+  if (form == MKI_DELTA_BACKWARD) {
+    MKI_SUPPORT(mki_absent(&d->slots) && mki_absent(&d->final_slots), "%s is given; gradients take no slots",
+                mki_absent(&d->slots) ? "final_slots" : "slots");
+    d->out = d->final_state = mk_tensor_of(NULL, MK_NONE, 0, NULL, NULL);
+  }
+  MKI_TRY(mki_delta_read_heads(d, p));
+  MKI_TRY(mki_delta_read_gates(d, p));
+  MKI_TRY(mki_delta_read_activations(d, p));
+  MKI_TRY(mki_delta_check_output("out", &d->out, &d->v));
+  p->out = mki_view_of(&d->out);
+
+  const int32_t head_dim = (int32_t)d->q.shape[d->q.rank - 1];
+  call->states = mk_tensor4(NULL, MK_F32, p->batch.count, p->heads, head_dim, p->v_dim);
+  MKI_TRY(mki_delta_read_pools(mki_delta_states_of(d), &call->states, &p->state, &p->final_state));
+  MKI_TRY(mki_check_rows("state", &d->state));
+  MKI_TRY(mki_check_rows("final_state", &d->final_state));
+  MKI_SUPPORT(form == MKI_DELTA_DECODE || d->final_slots.rank < 2,
+              "final_slots.rank is 2; only decode gives the state after each token");
+  const mki_gated_delta_traits wanted = {form, d->q.dtype, head_dim, d->g.rank == d->q.rank};
+  call->wanted = wanted;
+  return MK_OK;
+}
+
+static inline mk_status mki_delta_check_data(const mk_gated_delta_desc *d) {
+  MKI_TRY(mki_check_data("q", &d->q, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("k", &d->k, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("v", &d->v, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("out", &d->out, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("g", &d->g, 0));
+  MKI_TRY(mki_check_data("beta", &d->beta, 0));
+  MKI_TRY(mki_check_data("cu_seqlens", &d->cu_seqlens, 0));
+  MKI_TRY(mki_check_data("a_log", &d->a_log, 0));
+  MKI_TRY(mki_check_data("dt_bias", &d->dt_bias, 0));
+  return mki_delta_check_pool_data(mki_delta_states_of(d), MKI_DATA_ALIGNMENT);
+}
+
+/* Planning and launching the gated delta rule, by chunks or by tokens. */
+
+typedef struct mki_delta_launch {
+  mki_delta call;
+  mk_plan plan;
+  const mki_row *row, *prepare;
+} mki_delta_launch;
+
+/* Each chunk and head gets `bytes` of the workspace. Gives the offset of the first. */
+static inline size_t mki_delta_reserve(mki_delta_launch *l, int64_t bytes) {
+  return mki_reserve(&l->plan, mki_delta_chunks(&l->call.params.batch) * l->call.params.heads * bytes);
+}
+
+/* The records come first in the workspace. */
+static inline mk_status mki_delta_plan_records(const mk_device *device, mki_delta_launch *l) {
+  MKI_TRY(mki_delta_select_helper(device, &l->call.wanted, MKI_DELTA_PREPARE, MK_FAMILY_ANY, &l->plan, &l->prepare));
+  l->call.params.record_bytes = ((const mki_delta_helper_traits *)l->prepare->traits)->record_bytes;
+  mki_delta_reserve(l, l->call.params.record_bytes);
+  return MK_OK;
+}
+
+static inline mk_status mki_delta_plan(const mk_device *their_device, const mk_gated_delta_desc *desc,
+                                       mki_delta_form form, mki_delta_launch *l) {
+  const mk_gated_delta_desc *d = &l->call.desc;
+  mk_device device;
+  l->plan = mk_plan_init();
+  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_delta_validate(desc, form, &l->call));
+  l->plan.outputs[l->plan.output_count++] = mki_delta_output(&d->v, d->v.dtype);
+  l->plan.outputs[l->plan.output_count++] = l->call.states;
+  l->prepare = NULL;
+  MKI_TRY(mki_delta_select(&device, &l->call.wanted, d->family, d->kernel, &l->plan, &l->row));
+  return form == MKI_DELTA_DECODE ? MK_OK : mki_delta_plan_records(&device, l);
+}
+
+/* Makes all that the scans load: the maps of q and k, and the records. */
+static inline mk_status mki_delta_run_prepare(mk_context *context, mki_delta_launch *l, mk_stream stream) {
+  mk_gated_delta_params *p = &l->call.params;
+  if (l->row->info.family == MK_FAMILY_WGMMA && !mki_is_empty(&l->call.desc.q)) {
+    MKI_TRY(mki_sequence_map(context, &l->call.desc.q, MK_DELTA_CHUNK, &p->q_map));
+    MKI_TRY(mki_sequence_map(context, &l->call.desc.k, MK_DELTA_CHUNK, &p->k_map));
+  }
+  const int64_t shares = l->call.wanted.by_channel ? p->group : mki_ceil_div(p->group, MK_DELTA_SHARED_HEADS);
+  return mki_launch(context, l->prepare, p, mki_delta_chunks(&p->batch) * p->key_heads * shares, 1, stream);
+}
+
+/* A block takes some columns of one head through a whole sequence. While SMs are spare, none should have two. */
+static inline mk_status mki_delta_run_scan(mk_context *context, const mki_row *row, mk_gated_delta_params *p,
+                                           mk_stream stream) {
+  const int64_t blocks = (int64_t)p->batch.count * p->heads * (p->v_dim / MK_DELTA_COLUMNS);
+  if (row->info.shared_bytes && blocks <= context->device.sm_count)
+    return mki_launch_alone(context, row, p, blocks, stream);
+  return mki_launch(context, row, p, blocks, 1, stream);
+}
+
+static inline mk_status mki_delta_run(mk_context *context, mki_delta_launch *l, mk_stream stream) {
+  if (l->prepare) MKI_TRY(mki_delta_run_prepare(context, l, stream));
+  return mki_delta_run_scan(context, l->row, &l->call.params, stream);
+}
+
+static inline mk_status mki_delta_call(mk_context *context, const mk_gated_delta_desc *desc, mki_delta_form form,
+                                       void *workspace, size_t workspace_bytes, mk_stream stream) {
+  mki_delta_launch launch;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_delta_plan(&context->device, desc, form, &launch));
+  MKI_REQUIRE(mki_present(&launch.call.desc.out), "out is absent; only a plan can do without it");
+  MKI_TRY(mki_delta_check_data(&launch.call.desc));
+  MKI_TRY(mki_check_workspace(&launch.plan, workspace, workspace_bytes));
+  if (launch.call.params.batch.count == 0) return MK_OK;
+  launch.call.params.records = (char *)workspace;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_delta_run(context, &launch, stream));
+}
+
+MK_API mk_status mk_gated_delta_plan(const mk_device *device, const mk_gated_delta_desc *desc, mk_plan *plan) {
+  mki_delta_launch launch;
+  return mki_export_plan(mki_delta_plan(device, desc, MKI_DELTA_FORWARD, &launch), &launch.plan, plan);
+}
+
+MK_API mk_status mk_gated_delta(mk_context *context, const mk_gated_delta_desc *desc, void *workspace,
+                                size_t workspace_bytes, mk_stream stream) {
+  return mki_delta_call(context, desc, MKI_DELTA_FORWARD, workspace, workspace_bytes, stream);
+}
+
+MK_API mk_status mk_gated_delta_decode_plan(const mk_device *device, const mk_gated_delta_desc *desc, mk_plan *plan) {
+  mki_delta_launch launch;
+  return mki_export_plan(mki_delta_plan(device, desc, MKI_DELTA_DECODE, &launch), &launch.plan, plan);
+}
+
+MK_API mk_status mk_gated_delta_decode(mk_context *context, const mk_gated_delta_desc *desc, void *workspace,
+                                       size_t workspace_bytes, mk_stream stream) {
+  return mki_delta_call(context, desc, MKI_DELTA_DECODE, workspace, workspace_bytes, stream);
+}
+
+/* Planning and launching the gradients of the gated delta rule. */
+
+typedef struct mki_delta_backward {
+  mk_gated_delta_backward_desc desc;
+  mki_delta_launch launch;
+  const mki_row *replay, *gradients;
+  size_t states, dstates, residuals; /* offsets in the workspace */
+} mki_delta_backward;
+
+MK_API mk_gated_delta_backward_desc mk_gated_delta_backward_desc_init(void) {
+  mk_gated_delta_backward_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+/* Lists the gradients as the plan's outputs, and checks those that are given against them. */
+static inline mk_status mki_delta_read_gradients(const mk_gated_delta_backward_desc *d, mki_delta *call,
+                                                 mk_plan *plan) {
+  const mk_gated_delta_desc *f = &call->desc;
+  mk_gated_delta_params *p = &call->params;
+  const mk_tensor no_slots = mk_tensor_of(NULL, MK_NONE, 0, NULL, NULL);
+  const mk_tensor dg = mki_delta_output(&f->g, MK_F32), dbeta = mki_delta_output(&f->beta, MK_F32);
+  MKI_TRY(mki_check_tensor("dout", &d->dout, MKI_DTYPE(f->v.dtype), f->v.rank, f->v.rank));
+  MKI_TRY(mki_check_like("dout", &d->dout, &f->v));
+  MKI_TRY(mki_check_rows("dout", &d->dout));
+  MKI_TRY(mki_delta_read_pool("dfinal_state", &d->dfinal_state, &call->states, &no_slots, &p->dfinal_state));
+  MKI_TRY(mki_check_rows("dfinal_state", &d->dfinal_state));
+  MKI_TRY(mki_delta_check_output("dq", &d->dq, &f->q));
+  MKI_TRY(mki_delta_check_output("dk", &d->dk, &f->k));
+  MKI_TRY(mki_delta_check_output("dv", &d->dv, &f->v));
+  MKI_TRY(mki_check_like("dg", &d->dg, &dg));
+  MKI_TRY(mki_check_writable("dg", &d->dg));
+  if (call->wanted.by_channel) MKI_TRY(mki_check_unit_stride("dg", &d->dg));
+  MKI_TRY(mki_check_like("dbeta", &d->dbeta, &dbeta));
+  MKI_TRY(mki_check_writable("dbeta", &d->dbeta));
+  MKI_TRY(mki_delta_check_output("dstate", &d->dstate, &call->states));
+  MKI_TRY(mki_delta_read_pool("dstate", &d->dstate, &call->states, &no_slots, &p->dstate));
+  p->dout = mki_view_of(&d->dout), p->dq = mki_view_of(&d->dq), p->dk = mki_view_of(&d->dk);
+  p->dv = mki_view_of(&d->dv), p->dg = mki_delta_view(&d->dg, &p->batch),
+  p->dbeta = mki_delta_view(&d->dbeta, &p->batch);
+
+  plan->outputs[plan->output_count++] = mki_delta_output(&f->q, f->q.dtype);
+  plan->outputs[plan->output_count++] = mki_delta_output(&f->k, f->k.dtype);
+  plan->outputs[plan->output_count++] = mki_delta_output(&f->v, f->v.dtype);
+  plan->outputs[plan->output_count++] = dg;
+  plan->outputs[plan->output_count++] = dbeta;
+  plan->outputs[plan->output_count++] = call->states;
+  return MK_OK;
+}
+
+static inline mk_status mki_delta_plan_backward(const mk_device *their_device, const mk_gated_delta_backward_desc *desc,
+                                                mki_delta_backward *b) {
+  mki_delta_launch *l = &b->launch;
+  const mki_gated_delta_traits *wanted = &l->call.wanted;
+  mk_device device;
+  l->plan = mk_plan_init();
+  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_import("desc", desc, &b->desc, sizeof b->desc));
+  MKI_CLEAR_ABSENT(mk_gated_delta_backward_desc, &b->desc, dout, dstate);
+  MKI_TRY(mki_delta_validate(b->desc.forward, MKI_DELTA_BACKWARD, &l->call));
+  MKI_TRY(mki_delta_read_gradients(&b->desc, &l->call, &l->plan));
+  MKI_TRY(mki_delta_select(&device, wanted, b->desc.family, b->desc.kernel, &l->plan, &l->row));
+  MKI_TRY(mki_delta_select_helper(&device, wanted, MKI_DELTA_REPLAY, l->row->info.family, &l->plan, &b->replay));
+  MKI_TRY(mki_delta_select_helper(&device, wanted, MKI_DELTA_GRADIENTS, MK_FAMILY_ANY, &l->plan, &b->gradients));
+  MKI_TRY(mki_delta_plan_records(&device, l));
+  const int64_t row_bytes = 2 * (int64_t)l->call.params.v_dim;
+  b->states = mki_delta_reserve(l, wanted->head_dim * row_bytes);
+  b->dstates = mki_delta_reserve(l, wanted->head_dim * row_bytes);
+  b->residuals = mki_delta_reserve(l, MK_DELTA_CHUNK * row_bytes);
+  return MK_OK;
+}
+
+static inline mk_status mki_delta_check_gradient_data(const mk_gated_delta_backward_desc *d) {
+  const char *const names[] = {"dq", "dk", "dv", "dg", "dbeta"};
+  const mk_tensor *const needed[] = {&d->dq, &d->dk, &d->dv, &d->dg, &d->dbeta};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+    MKI_REQUIRE(mki_present(needed[i]), "%s is absent; only a plan can do without it", names[i]);
+    MKI_TRY(mki_check_data(names[i], needed[i], needed[i]->dtype == MK_F32 ? 0 : MKI_DATA_ALIGNMENT));
+  }
+  MKI_TRY(mki_check_data("dout", &d->dout, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("dfinal_state", &d->dfinal_state, MKI_DATA_ALIGNMENT));
+  return mki_check_data("dstate", &d->dstate, MKI_DATA_ALIGNMENT);
+}
+
+static inline mk_status mki_delta_run_backward(mk_context *context, mki_delta_backward *b, mk_stream stream) {
+  mk_gated_delta_params *p = &b->launch.call.params;
+  MKI_TRY(mki_delta_run_prepare(context, &b->launch, stream));
+  MKI_TRY(mki_delta_run_scan(context, b->replay, p, stream));
+  MKI_TRY(mki_delta_run_scan(context, b->launch.row, p, stream));
+  return mki_launch(context, b->gradients, p, mki_delta_chunks(&p->batch) * p->key_heads, 1, stream);
+}
+
+MK_API mk_status mk_gated_delta_backward_plan(const mk_device *device, const mk_gated_delta_backward_desc *desc,
+                                              mk_plan *plan) {
+  mki_delta_backward backward;
+  return mki_export_plan(mki_delta_plan_backward(device, desc, &backward), &backward.launch.plan, plan);
+}
+
+MK_API mk_status mk_gated_delta_backward(mk_context *context, const mk_gated_delta_backward_desc *desc, void *workspace,
+                                         size_t workspace_bytes, mk_stream stream) {
+  mki_delta_backward b;
+  mk_gated_delta_params *p = &b.launch.call.params;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_delta_plan_backward(&context->device, desc, &b));
+  MKI_TRY(mki_delta_check_data(&b.launch.call.desc));
+  MKI_TRY(mki_delta_check_gradient_data(&b.desc));
+  MKI_TRY(mki_check_workspace(&b.launch.plan, workspace, workspace_bytes));
+  if (p->batch.count == 0) return MK_OK;
+  p->records = (char *)workspace;
+  p->states = p->records + b.states, p->dstates = p->records + b.dstates, p->residuals = p->records + b.residuals;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_delta_run_backward(context, &b, stream));
+}
+
+/* Validating, planning and launching the short causal convolution. */
+
+typedef struct mki_conv {
+  mk_causal_conv_desc desc;
+  mk_causal_conv_params params;
+  mk_plan plan;
+  const mki_row *row;
+} mki_conv;
+
+MK_API mk_causal_conv_desc mk_causal_conv_desc_init(void) {
+  mk_causal_conv_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+static inline mki_delta_states mki_conv_states_of(const mk_causal_conv_desc *d) {
+  const mki_delta_states states = {&d->state, &d->final_state, &d->slots, &d->final_slots};
+  return states;
+}
+
+static inline mk_status mki_conv_read_taps(const mk_causal_conv_desc *d, mk_causal_conv_params *p) {
+  MKI_TRY(mki_check_tensor("weight", &d->weight, MKI_FLOATS, 2, 2));
+  MKI_TRY(mki_check_size("weight", &d->weight, 0, p->channels, "the channels of x"));
+  MKI_TRY(mki_check_optional("bias", &d->bias, MKI_FLOATS, 1, 1));
+  if (mki_present(&d->bias)) MKI_TRY(mki_check_size("bias", &d->bias, 0, p->channels, "the channels of x"));
+  p->width = (int32_t)d->weight.shape[1];
+  MKI_REQUIRE(p->width > 0, "weight.shape[1] is 0; there must be a tap");
+  MKI_SUPPORT(p->width <= MK_CONV_WIDTH, "weight.shape[1] is %d; it may be at most 4", p->width);
+  const mk_view weight = {(char *)d->weight.data, 0, mki_stride(&d->weight, 1), mki_stride(&d->weight, 0)};
+  const mk_view bias = {(char *)d->bias.data, 0, 0, mki_stride(&d->bias, 0)};
+  p->weight = mki_delta_values(weight, d->weight.dtype), p->bias = mki_delta_values(bias, d->bias.dtype);
+  return MK_OK;
+}
+
+/* Gives a state for each sequence. */
+static inline mk_status mki_conv_read_states(const mk_causal_conv_desc *d, mk_causal_conv_params *p, mk_tensor *each) {
+  const bool has_state = !mki_absent(&d->state);
+  const mk_tensor *either = has_state ? &d->state : &d->final_state;
+  const char *name = has_state ? "state" : "final_state";
+  MKI_TRY(mki_check_optional(name, either, MKI_DTYPE(d->x.dtype), 3, 3));
+  p->state_rows = mki_present(either) ? (int32_t)either->shape[2] : p->width - 1;
+  MKI_REQUIRE(p->state_rows >= p->width - 1, "%s.shape[2] is %d; %d taps need %d or more", name, p->state_rows,
+              p->width, p->width - 1);
+  MKI_SUPPORT(p->state_rows <= MK_CONV_WIDTH, "%s.shape[2] is %d; it may be at most 4", name, p->state_rows);
+  *each = mk_tensor3(NULL, d->x.dtype, p->batch.count, p->channels, p->state_rows);
+  MKI_TRY(mki_delta_read_pools(mki_conv_states_of(d), each, &p->state, &p->final_state));
+  MKI_SUPPORT(p->final_state.token_slots <= MK_DELTA_CHUNK, "final_slots.shape[1] is %d; it may be at most 64",
+              p->final_state.token_slots);
+  return MK_OK;
+}
+
+static inline mk_status mki_conv_plan(const mk_device *their_device, const mk_causal_conv_desc *desc, mki_conv *c) {
+  mk_causal_conv_desc *d = &c->desc;
+  mk_causal_conv_params *p = &c->params;
+  mk_device device;
+  c->plan = mk_plan_init();
+  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_import("desc", desc, d, sizeof *d));
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_CLEAR_ABSENT(mk_causal_conv_desc, d, x, final_slots);
+  MKI_TRY(mki_check_tensor("x", &d->x, MKI_HALVES, 2, 3));
+  MKI_TRY(mki_delta_read_batch("x", &d->x, 3, &d->cu_seqlens, &p->batch));
+  p->channels = (int32_t)d->x.shape[d->x.rank - 1];
+  MKI_SUPPORT(p->channels % 8 == 0, "x.shape[%d] is %d; it must be a multiple of 8", d->x.rank - 1, p->channels);
+  MKI_TRY(mki_delta_check_grid(&p->batch, (double)mki_ceil_div(p->channels, MK_CONV_CHANNELS)));
+  MKI_TRY(mki_check_rows("x", &d->x));
+  MKI_TRY(mki_delta_check_output("out", &d->out, &d->x));
+  MKI_TRY(mki_conv_read_taps(d, p));
+  p->x = mki_delta_view(&d->x, &p->batch), p->out = mki_delta_view(&d->out, &p->batch), p->silu = d->silu;
+
+  const mki_gated_delta_traits wanted = {MKI_DELTA_CONV, d->x.dtype, 0, 0};
+  c->plan.outputs[c->plan.output_count++] = mki_delta_output(&d->x, d->x.dtype);
+  MKI_TRY(mki_conv_read_states(d, p, &c->plan.outputs[c->plan.output_count++]));
+  return mki_delta_select(&device, &wanted, d->family, d->kernel, &c->plan, &c->row);
+}
+
+static inline mk_status mki_conv_check_data(const mk_causal_conv_desc *d) {
+  MKI_REQUIRE(mki_present(&d->out), "out is absent; only a plan can do without it");
+  MKI_TRY(mki_check_data("x", &d->x, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("out", &d->out, MKI_DATA_ALIGNMENT));
+  MKI_REQUIRE(d->out.data != d->x.data || mki_is_empty(&d->x), "out.data is x.data; they must be apart");
+  MKI_TRY(mki_check_data("weight", &d->weight, 0));
+  MKI_TRY(mki_check_data("bias", &d->bias, 0));
+  MKI_TRY(mki_check_data("cu_seqlens", &d->cu_seqlens, 0));
+  return mki_delta_check_pool_data(mki_conv_states_of(d), 0);
+}
+
+MK_API mk_status mk_causal_conv_plan(const mk_device *device, const mk_causal_conv_desc *desc, mk_plan *plan) {
+  mki_conv conv;
+  return mki_export_plan(mki_conv_plan(device, desc, &conv), &conv.plan, plan);
+}
+
+MK_API mk_status mk_causal_conv(mk_context *context, const mk_causal_conv_desc *desc, void *workspace,
+                                size_t workspace_bytes, mk_stream stream) {
+  mki_conv conv;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_conv_plan(&context->device, desc, &conv));
+  MKI_TRY(mki_conv_check_data(&conv.desc));
+  MKI_TRY(mki_check_workspace(&conv.plan, workspace, workspace_bytes));
+  const int64_t blocks = mki_delta_chunks(&conv.params.batch) * mki_ceil_div(conv.params.channels, MK_CONV_CHANNELS);
+  if (blocks == 0) return MK_OK;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_launch(context, conv.row, &conv.params, blocks, 1, stream));
+}
+
+/* What a format adds to a grouped GEMM's descriptor. It is checked and taken out first, which leaves a plain call. */
+
+typedef struct mki_quantized {
+  const mki_format *format;
+  mk_tensor w, x_scale, w_scale; /* as they were given; absent in a plain call */
+} mki_quantized;
+
+/* `w` is e4m3 [G, N, K]. */
+static inline mk_status mki_check_block_scales(const char *name, const mk_tensor *scales, const mk_tensor *w) {
+  MKI_TRY(mki_check_tensor(name, scales, MKI_DTYPE(MK_F32) | MKI_DTYPE(MK_U8), 3, 3));
+  MKI_TRY(mki_check_size(name, scales, 0, w->shape[0], "the number of groups"));
+  MKI_TRY(mki_check_size(name, scales, 1, mki_ceil_div(w->shape[1], MK_SCALE_BLOCK), "one for each 128 rows"));
+  return mki_check_size(name, scales, 2, mki_ceil_div(w->shape[2], MK_SCALE_BLOCK), "one for each 128 columns");
+}
+
+static inline mk_status mki_gemm_check_blocks(const mk_grouped_gemm_desc *d) {
+  const mk_tensor *scales = &d->x_scale;
+  MKI_REQUIRE(d->x.dtype == MK_E4M3, "x.dtype is %s; format fp8_block takes e4m3, which mk_quantize makes",
+              mk_dtype_name(d->x.dtype));
+  MKI_TRY(mki_check_tensor("w", &d->w, MKI_DTYPE(MK_E4M3), 3, 3));
+  MKI_TRY(mki_check_unit_stride("w", &d->w));
+  MKI_TRY(mki_check_tensor("x_scale", scales, MKI_DTYPE(MK_F32), 2, 2));
+  MKI_TRY(mki_check_size("x_scale", scales, 0, d->x.shape[0], "the rows of x"));
+  MKI_TRY(
+      mki_check_size("x_scale", scales, 1, mki_ceil_div(d->x.shape[1], MK_SCALE_BLOCK), "one for each 128 columns"));
+  double span = 0;
+  for (int32_t axis = 0; axis < 2; axis++) span += (double)mki_stride(scales, axis) * (double)(scales->shape[axis] - 1);
+  MKI_SUPPORT(span < 0x1p34, "x_scale.stride spans %.0f bytes; it must span under 2^34", span);
+  return mki_check_block_scales("w_scale", &d->w_scale, &d->w);
+}
+
+static inline mk_status mki_gemm_check_packed(const mk_grouped_gemm_desc *d, const mki_format *format) {
+  MKI_TRY(mki_check_tensor("x", &d->x, MKI_HALVES, 2, 2));
+  MKI_REQUIRE(mki_absent(&d->x_scale) && mki_absent(&d->w_scale),
+              "format is %s, which takes no x_scale or w_scale: w holds its scales", format->name);
+  MKI_SUPPORT(d->x.shape[1] % 8 == 0, "x.shape[1] is %lld; format %s needs a multiple of 8", (long long)d->x.shape[1],
+              format->name);
+  MKI_TRY(mki_check_rows("x", &d->x));
+  MKI_TRY(mki_check_optional("y", &d->y, MKI_DTYPE(d->x.dtype), 2, 2));
+  MKI_TRY(mki_check_rows("y", &d->y));
+  return mki_check_packed("w", &d->w, format, d->x.shape[1]);
+}
+
+/* A packed w gives way to one with its meaning's dtype and shape. */
+static inline mk_status mki_gemm_take_format(mk_grouped_gemm_desc *d, mki_quantized *q) {
+  MKI_TRY(mki_find_format(d->format, &q->format));
+  if (d->format == MK_FORMAT_PLAIN) return MK_OK;
+  const char *name = q->format->name;
+  MKI_SUPPORT(d->form == MK_GEMM_FORWARD, "format is %s, which has only the forward form", name);
+  MKI_SUPPORT(d->family != MK_FAMILY_TCGEN05, "family is tcgen05, which has no kernel for format %s", name);
+  MKI_TRY(mki_check_tensor("x", &d->x, MKI_REALS, 2, 2));
+  MKI_SUPPORT(d->x.shape[1] > 0, "x.shape[1] is 0; format %s needs a positive K", name);
+  MKI_TRY(q->format->column_bytes ? mki_gemm_check_packed(d, q->format) : mki_gemm_check_blocks(d));
+  q->w = d->w;
+  q->x_scale = d->x_scale;
+  q->w_scale = d->w_scale;
+  d->x_scale = d->w_scale = mk_tensor_of(NULL, MK_NONE, 0, NULL, NULL);
+  if (q->format->column_bytes) d->w = mk_tensor3(d->w.data, d->x.dtype, d->w.shape[0], d->w.shape[1], d->x.shape[1]);
+  return MK_OK;
+}
+
+static inline void mki_gemm_fill_format(const mki_quantized *q, mk_gemm_problem *p) {
+  if (q->format->column_bytes) p->w = mki_matrices_of(&q->w);
+  p->blocks.w = mki_scales_of(&q->w_scale);
+  p->blocks.x = (const float *)q->x_scale.data;
+  p->blocks.x_row_stride = (uint32_t)(mki_stride(&q->x_scale, 0) / 4);
+  p->blocks.x_block_stride = (uint32_t)(mki_stride(&q->x_scale, 1) / 4);
+}
+
+static inline mk_status mki_gemm_check_format_data(const mki_quantized *q) {
+  MKI_TRY(mki_check_data("x_scale", &q->x_scale, 0));
+  return mki_check_data("w_scale", &q->w_scale, 0);
+}
+
+/* Adds the manifest key that asks for a format, if there is one, to the end of `text`. */
+static inline void mki_describe_format(const mki_format *format, char *text, size_t size) {
+  const size_t used = strlen(text);
+  if (format->id != MK_FORMAT_PLAIN) (void)snprintf(text + used, size - used, ", format = \"%s\"", format->name);
 }
 
 /* Validating a grouped GEMM's descriptor, and putting its three forms in the one shape that kernels know. */
@@ -3541,9 +6097,12 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
 typedef struct mki_gemm {
   mk_grouped_gemm_desc desc;
   int64_t m, n, k;
-  mk_tensor result;           /* contiguous, with no data */
-  mk_tensor left, right, out; /* as in mk_gemm_problem, each with a last stride of 1 */
-  mk_gemm_form kernel_form;   /* a w that is stored as [G, K, N] trades forward for dx, and dx for forward */
+  mk_tensor result;                   /* contiguous, with no data */
+  mk_tensor x, w, out;                /* as in mk_gemm_problem, each with a last stride of 1 */
+  mk_tensor x_rows, w_rows, out_rows; /* the index arrays that lead into those three */
+  mk_gemm_form kernel_form;           /* a w that is stored as [G, K, N] trades forward for dx, and dx for forward */
+  mk_tensor f32_input;                /* if present, x is its rounded copy in the workspace */
+  mki_quantized quantized;
   mk_gemm_problem problem;
 } mki_gemm;
 
@@ -3580,22 +6139,35 @@ static inline mk_status mki_check_gemm_columns(const char *name, const mk_tensor
   return mki_check_unit_stride(name, tensor);
 }
 
-static inline mk_status mki_check_gemm_operand(const char *name, const mk_tensor *tensor, int32_t rank, bool is_output,
-                                               uint32_t dtypes) {
-  return is_output ? mki_check_optional(name, tensor, dtypes, rank, rank)
-                   : mki_check_tensor(name, tensor, dtypes, rank, rank);
+/* That of the products' operands. */
+static inline mk_dtype mki_gemm_dtype(const mk_grouped_gemm_desc *d) {
+  const bool w_decides = d->form == MK_GEMM_DX || (d->form == MK_GEMM_FORWARD && d->x.dtype == MK_F32);
+  return w_decides ? d->w.dtype : d->x.dtype;
+}
+
+/* That of the output, unless it is f32. */
+static inline mk_dtype mki_gemm_narrow_dtype(const mk_grouped_gemm_desc *d) {
+  return mki_gemm_dtype(d) == MK_E4M3 ? MK_BF16 : mki_gemm_dtype(d);
+}
+
+static inline mk_status mki_check_gemm_operand(const mk_grouped_gemm_desc *d, const char *name, const mk_tensor *tensor,
+                                               int32_t rank, mk_gemm_form written_by) {
+  const uint32_t f32 = d->format == MK_FORMAT_PLAIN ? MKI_DTYPE(MK_F32) : 0;
+  const bool can_round = rank == 2 && d->form != MK_GEMM_DW && mki_gemm_dtype(d) != MK_E4M3;
+  if (d->form == written_by)
+    return mki_check_optional(name, tensor, MKI_DTYPE(mki_gemm_narrow_dtype(d)) | f32, rank, rank);
+  return mki_check_tensor(name, tensor, MKI_DTYPE(mki_gemm_dtype(d)) | (can_round ? f32 : 0), rank, rank);
 }
 
 static inline mk_status mki_gemm_check_dtypes(const mk_grouped_gemm_desc *d) {
-  const bool forward = d->form == MK_GEMM_FORWARD;
-  const mk_dtype dtype = d->form == MK_GEMM_DX ? d->w.dtype : d->x.dtype;
-  MKI_TRY(mki_check_tensor(d->form == MK_GEMM_DX ? "w" : "x", d->form == MK_GEMM_DX ? &d->w : &d->x,
-                           MKI_HALVES | MKI_DTYPE(MK_E4M3), 2, 3));
-  MKI_SUPPORT(forward || dtype != MK_E4M3, "form is %s, which takes bf16 or f16, not e4m3",
-              mki_gemm_form_name(d->form));
-  MKI_TRY(mki_check_gemm_operand("x", &d->x, 2, d->form == MK_GEMM_DX, MKI_DTYPE(dtype)));
-  MKI_TRY(mki_check_gemm_operand("w", &d->w, 3, d->form == MK_GEMM_DW, MKI_DTYPE(dtype)));
-  return mki_check_gemm_operand("y", &d->y, 2, forward, MKI_DTYPE(dtype == MK_E4M3 ? MK_BF16 : dtype));
+  const bool rounds_x = d->form == MK_GEMM_FORWARD && d->x.dtype == MK_F32 && d->w.dtype != MK_F32;
+  const bool w_decides = d->form == MK_GEMM_DX || rounds_x;
+  MKI_TRY(mki_check_tensor(w_decides ? "w" : "x", w_decides ? &d->w : &d->x, MKI_HALVES | MKI_DTYPE(MK_E4M3), 2, 3));
+  MKI_SUPPORT(d->form == MK_GEMM_FORWARD || mki_gemm_dtype(d) != MK_E4M3,
+              "form is %s, which takes bf16 or f16, not e4m3", mki_gemm_form_name(d->form));
+  MKI_TRY(mki_check_gemm_operand(d, "x", &d->x, 2, MK_GEMM_DX));
+  MKI_TRY(mki_check_gemm_operand(d, "w", &d->w, 3, MK_GEMM_DW));
+  return mki_check_gemm_operand(d, "y", &d->y, 2, MK_GEMM_FORWARD);
 }
 
 /* Finds M, N, K and G from the inputs alone. */
@@ -3603,7 +6175,8 @@ static inline mk_status mki_gemm_find_sizes(mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   const bool dx = d->form == MK_GEMM_DX, dw = d->form == MK_GEMM_DW;
   const mk_tensor *groups = mki_present(&d->sizes) ? &d->sizes : &d->offsets;
-  const mk_tensor *input = dx ? &d->y : &d->x, *input_rows = dx ? &d->y_rows : &d->x_rows;
+  const bool y_gives_m = dx || (dw && !mki_present(&d->x_rows) && mki_present(&d->y_rows));
+  const mk_tensor *input = y_gives_m ? &d->y : &d->x, *input_rows = y_gives_m ? &d->y_rows : &d->x_rows;
   const int64_t group_count = dw ? -1 : d->w.shape[0];
   g->m = mki_present(input_rows) ? input_rows->shape[0] : input->shape[0];
   g->n = dw ? d->y.shape[1] : d->w.shape[1];
@@ -3613,8 +6186,8 @@ static inline mk_status mki_gemm_find_sizes(mki_gemm *g) {
   MKI_REQUIRE(!mki_present(&d->sizes) || !mki_present(&d->offsets), "sizes and offsets are both given; give one");
   MKI_REQUIRE(mki_present(groups) || !mki_present(&d->w) || d->w.shape[0] == 1,
               "w has %lld groups, so sizes or offsets must be given", (long long)d->w.shape[0]);
-  MKI_TRY(mki_check_gemm_vector("x_rows", &d->x_rows, MK_I32, dx ? g->m : -1, "M"));
-  MKI_TRY(mki_check_gemm_vector("y_rows", &d->y_rows, MK_I32, dx ? -1 : g->m, "M"));
+  MKI_TRY(mki_check_gemm_vector("x_rows", &d->x_rows, MK_I32, y_gives_m ? g->m : -1, "M"));
+  MKI_TRY(mki_check_gemm_vector("y_rows", &d->y_rows, MK_I32, y_gives_m ? -1 : g->m, "M"));
   g->problem.groups = (const int32_t *)groups->data;
   g->problem.group_count = mki_present(groups) ? (int32_t)groups->shape[0] : 1;
   g->problem.groups_are_ends = groups == &d->offsets;
@@ -3641,25 +6214,41 @@ static inline mk_status mki_gemm_check_options(const mki_gemm *g) {
               "x_scale and w_scale go with e4m3 inputs only");
   MKI_REQUIRE(d->form == MK_GEMM_FORWARD || !mki_present(&d->bias), "form is %s, which takes no bias",
               mki_gemm_form_name(d->form));
-  MKI_SUPPORT(d->form != MK_GEMM_DW ||
-                  (!mki_present(&d->token_weights) && !mki_present(&d->x_rows) && !mki_present(&d->y_rows)),
-              "form is dw, which takes no token_weights, x_rows or y_rows");
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1], "desc sets a reserved field, which this older bundle does not know");
+  MKI_REQUIRE(!d->zero_rest ||
+                  (d->form != MK_GEMM_DW && !d->add && !mki_present(d->form == MK_GEMM_DX ? &d->x_rows : &d->y_rows)),
+              "zero_rest is for rows that are stored in order; it does not go with dw, add or a scatter");
+  MKI_SUPPORT(d->form != MK_GEMM_DW || !mki_present(&d->token_weights), "form is dw, which takes no token_weights");
+  MKI_SUPPORT(!d->reserved[0], "desc sets a reserved field, which this older bundle does not know");
   MKI_TRY(mki_check_gemm_vector("x_scale", &d->x_scale, MK_F32, d->x.shape[0], "the rows of x"));
   MKI_TRY(mki_check_gemm_vector("token_weights", &d->token_weights, MK_F32, g->m, "M"));
-  MKI_TRY(mki_check_gemm_columns("w_scale", &d->w_scale, MKI_DTYPE(MK_F32), &d->w));
-  return mki_check_gemm_columns("bias", &d->bias, MKI_DTYPE(MK_F32) | MKI_DTYPE(g->result.dtype), &d->w);
+  MKI_TRY(d->w_scale.rank == 1 ? mki_check_gemm_vector("w_scale", &d->w_scale, MK_F32, d->w.shape[0], "G")
+                               : mki_check_gemm_columns("w_scale", &d->w_scale, MKI_DTYPE(MK_F32), &d->w));
+  return mki_check_gemm_columns("bias", &d->bias, MKI_DTYPE(MK_F32) | MKI_DTYPE(mki_gemm_narrow_dtype(d)), &d->w);
 }
 
+static inline mk_status mki_gemm_check_capacity(const mki_gemm *g) {
+  const mk_grouped_gemm_desc *d = &g->desc;
+  if (d->capacity == 0) return MK_OK;
+  MKI_REQUIRE(mki_present(&d->sizes), "capacity needs sizes");
+  MKI_REQUIRE(d->capacity > 0 && (int64_t)d->capacity * g->problem.group_count == g->m,
+              "capacity is %d; %d groups of that many rows must make M, which is %lld", d->capacity,
+              g->problem.group_count, (long long)g->m);
+  MKI_SUPPORT(!d->zero_rest && !mki_present(&d->x_rows) && !mki_present(&d->y_rows),
+              "capacity takes no zero_rest, x_rows or y_rows");
+  return MK_OK;
+}
+
+/* An absent output is f32 if the input is. */
 static inline mk_tensor mki_gemm_result(const mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
-  if (d->form == MK_GEMM_DW) return mk_tensor3(NULL, d->x.dtype, g->problem.group_count, g->n, g->k);
-  if (d->form == MK_GEMM_DX) return mk_tensor2(NULL, d->w.dtype, mki_present(&d->x) ? d->x.shape[0] : g->m, g->k);
-  return mk_tensor2(NULL, d->x.dtype == MK_E4M3 ? MK_BF16 : d->x.dtype, mki_present(&d->y) ? d->y.shape[0] : g->m,
-                    g->n);
+  const bool dx = d->form == MK_GEMM_DX, dw = d->form == MK_GEMM_DW;
+  const mk_tensor *out = dw ? &d->w : dx ? &d->x : &d->y, *input = dx ? &d->y : &d->x;
+  const mk_dtype dtype = (mki_present(out) ? out : input)->dtype == MK_F32 ? MK_F32 : mki_gemm_narrow_dtype(d);
+  if (dw) return mk_tensor3(NULL, dtype, g->problem.group_count, g->n, g->k);
+  return mk_tensor2(NULL, dtype, mki_present(out) ? out->shape[0] : g->m, dx ? g->k : g->n);
 }
 
-/* Sorts x, w and y into left, right and out. An absent output counts as contiguous. */
+/* Gives x, w and y their places in the kernel's product. An absent output counts as contiguous. */
 static inline mk_status mki_gemm_arrange(mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
   const mk_tensor *x = mki_present(&d->x) ? &d->x : &g->result, *y = mki_present(&d->y) ? &d->y : &g->result;
@@ -3673,23 +6262,25 @@ static inline mk_status mki_gemm_arrange(mki_gemm *g) {
 
   if (d->form == MK_GEMM_DW) {
     g->kernel_form = MK_GEMM_DW;
-    g->left = flipped ? *x : *y;
-    g->right = flipped ? *y : *x;
+    g->x = flipped ? *x : *y;
+    g->w = flipped ? *y : *x;
     g->out = w;
+    g->x_rows = flipped ? d->x_rows : d->y_rows;
+    g->w_rows = flipped ? d->y_rows : d->x_rows;
   } else {
     const bool dx = d->form == MK_GEMM_DX;
     g->kernel_form = dx != flipped ? MK_GEMM_DX : MK_GEMM_FORWARD;
-    g->left = dx ? *y : *x;
-    g->right = w;
+    g->x = dx ? *y : *x;
+    g->w = w;
     g->out = dx ? *x : *y;
+    g->x_rows = dx ? d->y_rows : d->x_rows;
+    g->out_rows = dx ? d->x_rows : d->y_rows;
+  }
+  if (g->x.dtype == MK_F32) {
+    g->f32_input = g->x;
+    g->x = mk_tensor2(NULL, g->w.dtype, g->x.shape[0], g->x.shape[1]);
   }
   return mki_check_writable(mki_gemm_output_name(d->form), &g->out);
-}
-
-static inline mk_matrices mki_matrices_of(const mk_tensor *tensor) {
-  const mk_matrices matrices = {(char *)tensor->data, tensor->rank == 3 ? mki_stride(tensor, 0) : 0,
-                                tensor->rank >= 2 ? mki_stride(tensor, tensor->rank - 2) : 0};
-  return matrices;
 }
 
 static inline bool mki_has_aligned_rows(const mk_tensor *tensor) {
@@ -3700,29 +6291,38 @@ static inline bool mki_has_aligned_rows(const mk_tensor *tensor) {
 
 static inline void mki_gemm_fill_problem(mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
-  const bool dx = d->form == MK_GEMM_DX, dw = d->form == MK_GEMM_DW;
+  const bool dw = d->form == MK_GEMM_DW;
   mk_gemm_problem *p = &g->problem;
-  p->left = mki_matrices_of(&g->left);
-  p->right = mki_matrices_of(&g->right);
+  p->x = mki_matrices_of(&g->x);
+  p->w = mki_matrices_of(&g->w);
   p->out = mki_matrices_of(&g->out);
   p->rows = (int32_t)(dw ? g->out.shape[1] : g->m);
   p->columns = (int32_t)g->out.shape[g->out.rank - 1];
-  p->depth = (int32_t)(dw ? g->m : g->left.shape[1]);
-  p->aligned = mki_has_aligned_rows(&g->left) && mki_has_aligned_rows(&g->right) && mki_has_aligned_rows(&g->out);
-  p->left_rows = (const int32_t *)(dx ? d->y_rows.data : d->x_rows.data);
-  p->out_rows = (const int32_t *)(dx ? d->x_rows.data : d->y_rows.data);
-  p->left_scale = (const float *)d->x_scale.data;
+  p->depth = (int32_t)(dw ? g->m : g->x.shape[1]);
+  p->aligned = mki_has_aligned_rows(&g->x) && mki_has_aligned_rows(&g->w) && mki_has_aligned_rows(&g->out);
+  p->x_rows = (const int32_t *)g->x_rows.data;
+  p->w_rows = (const int32_t *)g->w_rows.data;
+  p->out_rows = (const int32_t *)g->out_rows.data;
+  p->x_scale = (const float *)d->x_scale.data;
   p->row_weights = (const float *)d->token_weights.data;
-  p->right_scale = mki_matrices_of(&d->w_scale);
+  p->w_scale = mki_matrices_of(&d->w_scale);
+  p->w_scale_is_shared = d->w_scale.rank == 1;
+  if (p->w_scale_is_shared) p->w_scale.row_stride = sizeof(float);
   p->bias = mki_matrices_of(&d->bias);
   p->bias_is_f32 = d->bias.dtype == MK_F32;
+  p->capacity = d->capacity;
   p->add = d->add;
+  p->zero_rest = d->zero_rest;
+  mki_gemm_fill_format(&g->quantized, p);
 }
 
 static inline mk_status mki_gemm_validate(const mk_grouped_gemm_desc *desc, mki_gemm *g) {
   const mk_grouped_gemm_desc *d = &g->desc;
+  memset(g, 0, sizeof *g);
   MKI_TRY(mki_import("desc", desc, &g->desc, sizeof g->desc));
+  MKI_CLEAR_ABSENT(mk_grouped_gemm_desc, &g->desc, x, y_rows);
   MKI_REQUIRE((size_t)d->form <= MK_GEMM_DW, "form is %d, which is no mk_gemm_form", (int)d->form);
+  MKI_TRY(mki_gemm_take_format(&g->desc, &g->quantized));
   MKI_TRY(mki_gemm_check_dtypes(d));
   MKI_TRY(mki_gemm_find_sizes(g));
   MKI_TRY(mki_gemm_check_side("x", &d->x, &d->x_rows, g->m, g->k));
@@ -3730,6 +6330,7 @@ static inline mk_status mki_gemm_validate(const mk_grouped_gemm_desc *desc, mki_
   g->result = mki_gemm_result(g);
   if (d->form == MK_GEMM_DW) MKI_TRY(mki_check_like("w", &d->w, &g->result));
   MKI_TRY(mki_gemm_check_options(g));
+  MKI_TRY(mki_gemm_check_capacity(g));
   MKI_TRY(mki_gemm_arrange(g));
   mki_gemm_fill_problem(g);
   return MK_OK;
@@ -3745,6 +6346,7 @@ static inline mk_status mki_gemm_check_data(const mki_gemm *g) {
   MKI_TRY(mki_check_data("offsets", &d->offsets, 0));
   MKI_TRY(mki_check_data("x_scale", &d->x_scale, 0));
   MKI_TRY(mki_check_data("w_scale", &d->w_scale, 0));
+  MKI_TRY(mki_gemm_check_format_data(&g->quantized));
   MKI_TRY(mki_check_data("bias", &d->bias, 0));
   MKI_TRY(mki_check_data("token_weights", &d->token_weights, 0));
   MKI_TRY(mki_check_data("x_rows", &d->x_rows, 0));
@@ -3765,6 +6367,8 @@ static inline mk_status mki_check_groups(const mki_gemm *g, const mki_gemm_indic
   for (int32_t group = 0; (host->sizes || host->offsets) && group < g->problem.group_count; group++) {
     const char *name = host->sizes ? "sizes" : "offsets";
     const int32_t entry = host->sizes ? host->sizes[group] : host->offsets[group];
+    MKI_REQUIRE(!g->desc.capacity || entry <= g->desc.capacity, "sizes[%d] is %d; capacity is %d", group, entry,
+                g->desc.capacity);
     const int64_t before = host->sizes ? *used : 0;
     MKI_REQUIRE(before + entry >= *used && before + entry <= g->m, "%s[%d] is %d; it must be from %lld to %lld", name,
                 group, entry, (long long)(*used - before), (long long)(g->m - before));
@@ -3802,7 +6406,8 @@ static inline mk_status mki_gemm_read_and_check(const mk_context *context, const
     if (!host->written) return MKI_FAIL(MK_ERROR_CUDA, "no host memory to check the output's rows");
   }
   MKI_TRY(mki_check_row_indices('x', host->x_rows, used, d->x.shape[0], dx ? host->written : NULL));
-  return mki_check_row_indices('y', host->y_rows, used, d->y.shape[0], dx ? NULL : host->written);
+  return mki_check_row_indices('y', host->y_rows, used, d->y.shape[0],
+                               d->form == MK_GEMM_FORWARD ? host->written : NULL);
 }
 
 MK_API mk_status mk_grouped_gemm_check(mk_context *context, const mk_grouped_gemm_desc *desc, mk_stream stream) {
@@ -3822,6 +6427,39 @@ MK_API mk_status mk_grouped_gemm_check(mk_context *context, const mk_grouped_gem
   return mki_leave(context, pushed, status);
 }
 
+/* An f32 input of a grouped GEMM, which a first launch rounds into the workspace. */
+
+static inline double mki_round_cost(const mki_row *row, const mk_device *device, const void *call) {
+  (void)row, (void)device, (void)call;
+  return 1;
+}
+
+static inline int64_t mki_round_blocks(const mk_tensor *input) {
+  return input->shape[0] * mki_ceil_div(input->shape[1], MK_ROUND_COLUMNS);
+}
+
+/* `product` is the request of the main kernel, whose manifest entry brings this one. */
+static inline mk_status mki_round_plan(const mk_device *device, const mki_request *product, const mki_gemm *g,
+                                       mk_plan *plan, const mki_row **row) {
+  const mki_request request = {product->op, "gemm_round", MK_FAMILY_ANY, NULL, g, mki_round_cost, product->describe};
+  mk_plan own = mk_plan_init();
+  MKI_SUPPORT(mki_round_blocks(&g->f32_input) <= INT32_MAX, "the f32 input has too many elements");
+  mki_reserve(plan, g->x.shape[0] * g->x.shape[1] * 2);
+  const mk_status status = mki_select(device, &request, &own, row);
+  plan->missing = own.missing;
+  return status;
+}
+
+/* Afterwards the product reads the workspace. */
+static inline mk_status mki_round_run(mk_context *context, const mki_row *row, mki_gemm *g, void *workspace,
+                                      mk_stream stream) {
+  g->x.data = g->problem.x.data = (char *)workspace;
+  mk_gemm_round_params params = {mki_matrices_of(&g->f32_input), g->problem.x, (int32_t)g->x.shape[1],
+                                 (int32_t)mki_ceil_div(g->x.shape[1], MK_ROUND_COLUMNS), g->x.dtype == MK_BF16};
+  const int64_t blocks = mki_round_blocks(&g->f32_input);
+  return blocks ? mki_launch(context, row, &params, blocks, 1, stream) : MK_OK;
+}
+
 /* Planning and launching grouped_gemm. */
 
 typedef struct mki_grouped_gemm_traits {
@@ -3833,11 +6471,13 @@ typedef struct mki_grouped_gemm_traits {
   int32_t n; /* 0 unless the manifest fixed it */
   int32_t k;
   int32_t speed; /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
+  mk_format format;
+  int32_t f32_out;
 } mki_grouped_gemm_traits;
 
 typedef struct mki_gemm_launch {
   mki_gemm gemm;
-  const mki_row *row;
+  const mki_row *row, *round;
   mk_gemm_schedule schedule;
   int64_t blocks; /* 0 if there is nothing to do */
   mk_plan plan;
@@ -3854,17 +6494,18 @@ static inline int64_t mki_gemm_typical_rows(const mki_gemm *g) {
 
 /* The N and K that the kernel's form sees. */
 static inline int32_t mki_gemm_kernel_n(const mki_gemm *g) {
-  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->right).shape[1];
+  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->w).shape[1];
 }
 
 static inline int32_t mki_gemm_kernel_k(const mki_gemm *g) {
-  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->right).shape[2];
+  return (int32_t)(g->kernel_form == MK_GEMM_DW ? g->out : g->w).shape[2];
 }
 
 static inline bool mki_gemm_fits(const mki_row *row, const mki_gemm *g) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)row->traits;
-  return traits->dtype == g->left.dtype && traits->form == g->kernel_form &&
-         (g->desc.fast_accum || !traits->fast_accum) && (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
+  return traits->dtype == g->x.dtype && traits->form == g->kernel_form && (g->desc.fast_accum || !traits->fast_accum) &&
+         traits->format == g->desc.format && traits->f32_out == (g->out.dtype == MK_F32) &&
+         (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
          (!traits->n || traits->n == mki_gemm_kernel_n(g)) && (!traits->k || traits->k == mki_gemm_kernel_k(g));
 }
 
@@ -3882,20 +6523,24 @@ static inline double mki_gemm_cost(const mki_row *row, const mk_device *device, 
 static inline void mki_gemm_describe(const void *call, char *text, size_t size) {
   const mki_gemm *g = (const mki_gemm *)call;
   const bool needs_mma = !g->problem.aligned && g->desc.family != MK_FAMILY_MMA;
-  (void)snprintf(text, size, "dtype = \"%s\", form = \"%s\"%s", mk_dtype_name(g->left.dtype),
+  (void)snprintf(text, size, "dtype = \"%s\", form = \"%s\"%s", mk_dtype_name(g->x.dtype),
                  mki_gemm_form_name(g->kernel_form), needs_mma ? ", family = \"mma\"" : "");
+  if (mki_present(&g->f32_input)) mki_append(text, size, ", f32_in = true");
+  if (g->out.dtype == MK_F32) mki_append(text, size, ", f32_out = true");
+  mki_describe_format(g->quantized.format, text, size);
 }
 
-/* Shorter tiles than the kernel's tallest can fill the last wave of teams, or the only one. They cost more
- * energy, and a GPU at its power limit gains little from a full wave, so the gain must be clear. */
-static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int64_t tiles_across, int64_t teams) {
+/* Shorter tiles than the kernel's tallest can fill the last wave of clusters, or the only one. They cost more
+ * energy, and a GPU at its power limit gains little from a full wave, so the gain must be 7% or more. */
+static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int64_t tiles_across, int64_t clusters) {
   const int64_t rows = mki_gemm_typical_rows(g), fewest = mki_ceil_div(rows, tile_m);
-  const int64_t shortest = g->kernel_form == MK_GEMM_DW ? 64 : 32;
+  const int64_t shortest = g->kernel_form == MK_GEMM_DW || g->desc.format == MK_FORMAT_FP8_BLOCK ? 64 : 32;
   int64_t best = fewest;
   double best_time = HUGE_VAL;
   for (int64_t tiles = fewest; tiles < fewest + 8 && (tiles == fewest || tiles * shortest <= rows); tiles++) {
+    /* A tile's time, in rows: that of its products, or that of loading its x and a fixed amount of w. */
     const double height = (double)rows / (double)tiles, products = height + 16, loads = 0.4 * height + 110;
-    const double waves = ceil((double)tiles * (double)tiles_across / (double)teams);
+    const double waves = ceil((double)tiles * (double)tiles_across / (double)clusters);
     const double time = waves * (products > loads ? products : loads);
     if (time < 0.93 * best_time) {
       best = tiles;
@@ -3905,48 +6550,55 @@ static inline int32_t mki_gemm_tile_rows(const mki_gemm *g, int32_t tile_m, int6
   return best == fewest ? tile_m : (int32_t)mki_ceil_div(rows, best);
 }
 
-static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_launch *l) {
-  const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
+/* Completes a schedule whose clusters and column tiles are chosen. A cluster's tile has up to `most_rows`. */
+static inline mk_status mki_gemm_fill_waves(const mk_device *device, int32_t most_rows, mki_gemm_launch *l) {
   const mki_gemm *g = &l->gemm;
   const mk_gemm_problem *p = &g->problem;
   const bool uses_tma = l->row->info.family != MK_FAMILY_MMA, dw = g->kernel_form == MK_GEMM_DW;
-  const bool gathers = mki_present(g->desc.form == MK_GEMM_DX ? &g->desc.y_rows : &g->desc.x_rows);
-  const int64_t column_tiles = mki_ceil_div(p->columns, traits->tile_n);
   const int64_t blocks_per_sm =
       mki_min(l->row->blocks_per_sm, device->shared_bytes_per_sm / (l->row->info.shared_bytes + 1024));
   mk_gemm_schedule *s = &l->schedule;
-
-  /* A pair of blocks shares its loads of left. Unless tiles are short, that is worth an idle block now and then. */
-  const bool pairs = uses_tma && !gathers && traits->tile_m > 64 && device->sm_count > 1;
-  s->team = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
-  s->column_tiles = (int32_t)mki_ceil_div(column_tiles, s->team);
-  const int64_t teams = device->sm_count * mki_max(blocks_per_sm, 1) / s->team;
+  const int64_t clusters = device->sm_count * mki_max(blocks_per_sm, 1) / s->cluster_blocks;
   const int64_t tiles_across = mki_gemm_busy_groups(g) * s->column_tiles;
-  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, traits->tile_m, tiles_across, teams) : traits->tile_m;
+  s->tile_rows = uses_tma ? mki_gemm_tile_rows(g, most_rows, tiles_across, clusters) : most_rows;
 
   const int64_t row_tiles = dw ? p->group_count * mki_ceil_div(p->rows, s->tile_rows)
-                               : p->rows / s->tile_rows + mki_min(p->group_count, p->rows);
-  const double most_tiles = p->group_count ? (double)row_tiles * s->column_tiles : 0;
+                               : p->rows / s->tile_rows + mki_min(mki_max(p->group_count, 1), p->rows);
+  const double most_tiles = p->group_count || p->zero_rest ? (double)row_tiles * s->column_tiles : 0;
   MKI_SUPPORT(most_tiles < 0x1p30, "the output has up to %.0f tiles; it must have fewer than 2^30", most_tiles);
-  l->blocks = mki_min((int64_t)most_tiles, teams) * s->team;
+  l->blocks = mki_min((int64_t)most_tiles, clusters) * s->cluster_blocks;
   return MK_OK;
+}
+
+/* A pair of blocks shares its loads of x. Unless tiles are short, that is worth an idle block now and then. */
+static inline mk_status mki_gemm_schedule(const mk_device *device, mki_gemm_launch *l) {
+  const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
+  const int64_t column_tiles = mki_ceil_div(l->gemm.problem.columns, traits->tile_n);
+  const bool can_multicast = l->row->info.family != MK_FAMILY_MMA && !mki_present(&l->gemm.x_rows);
+  const bool pairs = can_multicast && traits->tile_m > 64 && device->sm_count > 1;
+  l->schedule.cluster_blocks = pairs && (column_tiles % 2 == 0 || column_tiles > 32) ? 2 : 1;
+  l->schedule.column_tiles = (int32_t)mki_ceil_div(column_tiles, l->schedule.cluster_blocks);
+  return mki_gemm_fill_waves(device, traits->tile_m, l);
 }
 
 static inline mk_status mki_gemm_prepare(const mk_device *their_device, const mk_grouped_gemm_desc *desc,
                                          mki_gemm_launch *l) {
   mki_gemm *g = &l->gemm;
   mk_device device;
+  l->plan = mk_plan_init();
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_gemm_validate(desc, g));
   MKI_SUPPORT(g->problem.aligned || (g->desc.family != MK_FAMILY_WGMMA && g->desc.family != MK_FAMILY_TCGEN05),
               "family is %s, which needs the rows and strides of x, w and y to be multiples of 16 bytes",
               mki_facts_of(g->desc.family)->name);
+  MKI_SUPPORT(g->out.dtype != MK_F32 || g->desc.family != MK_FAMILY_TCGEN05, "family is tcgen05, which stores no f32");
   const mki_request request = {"grouped_gemm", "grouped_gemm",   g->desc.family, g->desc.kernel, g,
                                mki_gemm_cost,  mki_gemm_describe};
-  l->plan = mk_plan_init();
   l->plan.outputs[l->plan.output_count++] = g->result;
-  if (!g->problem.aligned) l->plan.data_alignment = mk_dtype_bytes(g->result.dtype);
+  if (!g->problem.aligned)
+    l->plan.data_alignment = mk_dtype_bytes(mki_present(&g->f32_input) ? MK_F32 : g->result.dtype);
   MKI_TRY(mki_select(&device, &request, &l->plan, &l->row));
+  if (mki_present(&g->f32_input)) MKI_TRY(mki_round_plan(&device, &request, g, &l->plan, &l->round));
   return mki_gemm_schedule(&device, l);
 }
 
@@ -3966,8 +6618,8 @@ static inline mk_status mki_matrix_map(const mk_context *context, const mk_tenso
   return mki_encode_map(context, &layout, map);
 }
 
-/* A map whose copies stop at the end of any run of rows, which it takes for a sequence with one head. */
-static inline mk_status mki_run_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
+/* A map whose copies stop at the end of any span of rows, which it takes for a sequence with one head. */
+static inline mk_status mki_span_map(const mk_context *context, const mk_tensor *tensor, mk_tensor_map *map) {
   const int32_t row = tensor->rank - 2;
   const mk_tensor sequence = mk_tensor3_strided(tensor->data, tensor->dtype, tensor->shape[row], 1,
                                                 tensor->shape[row + 1], tensor->stride[row], 0, 1);
@@ -3979,31 +6631,31 @@ static inline mk_status mki_gemm_maps(const mk_context *context, const mki_gemm_
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)l->row->traits;
   const mki_gemm *g = &l->gemm;
   /* No map can describe an empty tensor. With no depth every load is out of bounds, so out serves as well as any. */
-  mk_tensor stand_in = mk_tensor2(g->out.data, g->left.dtype, 1, MKI_DATA_ALIGNMENT / 2);
-  const mk_tensor *left = g->problem.depth ? &g->left : &stand_in, *right = g->problem.depth ? &g->right : &stand_in;
-  MKI_TRY(mki_run_map(context, &g->out, &params->out_map));
+  mk_tensor stand_in = mk_tensor2(g->out.data, g->x.dtype, 1, MKI_DATA_ALIGNMENT / 2);
+  const bool loads = g->problem.depth && g->problem.group_count;
+  const mk_tensor *x = loads ? &g->x : &stand_in, *w = loads ? &g->w : &stand_in;
+  MKI_TRY(mki_span_map(context, &g->out, &params->out_map));
   if (g->kernel_form == MK_GEMM_DW) {
-    MKI_TRY(mki_run_map(context, left, &params->left_maps[0]));
-    return mki_run_map(context, right, &params->right_map);
+    MKI_TRY(mki_span_map(context, x, &params->x_maps[0]));
+    return mki_span_map(context, w, &params->w_map);
   }
-  for (int32_t index = 0; index < MK_LEFT_MAPS; index++)
-    MKI_TRY(
-        mki_matrix_map(context, left, (index + 1) * traits->tile_m / (2 * MK_LEFT_MAPS), &params->left_maps[index]));
-  return mki_matrix_map(context, right, g->kernel_form == MK_GEMM_DX ? 64 : traits->tile_n, &params->right_map);
+  for (int32_t index = 0; index < MK_X_MAPS; index++)
+    MKI_TRY(mki_matrix_map(context, x, (index + 1) * traits->tile_m / (2 * MK_X_MAPS), &params->x_maps[index]));
+  return mki_matrix_map(context, w, g->kernel_form == MK_GEMM_DX ? 64 : traits->tile_n, &params->w_map);
 }
 
 static inline mk_status mki_gemm_run(mk_context *context, const mki_gemm_launch *l, mk_stream stream) {
   mk_grouped_gemm_params params;
+  if (l->blocks == 0) return MK_OK;
   if (l->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_gemm_maps(context, l, &params));
   params.problem = l->gemm.problem;
   params.schedule = l->schedule;
-  return mki_launch(context, l->row, &params, l->blocks, l->schedule.team, stream);
+  return mki_launch(context, l->row, &params, l->blocks, l->schedule.cluster_blocks, stream);
 }
 
 MK_API mk_status mk_grouped_gemm_plan(const mk_device *device, const mk_grouped_gemm_desc *desc, mk_plan *plan) {
   mki_gemm_launch launch;
-  MKI_TRY(mki_gemm_prepare(device, desc, &launch));
-  return mki_export("plan", plan, &launch.plan, sizeof launch.plan);
+  return mki_export_plan(mki_gemm_prepare(device, desc, &launch), &launch.plan, plan);
 }
 
 MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc *desc, void *workspace,
@@ -4019,7 +6671,324 @@ MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc
   MKI_TRY(mki_check_workspace(&launch.plan, workspace, workspace_bytes));
   if (launch.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
-  return mki_leave(context, pushed, mki_gemm_run(context, &launch, stream));
+  const bool rounds = mki_present(&launch.gemm.f32_input);
+  const mk_status status = rounds ? mki_round_run(context, launch.round, &launch.gemm, workspace, stream) : MK_OK;
+  return mki_leave(context, pushed, status == MK_OK ? mki_gemm_run(context, &launch, stream) : status);
+}
+
+/* Validating a checkpoint's tensors, and launching the kernel that packs them. */
+
+typedef struct mki_pack_weights_traits {
+  mk_format format;
+} mki_pack_weights_traits;
+
+typedef struct mki_packing {
+  mk_pack_weights_desc desc;
+  const mki_format *format;
+  const mki_row *row;
+  mk_pack_weights_params params;
+  int64_t blocks;
+  mk_plan plan;
+} mki_packing;
+
+MK_API mk_pack_weights_desc mk_pack_weights_desc_init(void) {
+  mk_pack_weights_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+static inline bool mki_is_int4(mk_format format) { return format == MK_FORMAT_INT4 || format == MK_FORMAT_INT4_G32; }
+
+/* GPTQ and AWQ keep N as the last axis. */
+static inline bool mki_is_by_depth(mk_layout layout) { return layout >= MK_LAYOUT_GPTQ; }
+
+static inline mk_status mki_pack_check_choices(mki_packing *k) {
+  static const char *const layouts[] = {"rows", "ggml", "gptq", "gptq_v2", "awq"};
+  const mk_pack_weights_desc *d = &k->desc;
+  MKI_TRY(mki_find_format(d->format, &k->format));
+  const char *name = k->format->name;
+  MKI_REQUIRE(k->format->column_bytes, "format is %s, which products take as it is stored", name);
+  MKI_REQUIRE((size_t)d->layout <= MK_LAYOUT_AWQ, "layout is %d, which is no mk_layout", (int)d->layout);
+  MKI_REQUIRE(d->layout == MK_LAYOUT_ROWS ||
+                  (d->layout == MK_LAYOUT_GGML ? d->format == MK_FORMAT_MXFP4 : mki_is_int4(d->format)),
+              "layout is %s, which does not hold %s", layouts[d->layout], name);
+  MKI_REQUIRE(mki_is_int4(d->format) || d->group_size == 0, "group_size goes with int4, not %s", name);
+  MKI_REQUIRE(mki_is_int4(d->format) || mki_absent(&d->zeros), "zeros go with int4, not %s", name);
+  MKI_REQUIRE(!mki_is_int4(d->format) || d->group_size > 0, "group_size is %d; int4 needs a positive one",
+              d->group_size);
+  return MK_OK;
+}
+
+/* Finds G, N and K. */
+static inline mk_status mki_pack_check_codes(const mk_pack_weights_desc *d, mk_pack_weights_params *p) {
+  const mk_tensor *codes = &d->codes;
+  const uint32_t words = MKI_DTYPE(MK_I32), bytes = MKI_DTYPE(MK_U8);
+  const uint32_t nibbles = d->layout == MK_LAYOUT_ROWS ? words | bytes : d->layout == MK_LAYOUT_GGML ? bytes : words;
+  MKI_TRY(mki_check_tensor("codes", codes, d->format == MK_FORMAT_FP8 ? MKI_DTYPE(MK_E4M3) : nibbles, 3, 3));
+  MKI_TRY(mki_check_unit_stride("codes", codes));
+  const long long rows = codes->shape[1], last = codes->shape[2];
+  long long n = rows, k = d->format == MK_FORMAT_FP8 ? last : 2 * last * (long long)mk_dtype_bytes(codes->dtype);
+  p->order = MK_CODES_ROWS;
+  if (d->layout == MK_LAYOUT_GGML) {
+    MKI_REQUIRE(last % MK_GGML_BYTES == 0, "codes.shape[2] is %lld; ggml's blocks have 17 bytes", last);
+    p->order = MK_CODES_GGML, k = last / MK_GGML_BYTES * 32;
+  } else if (d->layout == MK_LAYOUT_AWQ) {
+    p->order = MK_CODES_AWQ, n = 8 * last, k = rows;
+  } else if (mki_is_by_depth(d->layout)) {
+    p->order = MK_CODES_GPTQ, n = last, k = 8 * rows;
+  }
+  MKI_SUPPORT(n > 0 && n % 16 == 0 && k > 0 && k % 8 == 0 && mki_max(n, k) <= 1 << 30,
+              "codes holds N = %lld and K = %lld; they must be positive multiples of 16 and of 8, up to 2^30", n, k);
+  p->groups = (int32_t)codes->shape[0];
+  p->columns = (int32_t)n;
+  p->depth = (int32_t)k;
+  p->steps = (int32_t)mki_ceil_div(k, MK_PACKED_DEPTH);
+  return MK_OK;
+}
+
+/* Finds how many weights share a scale. For fp8 the shape of the scales says. */
+static inline mk_status mki_pack_find_blocks(mki_packing *k) {
+  const mk_pack_weights_desc *d = &k->desc;
+  mk_pack_weights_params *p = &k->params;
+  p->scale_columns = 1;
+  p->scale_depth = mki_is_int4(d->format) ? d->group_size : k->format->group;
+  if (d->format == MK_FORMAT_FP8) {
+    const int64_t rows = d->scales.shape[1];
+    p->scale_columns = rows == p->columns ? 1 : rows == 1 ? p->columns : MK_SCALE_BLOCK;
+    p->scale_depth = d->scales.shape[2] == 1 ? p->depth : MK_SCALE_BLOCK;
+  }
+  MKI_SUPPORT(p->scale_depth >= p->depth || p->scale_depth % k->format->group == 0,
+              "group_size is %d; format %s takes multiples of %d, and int4_g32 those of 32", p->scale_depth,
+              k->format->name, k->format->group);
+  return MK_OK;
+}
+
+/* [G, rows, blocks], or by depth [G, blocks, rows]. */
+static inline mk_status mki_pack_check_blocks(const char *name, const mk_tensor *tensor, const mki_packing *k,
+                                              int64_t rows, const char *meaning) {
+  const mk_pack_weights_params *p = &k->params;
+  const int32_t row_axis = mki_is_by_depth(k->desc.layout) ? 2 : 1;
+  MKI_TRY(mki_check_size(name, tensor, 0, p->groups, "the first size of codes"));
+  MKI_TRY(mki_check_size(name, tensor, row_axis, rows, meaning));
+  return mki_check_size(name, tensor, 3 - row_axis, mki_ceil_div(p->depth, p->scale_depth), "the blocks along K");
+}
+
+static inline mk_status mki_pack_check_scales(mki_packing *k) {
+  const mk_pack_weights_desc *d = &k->desc;
+  mk_pack_weights_params *p = &k->params;
+  const uint32_t dtypes = d->format == MK_FORMAT_FP8     ? MKI_FLOATS | MKI_DTYPE(MK_U8)
+                          : d->format == MK_FORMAT_MXFP4 ? MKI_DTYPE(MK_U8)
+                          : d->format == MK_FORMAT_NVFP4 ? MKI_DTYPE(MK_E4M3)
+                                                         : MKI_HALVES;
+  MKI_TRY(mki_pack_find_blocks(k));
+  if (d->layout == MK_LAYOUT_GGML) {
+    MKI_REQUIRE(mki_absent(&d->scales), "scales is given, but ggml's codes hold their own");
+    p->scales = mki_scales_of(&d->codes);
+    p->scales.block_stride = MK_GGML_BYTES;
+    return MK_OK;
+  }
+  MKI_TRY(mki_check_tensor("scales", &d->scales, dtypes, 3, 3));
+  MKI_TRY(mki_pack_check_blocks("scales", &d->scales, k, mki_ceil_div(p->columns, p->scale_columns),
+                                d->format == MK_FORMAT_FP8 ? "ceil(N / 128), or else N or 1" : "N"));
+  p->scales = mki_scales_of(&d->scales);
+  if (mki_is_by_depth(d->layout)) {
+    p->scales.row_stride = mki_stride(&d->scales, 2);
+    p->scales.block_stride = mki_stride(&d->scales, 1);
+  }
+  return MK_OK;
+}
+
+static inline mk_status mki_pack_check_zeros(mki_packing *k) {
+  const mk_tensor *zeros = &k->desc.zeros;
+  if (mki_absent(zeros)) return MK_OK;
+  MKI_TRY(mki_check_tensor("zeros", zeros, MKI_DTYPE(MK_I32), 3, 3));
+  MKI_TRY(mki_pack_check_blocks("zeros", zeros, k, k->params.columns / 8, "N / 8"));
+  k->params.zeros = mki_matrices_of(zeros);
+  k->params.zero_offset = k->desc.layout == MK_LAYOUT_GPTQ;
+  return mki_check_unit_stride("zeros", zeros);
+}
+
+static inline mk_status mki_pack_check_global(const mk_pack_weights_desc *d, mk_pack_weights_params *p) {
+  p->global_divides = !mki_absent(&d->global_divisor);
+  const mk_tensor *global = p->global_divides ? &d->global_divisor : &d->global_scale;
+  const char *name = p->global_divides ? "global_divisor" : "global_scale";
+  MKI_REQUIRE(!p->global_divides || mki_absent(&d->global_scale),
+              "global_scale and global_divisor are both given; give one");
+  if (mki_absent(global)) return MK_OK;
+  MKI_TRY(mki_check_tensor(name, global, MKI_DTYPE(MK_F32), 2, 2));
+  MKI_TRY(mki_check_size(name, global, 0, p->groups, "the first size of codes"));
+  MKI_REQUIRE(global->shape[1] > 0 && p->columns % global->shape[1] == 0,
+              "%s.shape[1] is %lld; it must divide N, which is %d", name, (long long)global->shape[1], p->columns);
+  p->global = mki_scales_of(global);
+  p->global_columns = (int32_t)(p->columns / global->shape[1]);
+  return MK_OK;
+}
+
+static inline mk_status mki_pack_check_result(mki_packing *k) {
+  const mk_tensor *packed = &k->desc.packed;
+  mk_pack_weights_params *p = &k->params;
+  k->plan.outputs[k->plan.output_count++] =
+      mk_tensor3(NULL, MK_U8, p->groups, p->columns, mki_packed_row_bytes(k->format, p->depth));
+  if (mki_absent(packed)) return MK_OK;
+  MKI_TRY(mki_check_like("packed", packed, &k->plan.outputs[0]));
+  MKI_TRY(mki_check_packed("packed", packed, k->format, p->depth));
+  p->packed = mki_matrices_of(packed);
+  return mki_check_writable("packed", packed);
+}
+
+static inline double mki_pack_cost(const mki_row *row, const mk_device *device, const void *call) {
+  (void)device;
+  return ((const mki_pack_weights_traits *)row->traits)->format == ((const mki_format *)call)->id ? 1 : MKI_NO_FIT;
+}
+
+/* A format's products bring its packing kernel along. */
+static inline void mki_pack_describe(const void *call, char *text, size_t size) {
+  (void)snprintf(text, size, "dtype = \"bf16\", form = \"forward\", format = \"%s\"", ((const mki_format *)call)->name);
+}
+
+static inline mk_status mki_pack_prepare(const mk_device *their_device, const mk_pack_weights_desc *desc,
+                                         mki_packing *k) {
+  mk_pack_weights_params *p = &k->params;
+  mk_device device;
+  memset(k, 0, sizeof *k);
+  k->plan = mk_plan_init();
+  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_import("desc", desc, &k->desc, sizeof k->desc));
+  MKI_CLEAR_ABSENT(mk_pack_weights_desc, &k->desc, codes, packed);
+  MKI_TRY(mki_pack_check_choices(k));
+  MKI_TRY(mki_pack_check_codes(&k->desc, p));
+  MKI_TRY(mki_pack_check_scales(k));
+  MKI_TRY(mki_pack_check_zeros(k));
+  MKI_TRY(mki_pack_check_global(&k->desc, p));
+  MKI_SUPPORT((double)p->groups * p->columns * p->steps < 0x1p37, "codes holds 2^43 weights or more");
+  MKI_TRY(mki_pack_check_result(k));
+  p->codes = mki_matrices_of(&k->desc.codes);
+  const mki_request request = {"grouped_gemm", "pack_weights", MK_FAMILY_ANY,    NULL,
+                               k->format,      mki_pack_cost,  mki_pack_describe};
+  MKI_TRY(mki_select(&device, &request, &k->plan, &k->row));
+  k->blocks = mki_ceil_div((int64_t)p->groups * (p->columns / 16) * p->steps, k->row->info.threads / 32);
+  return MK_OK;
+}
+
+MK_API mk_status mk_pack_weights_plan(const mk_device *device, const mk_pack_weights_desc *desc, mk_plan *plan) {
+  mki_packing packing;
+  return mki_export_plan(mki_pack_prepare(device, desc, &packing), &packing.plan, plan);
+}
+
+MK_API mk_status mk_pack_weights(mk_context *context, const mk_pack_weights_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream) {
+  mki_packing k;
+  const mk_pack_weights_desc *d = &k.desc;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_pack_prepare(&context->device, desc, &k));
+  MKI_REQUIRE(mki_present(&d->packed), "packed is absent; only a plan can do without it");
+  MKI_TRY(mki_check_data("codes", &d->codes, 0));
+  MKI_TRY(mki_check_data("scales", &d->scales, 0));
+  MKI_TRY(mki_check_data("zeros", &d->zeros, 0));
+  MKI_TRY(mki_check_data("global_scale", &d->global_scale, 0));
+  MKI_TRY(mki_check_data("global_divisor", &d->global_divisor, 0));
+  MKI_TRY(mki_check_data("packed", &d->packed, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_workspace(&k.plan, workspace, workspace_bytes));
+  if (k.blocks == 0) return MK_OK;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_launch(context, k.row, &k.params, k.blocks, 1, stream));
+}
+
+/* Planning and launching the kernel that quantises rows to block-scaled e4m3. */
+
+typedef struct mki_quantizing {
+  mk_quantize_desc desc;
+  const mki_row *row;
+  int64_t row_blocks, blocks;
+  mk_plan plan;
+} mki_quantizing;
+
+MK_API mk_quantize_desc mk_quantize_desc_init(void) {
+  mk_quantize_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+static inline mk_status mki_quantize_validate(mki_quantizing *q) {
+  const mk_quantize_desc *d = &q->desc;
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_TRY(mki_check_tensor("x", &d->x, MKI_FLOATS, 2, 2));
+  const long long m = d->x.shape[0], k = d->x.shape[1];
+  q->row_blocks = mki_ceil_div(k, MK_SCALE_BLOCK);
+  MKI_SUPPORT(k % 8 == 0 && k <= 1 << 30, "x.shape[1] is %lld; it must be a multiple of 8, up to 2^30", k);
+  MKI_SUPPORT(m * q->row_blocks <= INT32_MAX, "x has 2^31 blocks or more");
+  q->plan.outputs[q->plan.output_count++] = mk_tensor2(NULL, MK_E4M3, m, k);
+  q->plan.outputs[q->plan.output_count++] = mk_tensor2(NULL, MK_F32, m, q->row_blocks);
+  MKI_TRY(mki_check_rows("x", &d->x));
+  MKI_TRY(mki_check_like("codes", &d->codes, &q->plan.outputs[0]));
+  MKI_TRY(mki_check_like("scales", &d->scales, &q->plan.outputs[1]));
+  MKI_TRY(mki_check_unit_stride("codes", &d->codes));
+  MKI_SUPPORT(k == 0 || mki_stride(&d->codes, 0) % 8 == 0, "codes.stride[0] is %lld; it must be a multiple of 8",
+              (long long)d->codes.stride[0]);
+  MKI_TRY(mki_check_writable("codes", &d->codes));
+  return mki_check_writable("scales", &d->scales);
+}
+
+static inline double mki_quantize_cost(const mki_row *row, const mk_device *device, const void *call) {
+  (void)row, (void)device, (void)call;
+  return 1;
+}
+
+/* The block-scaled products bring this kernel along. */
+static inline void mki_quantize_describe(const void *call, char *text, size_t size) {
+  (void)call;
+  (void)snprintf(text, size, "dtype = \"e4m3\", form = \"forward\", format = \"fp8_block\"");
+}
+
+static inline mk_status mki_quantize_prepare(const mk_device *their_device, const mk_quantize_desc *desc,
+                                             mki_quantizing *q) {
+  const mki_request request = {"grouped_gemm", "quantize",        MK_FAMILY_ANY,        NULL,
+                               NULL,           mki_quantize_cost, mki_quantize_describe};
+  mk_device device;
+  q->plan = mk_plan_init();
+  MKI_TRY(mki_import_device(their_device, &device));
+  MKI_TRY(mki_import("desc", desc, &q->desc, sizeof q->desc));
+  MKI_CLEAR_ABSENT(mk_quantize_desc, &q->desc, x, scales);
+  MKI_TRY(mki_quantize_validate(q));
+  MKI_TRY(mki_select(&device, &request, &q->plan, &q->row));
+  q->blocks = mki_ceil_div(q->desc.x.shape[0] * q->row_blocks, q->row->info.threads / 16);
+  return MK_OK;
+}
+
+static inline mk_status mki_quantize_run(mk_context *context, const mki_quantizing *q, mk_stream stream) {
+  const mk_quantize_desc *d = &q->desc;
+  if (q->blocks == 0) return MK_OK;
+  mk_quantize_params params = {mki_matrices_of(&d->x),        mki_matrices_of(&d->codes),
+                               (float *)d->scales.data,       mki_stride(&d->scales, 0) / 4,
+                               mki_stride(&d->scales, 1) / 4, (uint32_t)d->x.shape[0],
+                               (uint32_t)q->row_blocks,       (int32_t)d->x.shape[1],
+                               mki_scale_kind(d->x.dtype),    d->power_of_two};
+  return mki_launch(context, q->row, &params, q->blocks, 1, stream);
+}
+
+MK_API mk_status mk_quantize_plan(const mk_device *device, const mk_quantize_desc *desc, mk_plan *plan) {
+  mki_quantizing quantizing;
+  return mki_export_plan(mki_quantize_prepare(device, desc, &quantizing), &quantizing.plan, plan);
+}
+
+MK_API mk_status mk_quantize(mk_context *context, const mk_quantize_desc *desc, void *workspace, size_t workspace_bytes,
+                             mk_stream stream) {
+  mki_quantizing q;
+  const mk_quantize_desc *d = &q.desc;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_quantize_prepare(&context->device, desc, &q));
+  MKI_REQUIRE(mki_present(&d->codes) && mki_present(&d->scales), "%s is absent; only a plan can do without it",
+              mki_present(&d->codes) ? "scales" : "codes");
+  MKI_TRY(mki_check_data("x", &d->x, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("codes", &d->codes, 8));
+  MKI_TRY(mki_check_data("scales", &d->scales, 0));
+  MKI_TRY(mki_check_workspace(&q.plan, workspace, workspace_bytes));
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_quantize_run(context, &q, stream));
 }
 
 /* Planning and launching the kernel that sorts tokens' choices of experts into groups. */
@@ -4027,6 +6996,7 @@ MK_API mk_status mk_grouped_gemm(mk_context *context, const mk_grouped_gemm_desc
 typedef struct mki_routing {
   mk_route_desc desc;
   const mki_row *row;
+  mk_route_params params;
   mk_plan plan;
 } mki_routing;
 
@@ -4037,29 +7007,25 @@ MK_API mk_route_desc mk_route_desc_init(void) {
   return desc;
 }
 
-static inline mk_status mki_route_check_matrix(const char *name, const mk_tensor *tensor) {
-  if (!mki_present(tensor) || mki_is_empty(tensor)) return MK_OK;
-  MKI_SUPPORT(tensor->shape[0] == 1 || tensor->stride[0] == tensor->shape[1], "%s.stride[0] is %lld; it must be %lld",
-              name, (long long)tensor->stride[0], (long long)tensor->shape[1]);
-  return mki_check_unit_stride(name, tensor);
+static inline mk_status mki_route_check_choices(const mk_tensor *experts, const mk_tensor *weights) {
+  const mk_tensor expected = mk_tensor2(NULL, MK_F32, experts->shape[0], experts->shape[1]);
+  MKI_TRY(mki_check_like("weights", weights, &expected));
+  MKI_TRY(mki_check_contiguous_matrix("experts", experts));
+  return mki_check_contiguous_matrix("weights", weights);
 }
 
 static inline mk_status mki_route_validate(const mk_route_desc *d, mk_plan *plan) {
   MKI_REQUIRE(d->groups > 0, "groups is %d; it must be positive", d->groups);
   MKI_TRY(mki_check_tensor("experts", &d->experts, MKI_DTYPE(MK_I32), 2, 2));
   const int64_t rows = d->experts.shape[0] * d->experts.shape[1];
-  const mk_tensor weights = mk_tensor2(NULL, MK_F32, d->experts.shape[0], d->experts.shape[1]);
   MKI_SUPPORT(rows <= MKI_MAX_GEMM_SIZE, "experts has %lld entries; it may have at most 2^30", (long long)rows);
-  MKI_TRY(mki_check_like("weights", &d->weights, &weights));
-  MKI_TRY(mki_route_check_matrix("experts", &d->experts));
-  MKI_TRY(mki_route_check_matrix("weights", &d->weights));
+  MKI_TRY(mki_route_check_choices(&d->experts, &d->weights));
   MKI_TRY(mki_check_gemm_vector("offsets", &d->offsets, MK_I32, d->groups, "the number of groups"));
   MKI_TRY(mki_check_gemm_vector("tokens", &d->tokens, MK_I32, rows, "the entries in experts"));
   MKI_TRY(mki_check_gemm_vector("choices", &d->choices, MK_I32, rows, "the entries in experts"));
   MKI_TRY(mki_check_gemm_vector("token_weights", &d->token_weights, MK_F32, rows, "the entries in experts"));
   MKI_REQUIRE(mki_present(&d->weights) || !mki_present(&d->token_weights),
               "token_weights is asked for without weights");
-  *plan = mk_plan_init();
   plan->data_alignment = sizeof(int32_t);
   plan->outputs[plan->output_count++] = mk_tensor1(NULL, MK_I32, d->groups);
   plan->outputs[plan->output_count++] = mk_tensor1(NULL, MK_I32, rows);
@@ -4079,12 +7045,35 @@ static inline void mki_route_describe(const void *call, char *text, size_t size)
   (void)snprintf(text, size, "dtype = \"bf16\"");
 }
 
-static inline mk_status mki_route_prepare(const mk_device *their_device, const mk_route_desc *desc, mki_routing *r) {
+/* Deals the choices and the groups to blocks. Several chunks take a workspace, unless the sort must be frugal. */
+static inline void mki_route_schedule(const mk_device *device, bool frugal, mki_routing *r) {
+  enum { WARPS = MK_ROUTE_BINS / 32, CHUNK_CHOICES = 2048, FEW_CHOICES = 2 * CHUNK_CHOICES };
+  mk_route_params *p = &r->params;
+  const int64_t groups = r->desc.groups;
+  const int64_t choices = r->desc.experts.shape[0] * r->desc.experts.shape[1];
+  memset(p, 0, sizeof *p);
+  p->groups = (int32_t)groups;
+  p->choice_count = (int32_t)choices;
+  p->choices_per_token = (int32_t)r->desc.experts.shape[1];
+  p->slices = (int32_t)mki_ceil_div(groups, MK_ROUTE_BINS - 1);
+  p->slice_groups = (int32_t)mki_ceil_div(groups, p->slices);
+  const int64_t most_chunks = choices > FEW_CHOICES ? mki_max(device->sm_count / p->slices, 1) : 1;
+  p->chunks = (int32_t)mki_min(mki_ceil_div(mki_max(choices, 1), CHUNK_CHOICES), most_chunks);
+  p->span_choices = (int32_t)mki_round_up(mki_ceil_div(choices, (int64_t)p->chunks * WARPS), 32);
+  if (p->chunks > 1 && !frugal)
+    mki_reserve(&r->plan, (int64_t)p->chunks * p->slices * MK_ROUTE_BINS * (int64_t)sizeof(int32_t));
+}
+
+static inline mk_status mki_route_prepare(const mk_device *their_device, const mk_route_desc *desc, bool frugal,
+                                          mki_routing *r) {
   const mki_request request = {"grouped_gemm", "route", MK_FAMILY_ANY, NULL, NULL, mki_route_cost, mki_route_describe};
   mk_device device;
+  r->plan = mk_plan_init();
   MKI_TRY(mki_import_device(their_device, &device));
   MKI_TRY(mki_import("desc", desc, &r->desc, sizeof r->desc));
+  MKI_CLEAR_ABSENT(mk_route_desc, &r->desc, experts, token_weights);
   MKI_TRY(mki_route_validate(&r->desc, &r->plan));
+  mki_route_schedule(&device, frugal, r);
   return mki_select(&device, &request, &r->plan, &r->row);
 }
 
@@ -4098,10 +7087,26 @@ static inline mk_status mki_route_check_data(const mk_route_desc *d) {
   return mki_check_data("token_weights", &d->token_weights, 0);
 }
 
+static inline mk_status mki_route_run(mk_context *context, mki_routing *r, void *workspace, mk_stream stream) {
+  const mk_route_desc *d = &r->desc;
+  mk_route_params *p = &r->params;
+  const int64_t blocks = (int64_t)p->chunks * p->slices;
+  p->experts = (const int32_t *)d->experts.data;
+  p->weights = (const float *)d->weights.data;
+  p->offsets = (int32_t *)d->offsets.data;
+  p->tokens = (int32_t *)d->tokens.data;
+  p->choices = (int32_t *)d->choices.data;
+  p->token_weights = (float *)d->token_weights.data;
+  p->counts = r->plan.workspace_bytes ? (int32_t *)workspace : NULL;
+  p->only_counts = true;
+  if (p->counts) MKI_TRY(mki_launch(context, r->row, p, blocks, 1, stream));
+  p->only_counts = false;
+  return mki_launch(context, r->row, p, blocks, 1, stream);
+}
+
 MK_API mk_status mk_route_plan(const mk_device *device, const mk_route_desc *desc, mk_plan *plan) {
   mki_routing routing;
-  MKI_TRY(mki_route_prepare(device, desc, &routing));
-  return mki_export("plan", plan, &routing.plan, sizeof routing.plan);
+  return mki_export_plan(mki_route_prepare(device, desc, false, &routing), &routing.plan, plan);
 }
 
 MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *workspace, size_t workspace_bytes,
@@ -4110,19 +7115,700 @@ MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *
   const mk_route_desc *d = &routing.desc;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_route_prepare(&context->device, desc, &routing));
+  MKI_TRY(mki_route_prepare(&context->device, desc, false, &routing));
+  if (mki_falls_short(&routing.plan, workspace, workspace_bytes))
+    MKI_TRY(mki_route_prepare(&context->device, desc, true, &routing));
   MKI_TRY(mki_route_check_data(d));
   MKI_TRY(mki_check_workspace(&routing.plan, workspace, workspace_bytes));
-  mk_route_params params = {(const int32_t *)d->experts.data,
-                            (const float *)d->weights.data,
-                            (int32_t *)d->offsets.data,
-                            (int32_t *)d->tokens.data,
-                            (int32_t *)d->choices.data,
-                            (float *)d->token_weights.data,
-                            (int32_t)(d->experts.shape[0] * d->experts.shape[1]),
-                            (int32_t)d->experts.shape[1]};
   MKI_TRY(mki_enter(context, &pushed));
-  return mki_leave(context, pushed, mki_launch(context, routing.row, &params, d->groups, 1, stream));
+  return mki_leave(context, pushed, mki_route_run(context, &routing, workspace, stream));
+}
+
+/* The activations of templates/moe/activations/, in the order that kernels' traits number them. */
+
+typedef struct mki_activation {
+  const char *name;
+  bool gated, takes_limit;
+  float alpha; /* the default; 0 if it takes none */
+} mki_activation;
+
+static inline const mki_activation *mki_activation_at(int32_t index) {
+  static const mki_activation all[] = {
+      {"capped_swiglu", true, true, 0.0f},
+      {"clamped_swiglu", true, true, 0.0f},
+      {"geglu", true, false, 0.0f},
+      {"oss_swiglu", true, true, 1.702f},
+      {"relu2", false, false, 0.0f},
+      {"swiglu", true, false, 0.0f},
+  };
+  return &all[index];
+}
+
+static inline mk_status mki_find_activation(const char *name, int32_t *index) {
+  for (*index = 0; *index < 6; ++*index)
+    if (strcmp(mki_activation_at(*index)->name, name ? name : "swiglu") == 0) return MK_OK;
+  return MKI_FAIL(MK_ERROR_UNSUPPORTED, "activation is \"%.100s\"; it must be one of %s", name,
+                  "capped_swiglu, clamped_swiglu, geglu, oss_swiglu, relu2, swiglu");
+}
+
+/* What a format adds to a layer's descriptor. It is checked and taken out first, which leaves a plain layer. */
+
+typedef struct mki_moe_quantized {
+  const mki_format *format;
+  mk_tensor w_up, w_down; /* as they were given */
+} mki_moe_quantized;
+
+static inline mk_status mki_moe_check_blocks(const char *name, const mk_tensor *w, const char *scale_name,
+                                             const mk_tensor *scales) {
+  MKI_TRY(mki_check_tensor(name, w, MKI_DTYPE(MK_E4M3), 3, 3));
+  MKI_TRY(mki_check_rows(name, w));
+  return mki_check_block_scales(scale_name, scales, w);
+}
+
+static inline mk_status mki_moe_check_block_scaled(const mk_moe_desc *d) {
+  MKI_SUPPORT(d->x.dtype == MK_BF16, "x.dtype is %s; format fp8_block takes bf16", mk_dtype_name(d->x.dtype));
+  MKI_TRY(mki_moe_check_blocks("w_up", &d->w_up, "up_scale", &d->up_scale));
+  MKI_TRY(mki_moe_check_blocks("w_down", &d->w_down, "down_scale", &d->down_scale));
+  MKI_SUPPORT(d->x.shape[1] % 16 == 0 && d->w_down.shape[2] % MK_SCALE_BLOCK == 0,
+              "D and I are %lld and %lld; format fp8_block needs multiples of 16 and of 128", (long long)d->x.shape[1],
+              (long long)d->w_down.shape[2]);
+  return MK_OK;
+}
+
+/* An up projection that follows its gate must start a strip. */
+static inline mk_status mki_moe_check_packed(const mk_moe_desc *d, const mki_format *format, bool gated,
+                                             int64_t *units) {
+  MKI_TRY(mki_check_packed("w_up", &d->w_up, format, d->x.shape[1]));
+  *units = d->w_up.shape[1] / (gated ? 2 : 1);
+  MKI_SUPPORT(!gated || d->interleaved || *units % MK_STRIP_COLUMNS == 0,
+              "I is %lld; unless w_up is interleaved, format %s needs a multiple of 64", (long long)*units,
+              format->name);
+  return mki_check_packed("w_down", &d->w_down, format, *units);
+}
+
+/* The weights give way to ones with their meaning's shape, in x's dtype. */
+static inline mk_status mki_moe_take_format(mk_moe_desc *d, bool gated, mki_moe_quantized *q) {
+  const bool has_blocks = d->format == MK_FORMAT_FP8_BLOCK;
+  MKI_TRY(mki_find_format(d->format, &q->format));
+  MKI_REQUIRE(has_blocks || (mki_absent(&d->up_scale) && mki_absent(&d->down_scale) && !d->power_of_two),
+              "up_scale, down_scale and power_of_two go with format fp8_block, not %s", q->format->name);
+  q->w_up = d->w_up;
+  q->w_down = d->w_down;
+  if (d->format == MK_FORMAT_PLAIN) return MK_OK;
+  MKI_SUPPORT(mki_absent(&d->pre_activations), "pre_activations is for backward, which format %s lacks",
+              q->format->name);
+  MKI_TRY(mki_check_tensor("x", &d->x, MKI_HALVES, 2, 2));
+  int64_t units = d->w_down.shape[2];
+  MKI_TRY(has_blocks ? mki_moe_check_block_scaled(d) : mki_moe_check_packed(d, q->format, gated, &units));
+  const int64_t width = has_blocks ? d->w_up.shape[2] : d->x.shape[1];
+  d->w_up = mk_tensor3(d->w_up.data, d->x.dtype, d->w_up.shape[0], d->w_up.shape[1], width);
+  d->w_down = mk_tensor3(d->w_down.data, d->x.dtype, d->w_down.shape[0], d->w_down.shape[1], units);
+  return MK_OK;
+}
+
+/* Validating the descriptor of a layer of experts. */
+
+typedef struct mki_moe {
+  mk_moe_desc desc;
+  mki_moe_quantized quantized;
+  int32_t activation;
+  int64_t tokens, width, groups, units; /* T, D, G and I */
+  int64_t rows, columns;                /* T * C and N */
+} mki_moe;
+
+MK_API mk_moe_desc mk_moe_desc_init(void) {
+  mk_moe_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+static inline mk_status mki_moe_check_activation(mki_moe *m) {
+  const mk_moe_desc *d = &m->desc;
+  MKI_TRY(mki_find_activation(d->activation, &m->activation));
+  const mki_activation *a = mki_activation_at(m->activation);
+  MKI_REQUIRE(!a->takes_limit || d->limit > 0, "limit is %g; for %s it must be positive", (double)d->limit, a->name);
+  MKI_REQUIRE(a->takes_limit || d->limit == 0, "limit is %g, but %s does not clamp", (double)d->limit, a->name);
+  MKI_REQUIRE(a->alpha != 0 || d->alpha == 0, "alpha is %g, but %s takes none", (double)d->alpha, a->name);
+  MKI_REQUIRE(isfinite(d->alpha), "alpha is %g; it must be finite", (double)d->alpha);
+  MKI_REQUIRE(a->gated || !d->interleaved, "interleaved is set, but %s has no gate", a->name);
+  return MK_OK;
+}
+
+static inline mk_status mki_moe_find_sizes(mki_moe *m) {
+  const mk_moe_desc *d = &m->desc;
+  MKI_TRY(mki_check_tensor("x", &d->x, MKI_HALVES, 2, 2));
+  MKI_TRY(mki_check_tensor("experts", &d->experts, MKI_DTYPE(MK_I32), 2, 2));
+  MKI_TRY(mki_check_tensor("weights", &d->weights, MKI_DTYPE(MK_F32), 2, 2));
+  MKI_TRY(mki_check_tensor("w_up", &d->w_up, MKI_DTYPE(d->x.dtype), 3, 3));
+  MKI_TRY(mki_check_tensor("w_down", &d->w_down, MKI_DTYPE(d->x.dtype), 3, 3));
+  m->tokens = d->x.shape[0];
+  m->width = d->x.shape[1];
+  m->groups = d->w_down.shape[0];
+  m->units = d->w_down.shape[2];
+  m->rows = m->tokens * d->experts.shape[1];
+  m->columns = m->units * (mki_activation_at(m->activation)->gated ? 2 : 1);
+  MKI_TRY(mki_check_size("experts", &d->experts, 0, m->tokens, "the rows of x"));
+  MKI_TRY(mki_check_size("w_down", &d->w_down, 1, m->width, "the width of x"));
+  MKI_TRY(mki_check_size("w_up", &d->w_up, 0, m->groups, "the experts in w_down"));
+  MKI_TRY(mki_check_size("w_up", &d->w_up, 1, m->columns, "I, or twice that if the activation has a gate"));
+  MKI_TRY(mki_check_size("w_up", &d->w_up, 2, m->width, "the width of x"));
+  MKI_REQUIRE(m->groups > 0, "w_down.shape[0] is 0; there must be an expert");
+  MKI_SUPPORT(m->width > 0 && m->width % 8 == 0 && m->units > 0 && m->units % 8 == 0,
+              "D and I are %lld and %lld; each must be a positive multiple of 8", (long long)m->width,
+              (long long)m->units);
+  MKI_SUPPORT(m->rows <= MKI_MAX_GEMM_SIZE && (double)m->rows * (double)(m->width + m->columns) < 0x1p40 &&
+                  (double)m->tokens * (double)m->width < 0x1p40,
+              "x and experts make %lld rows; there may be at most 2^30, of 2^40 elements in all", (long long)m->rows);
+  return MK_OK;
+}
+
+/* A matrix for each expert, whose rows or whose columns are made of aligned chunks. */
+static inline mk_status mki_moe_check_matrices(const char *name, const mk_tensor *w) {
+  if (!mki_present(w)) return MK_OK;
+  const int32_t outer = w->stride[2] == 1 ? 1 : 2;
+  MKI_SUPPORT(w->stride[3 - outer] == 1, "%s.stride[1] and %s.stride[2] are %lld and %lld; one of them must be 1", name,
+              name, (long long)w->stride[1], (long long)w->stride[2]);
+  for (int32_t axis = 0; axis <= outer; axis += outer)
+    MKI_SUPPORT(mki_stride(w, axis) % MKI_DATA_ALIGNMENT == 0,
+                "%s.stride[%d] is %lld; it must be a multiple of 16 bytes", name, axis, (long long)w->stride[axis]);
+  return MK_OK;
+}
+
+/* An optional matrix in x's dtype. */
+static inline mk_status mki_moe_check_matrix(const mki_moe *m, const char *name, const mk_tensor *tensor, int64_t rows,
+                                             int64_t columns) {
+  const mk_tensor expected = mk_tensor2(NULL, m->desc.x.dtype, rows, columns);
+  MKI_TRY(mki_check_like(name, tensor, &expected));
+  return mki_check_rows(name, tensor);
+}
+
+static inline mk_status mki_moe_check_output(const mki_moe *m, const char *name, const mk_tensor *tensor, int64_t rows,
+                                             int64_t columns) {
+  MKI_TRY(mki_moe_check_matrix(m, name, tensor, rows, columns));
+  return mki_check_writable(name, tensor);
+}
+
+static inline mk_status mki_moe_validate(const char *name, const mk_moe_desc *desc, mki_moe *m) {
+  const mk_moe_desc *d = &m->desc;
+  MKI_TRY(mki_import(name, desc, &m->desc, sizeof m->desc));
+  MKI_CLEAR_ABSENT(mk_moe_desc, &m->desc, x, pre_activations);
+  MKI_TRY(mki_check_reserved(name, d->reserved, sizeof d->reserved));
+  MKI_REQUIRE(d->first_expert >= 0, "first_expert is %d; it must not be negative", d->first_expert);
+  MKI_TRY(mki_moe_check_activation(m));
+  MKI_TRY(mki_moe_take_format(&m->desc, mki_activation_at(m->activation)->gated, &m->quantized));
+  MKI_TRY(mki_moe_find_sizes(m));
+  MKI_TRY(mki_route_check_choices(&d->experts, &d->weights));
+  MKI_TRY(mki_check_rows("x", &d->x));
+  MKI_TRY(mki_moe_check_matrices("w_up", &d->w_up));
+  MKI_TRY(mki_moe_check_matrices("w_down", &d->w_down));
+  MKI_TRY(mki_moe_check_matrix(m, "up_bias", &d->up_bias, m->groups, m->columns));
+  MKI_TRY(mki_moe_check_matrix(m, "down_bias", &d->down_bias, m->groups, m->width));
+  MKI_TRY(mki_moe_check_output(m, "y", &d->y, m->tokens, m->width));
+  return mki_moe_check_output(m, "pre_activations", &d->pre_activations, m->rows, m->columns);
+}
+
+/* Of all but y, which backward does not read. */
+static inline mk_status mki_moe_check_data(const mk_moe_desc *d) {
+  MKI_TRY(mki_check_data("x", &d->x, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("experts", &d->experts, 0));
+  MKI_TRY(mki_check_data("weights", &d->weights, 0));
+  MKI_TRY(mki_check_data("w_up", &d->w_up, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("w_down", &d->w_down, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("up_scale", &d->up_scale, 0));
+  MKI_TRY(mki_check_data("down_scale", &d->down_scale, 0));
+  MKI_TRY(mki_check_data("up_bias", &d->up_bias, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("down_bias", &d->down_bias, MKI_DATA_ALIGNMENT));
+  return mki_check_data("pre_activations", &d->pre_activations, MKI_DATA_ALIGNMENT);
+}
+
+/* The steps that a layer and its backward share: the sort, the fused product, plain products and the helper kernels. */
+
+typedef struct mki_moe_traits {
+  mk_dtype dtype;
+  int32_t activation;
+  int32_t transposed;
+  int32_t tile_m;
+  int32_t tile_n;
+  int32_t speed; /* as in mki_grouped_gemm_traits */
+  mk_format format;
+  int32_t requantizes; /* its epilogue writes block-scaled e4m3 */
+} mki_moe_traits;
+
+typedef struct mki_moe_combine_traits {
+  mk_dtype dtype;
+} mki_moe_combine_traits;
+
+/* What both passes plan. The workspace's tensors have their addresses only in a launch. */
+typedef struct mki_moe_pass {
+  mki_moe moe;
+  mk_device device;
+  const char *op;
+  mk_family family;
+  void *workspace;
+  mk_plan plan;
+
+  mki_routing sort;
+  mk_tensor choice_rows;
+  void *sort_workspace;
+
+  mki_gemm_launch fused;
+  bool transposed;
+  mk_moe_epilogue epilogue;
+  const mki_row *combine;
+} mki_moe_pass;
+
+static inline void *mki_moe_reserve(mki_moe_pass *pass, int64_t bytes) {
+  const uintptr_t address = (uintptr_t)pass->workspace + mki_reserve(&pass->plan, bytes);
+  void *part = NULL;
+  if (pass->workspace) memcpy((void *)&part, &address, sizeof part);
+  return part;
+}
+
+/* One for each row. */
+static inline mk_tensor mki_moe_vector(mki_moe_pass *pass, mk_dtype dtype) {
+  return mk_tensor1(mki_moe_reserve(pass, pass->moe.rows * (int64_t)mk_dtype_bytes(dtype)), dtype, pass->moe.rows);
+}
+
+static inline mk_tensor mki_moe_matrix(mki_moe_pass *pass, int64_t columns) {
+  const mki_moe *m = &pass->moe;
+  return mk_tensor2(mki_moe_reserve(pass, m->rows * columns * 2), m->desc.x.dtype, m->rows, columns);
+}
+
+/* Lays out the sort's results, but chooses no kernel yet: a refusal should ask for the layer's. */
+static inline mk_status mki_moe_begin(mki_moe_pass *pass, const mk_device *device, const char *op, mk_family family,
+                                      void *workspace) {
+  mk_route_desc *sort = &pass->sort.desc;
+  MKI_TRY(mki_import_device(device, &pass->device));
+  MKI_SUPPORT(family != MK_FAMILY_TCGEN05, "family is tcgen05, in which %s has no kernel", op);
+  pass->op = op;
+  pass->family = family;
+  pass->workspace = workspace;
+  *sort = mk_route_desc_init();
+  sort->groups = (int32_t)pass->moe.groups;
+  sort->experts = pass->moe.desc.experts;
+  sort->offsets = mk_tensor1(mki_moe_reserve(pass, pass->moe.groups * 4), MK_I32, pass->moe.groups);
+  sort->tokens = mki_moe_vector(pass, MK_I32);
+  pass->choice_rows = mki_moe_vector(pass, MK_I32);
+  return MK_OK;
+}
+
+/* A step's refusal is the pass's, with the manifest entry that it asks for. */
+static inline mk_status mki_moe_adopt(mki_moe_pass *pass, mk_status status, const mk_plan *step) {
+  if (status == MK_ERROR_NOT_IN_BUNDLE) pass->plan.missing = step->missing;
+  return status;
+}
+
+static inline mk_status mki_moe_plan_sort(mki_moe_pass *pass) {
+  const mk_route_desc desc = pass->sort.desc;
+  MKI_TRY(mki_moe_adopt(pass, mki_route_prepare(&pass->device, &desc, false, &pass->sort), &pass->sort.plan));
+  pass->sort.params.first_expert = pass->moe.desc.first_expert;
+  pass->sort.params.rows = (int32_t *)pass->choice_rows.data;
+  pass->sort_workspace = mki_moe_reserve(pass, (int64_t)pass->sort.plan.workspace_bytes);
+  return MK_OK;
+}
+
+/* A product over the sorted rows. */
+static inline mk_grouped_gemm_desc mki_moe_product(const mki_moe_pass *pass, mk_gemm_form form, mk_tensor x,
+                                                   mk_tensor w, mk_tensor y) {
+  mk_grouped_gemm_desc d = mk_grouped_gemm_desc_init();
+  d.family = pass->family;
+  d.form = form;
+  d.format = pass->moe.desc.format;
+  d.x = x;
+  d.w = w;
+  d.y = y;
+  d.offsets = pass->sort.desc.offsets;
+  return d;
+}
+
+static inline mk_status mki_moe_plan_product(mki_moe_pass *pass, const mk_grouped_gemm_desc *d, mki_gemm_launch *l) {
+  return mki_moe_adopt(pass, mki_gemm_prepare(&pass->device, d, l), &l->plan);
+}
+
+/* The rows of both operands that an expert's tiles load, over speed. Experts are uneven, so take a busy one. */
+static inline double mki_moe_cost(const mki_row *row, const mk_device *device, const void *call) {
+  const mki_moe_traits *traits = (const mki_moe_traits *)row->traits;
+  const mki_moe_pass *pass = (const mki_moe_pass *)call;
+  (void)device;
+  if (traits->dtype != pass->moe.desc.x.dtype || traits->activation != pass->moe.activation ||
+      traits->transposed != pass->transposed || traits->format != pass->moe.desc.format)
+    return MKI_NO_FIT;
+  const int64_t tiles = mki_ceil_div(2 * mki_gemm_typical_rows(&pass->fused.gemm), traits->tile_m);
+  return (double)tiles * (traits->tile_m + traits->tile_n) / traits->tile_n / traits->speed;
+}
+
+static inline void mki_moe_describe(const void *call, char *text, size_t size) {
+  const mki_moe_pass *pass = (const mki_moe_pass *)call;
+  (void)snprintf(text, size, "dtype = \"%s\", activation = \"%s\"%s", mk_dtype_name(pass->moe.desc.x.dtype),
+                 mki_activation_at(pass->moe.activation)->name, pass->transposed ? ", transposed = true" : "");
+  mki_describe_format(pass->moe.quantized.format, text, size);
+}
+
+/* `product` has no output: the epilogue takes its sums. Pairs of blocks share w where an expert has rows for both. */
+static inline mk_status mki_moe_plan_fused(mki_moe_pass *pass, const mk_grouped_gemm_desc *product,
+                                           const char *kernel) {
+  const mki_request request = {pass->op, pass->op, pass->family, kernel, pass, mki_moe_cost, mki_moe_describe};
+  const mk_moe_desc *d = &pass->moe.desc;
+  mki_gemm_launch *l = &pass->fused;
+  MKI_TRY(mki_gemm_validate(product, &l->gemm));
+  pass->transposed = l->gemm.kernel_form != product->form;
+  MKI_TRY(mki_select(&pass->device, &request, &pass->plan, &l->row));
+
+  const mki_moe_traits *traits = (const mki_moe_traits *)l->row->traits;
+  const bool can_multicast =
+      l->row->info.family != MK_FAMILY_MMA && pass->device.sm_count > 1 && !pass->moe.quantized.format->column_bytes;
+  l->schedule.cluster_blocks = can_multicast && mki_gemm_typical_rows(&l->gemm) > traits->tile_m ? 2 : 1;
+  l->schedule.column_tiles = (int32_t)mki_ceil_div(l->gemm.problem.columns, traits->tile_n);
+  memset(&pass->epilogue, 0, sizeof pass->epilogue);
+  pass->epilogue.pre_activations = mki_matrices_of(&d->pre_activations);
+  pass->epilogue.units = (int32_t)pass->moe.units;
+  pass->epilogue.interleaved = d->interleaved;
+  pass->epilogue.limit = d->limit;
+  pass->epilogue.alpha = d->alpha != 0 ? d->alpha : mki_activation_at(pass->moe.activation)->alpha;
+  return mki_gemm_fill_waves(&pass->device, traits->tile_m * l->schedule.cluster_blocks, l);
+}
+
+static inline double mki_moe_helper_cost(const mki_row *row, const mk_device *device, const void *call) {
+  const mk_dtype dtype = ((const mki_moe_pass *)call)->moe.desc.x.dtype;
+  (void)device;
+  return ((const mki_moe_combine_traits *)row->traits)->dtype == dtype ? 1 : MKI_NO_FIT;
+}
+
+static inline mk_status mki_moe_find_helper(mki_moe_pass *pass, const char *role, const mki_row **row) {
+  const mki_request request = {pass->op, role, MK_FAMILY_ANY, NULL, pass, mki_moe_helper_cost, mki_moe_describe};
+  mk_plan plan = mk_plan_init();
+  return mki_moe_adopt(pass, mki_select(&pass->device, &request, &plan, row), &plan);
+}
+
+/* Sorts the choices, and runs the fused product on them. */
+static inline mk_status mki_moe_run_fused(mk_context *context, mki_moe_pass *pass, mk_stream stream) {
+  const mki_gemm_launch *l = &pass->fused;
+  mk_moe_params params;
+  MKI_TRY(mki_route_run(context, &pass->sort, pass->sort_workspace, stream));
+  if (l->blocks == 0) return MK_OK;
+  if (l->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_matrix_map(context, &l->gemm.w, 64, &params.gemm.w_map));
+  params.gemm.problem = l->gemm.problem;
+  params.gemm.schedule = l->schedule;
+  params.epilogue = pass->epilogue;
+  return mki_launch(context, l->row, &params, l->blocks, l->schedule.cluster_blocks, stream);
+}
+
+/* Sums each token's rows of `in` into `out`. The weights may be NULL. */
+static inline mk_status mki_moe_combine(mk_context *context, const mki_moe_pass *pass, const mk_tensor *in,
+                                        const void *weights, const mk_tensor *out, mk_stream stream) {
+  mk_moe_combine_params params = {
+      mki_matrices_of(in),         mki_matrices_of(out),      (const int32_t *)pass->choice_rows.data,
+      (const float *)weights,      (int32_t)pass->moe.tokens, (int32_t)pass->moe.desc.experts.shape[1],
+      (int32_t)(out->shape[1] / 8)};
+  const int64_t blocks = mki_ceil_div(pass->moe.tokens * params.row_chunks, pass->combine->info.threads);
+  return blocks ? mki_launch(context, pass->combine, &params, blocks, 1, stream) : MK_OK;
+}
+
+/* Planning and launching a layer of experts. */
+
+typedef struct mki_moe_launch {
+  mki_moe_pass pass;
+  mki_gemm_launch down;
+  mki_quantizing x_codes, activation_codes; /* with no blocks where there is nothing to do */
+} mki_moe_launch;
+
+/* Gives a product block-scaled codes for its x, in the workspace. Rows that are not gathered want M contiguous. */
+static inline mk_quantize_desc mki_moe_use_codes(mki_moe_pass *pass, mk_grouped_gemm_desc *product) {
+  const int64_t rows = product->x.shape[0], columns = product->x.shape[1];
+  const int64_t blocks = mki_ceil_div(columns, MK_SCALE_BLOCK);
+  const bool gathers = mki_present(&product->x_rows);
+  mk_quantize_desc d = mk_quantize_desc_init();
+  d.power_of_two = pass->moe.desc.power_of_two;
+  d.x = product->x;
+  d.codes = mk_tensor2(mki_moe_reserve(pass, rows * columns), MK_E4M3, rows, columns);
+  d.scales = mk_tensor2_strided(mki_moe_reserve(pass, rows * blocks * 4), MK_F32, rows, blocks, gathers ? blocks : 1,
+                                gathers ? 1 : rows);
+  product->x = d.codes;
+  product->x_scale = d.scales;
+  return d;
+}
+
+static inline mk_status mki_moe_plan_codes(mki_moe_pass *pass, const mk_quantize_desc *d, mki_quantizing *q) {
+  return mki_moe_adopt(pass, mki_quantize_prepare(&pass->device, d, q), &q->plan);
+}
+
+/* The activations are quantised by the fused product if its tiles are wide enough, and otherwise by a kernel. */
+static inline mk_status mki_moe_plan_block_scales(mki_moe_launch *l, const mk_quantize_desc *x_codes,
+                                                  mk_grouped_gemm_desc *down) {
+  mki_moe_pass *pass = &l->pass;
+  const mk_quantize_desc codes = mki_moe_use_codes(pass, down);
+  MKI_TRY(mki_moe_plan_codes(pass, x_codes, &l->x_codes));
+  if (!((const mki_moe_traits *)pass->fused.row->traits)->requantizes)
+    return mki_moe_plan_codes(pass, &codes, &l->activation_codes);
+  pass->epilogue.activations = mki_matrices_of(&codes.codes);
+  pass->epilogue.scales = (float *)codes.scales.data;
+  pass->epilogue.scale_stride = codes.scales.stride[1];
+  pass->epilogue.power_of_two = codes.power_of_two;
+  return MK_OK;
+}
+
+static inline mk_status mki_moe_prepare(const mk_device *device, const mk_moe_desc *desc, void *workspace,
+                                        mki_moe_launch *l) {
+  mki_moe_pass *pass = &l->pass;
+  const mki_moe *m = &pass->moe;
+  const mk_moe_desc *d = &m->desc;
+  const mk_tensor absent = mk_tensor_of(NULL, MK_NONE, 0, NULL, NULL);
+  pass->plan = mk_plan_init();
+  MKI_TRY(mki_moe_validate("desc", desc, &pass->moe));
+  MKI_TRY(mki_moe_begin(pass, device, "moe", d->family, workspace));
+  pass->plan.outputs[pass->plan.output_count++] = mk_tensor2(NULL, d->x.dtype, m->tokens, m->width);
+  pass->plan.outputs[pass->plan.output_count++] = mk_tensor2(NULL, d->x.dtype, m->rows, m->columns);
+  const mk_tensor activations = mki_moe_matrix(pass, m->units), outputs = mki_moe_matrix(pass, m->width);
+
+  mk_grouped_gemm_desc up = mki_moe_product(pass, MK_GEMM_FORWARD, d->x, m->quantized.w_up, absent);
+  up.x_rows = pass->sort.desc.tokens;
+  up.w_scale = d->up_scale;
+  const bool has_blocks = d->format == MK_FORMAT_FP8_BLOCK;
+  const mk_quantize_desc x_codes = has_blocks ? mki_moe_use_codes(pass, &up) : mk_quantize_desc_init();
+  MKI_TRY(mki_moe_plan_fused(pass, &up, d->kernel));
+  pass->fused.gemm.problem.up_column = m->columns > m->units && !d->interleaved ? (int32_t)m->units : 0;
+  pass->epilogue.activations = mki_matrices_of(&activations);
+  pass->epilogue.bias = mki_matrices_of(&d->up_bias);
+
+  mk_grouped_gemm_desc down = mki_moe_product(pass, MK_GEMM_FORWARD, activations, m->quantized.w_down, outputs);
+  down.bias = d->down_bias;
+  down.w_scale = d->down_scale;
+  l->x_codes.blocks = l->activation_codes.blocks = 0;
+  if (has_blocks) MKI_TRY(mki_moe_plan_block_scales(l, &x_codes, &down));
+  MKI_TRY(mki_moe_plan_product(pass, &down, &l->down));
+  MKI_TRY(mki_moe_find_helper(pass, "moe_combine", &pass->combine));
+  return mki_moe_plan_sort(pass);
+}
+
+static inline mk_status mki_moe_run(mk_context *context, mki_moe_launch *l, mk_stream stream) {
+  const mk_moe_desc *d = &l->pass.moe.desc;
+  MKI_TRY(mki_quantize_run(context, &l->x_codes, stream));
+  MKI_TRY(mki_moe_run_fused(context, &l->pass, stream));
+  MKI_TRY(mki_quantize_run(context, &l->activation_codes, stream));
+  MKI_TRY(mki_gemm_run(context, &l->down, stream));
+  return mki_moe_combine(context, &l->pass, &l->down.gemm.out, d->weights.data, &d->y, stream);
+}
+
+MK_API mk_status mk_moe_plan(const mk_device *device, const mk_moe_desc *desc, mk_plan *plan) {
+  mki_moe_launch launch;
+  return mki_export_plan(mki_moe_prepare(device, desc, NULL, &launch), &launch.pass.plan, plan);
+}
+
+MK_API mk_status mk_moe(mk_context *context, const mk_moe_desc *desc, void *workspace, size_t workspace_bytes,
+                        mk_stream stream) {
+  mki_moe_launch launch;
+  const mk_moe_desc *d = &launch.pass.moe.desc;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_moe_prepare(&context->device, desc, workspace, &launch));
+  MKI_REQUIRE(mki_present(&d->y), "y is absent; only a plan can do without it");
+  MKI_TRY(mki_moe_check_data(d));
+  MKI_TRY(mki_check_data("y", &d->y, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_workspace(&launch.pass.plan, workspace, workspace_bytes));
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_moe_run(context, &launch, stream));
+}
+
+/* Validating the descriptor of a layer's backward pass. */
+
+MK_API mk_moe_backward_desc mk_moe_backward_desc_init(void) {
+  mk_moe_backward_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+static inline mk_status mki_moe_check_dw(const char *name, const mk_tensor *dw, const mk_tensor *w) {
+  MKI_TRY(mki_check_like(name, dw, w));
+  MKI_TRY(mki_moe_check_matrices(name, dw));
+  return mki_check_writable(name, dw);
+}
+
+static inline mk_status mki_moe_backward_validate(const mk_moe_backward_desc *desc, mk_moe_backward_desc *d,
+                                                  mki_moe *m) {
+  const mk_moe_desc *f = &m->desc;
+  MKI_TRY(mki_import("desc", desc, d, sizeof *d));
+  MKI_CLEAR_ABSENT(mk_moe_backward_desc, d, dy, ddown_bias);
+  MKI_TRY(mki_moe_validate("forward", d->forward, m));
+  MKI_SUPPORT(f->format == MK_FORMAT_PLAIN, "format is %s, which has no backward", m->quantized.format->name);
+  MKI_REQUIRE(!mki_absent(&d->dy), "dy is absent");
+  MKI_TRY(mki_moe_check_matrix(m, "dy", &d->dy, m->tokens, m->width));
+  MKI_TRY(mki_moe_check_output(m, "dx", &d->dx, m->tokens, m->width));
+  MKI_TRY(mki_check_like("dweights", &d->dweights, &f->weights));
+  MKI_TRY(mki_check_contiguous_matrix("dweights", &d->dweights));
+  MKI_TRY(mki_moe_check_dw("dw_up", &d->dw_up, &f->w_up));
+  MKI_TRY(mki_moe_check_dw("dw_down", &d->dw_down, &f->w_down));
+  MKI_REQUIRE(mki_present(&f->up_bias) || mki_absent(&d->dup_bias), "dup_bias is asked for without up_bias");
+  MKI_REQUIRE(mki_present(&f->down_bias) || mki_absent(&d->ddown_bias), "ddown_bias is asked for without down_bias");
+  MKI_TRY(mki_moe_check_output(m, "dup_bias", &d->dup_bias, m->groups, m->columns));
+  return mki_moe_check_output(m, "ddown_bias", &d->ddown_bias, m->groups, m->width);
+}
+
+static inline mk_status mki_moe_backward_check_data(const mk_moe_backward_desc *d, const mk_moe_desc *forward) {
+  MKI_REQUIRE(mki_present(&forward->pre_activations), "pre_activations is absent; only a plan can do without it");
+  MKI_TRY(mki_moe_check_data(forward));
+  MKI_TRY(mki_check_data("dy", &d->dy, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("dx", &d->dx, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("dweights", &d->dweights, 0));
+  MKI_TRY(mki_check_data("dw_up", &d->dw_up, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("dw_down", &d->dw_down, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("dup_bias", &d->dup_bias, MKI_DATA_ALIGNMENT));
+  return mki_check_data("ddown_bias", &d->ddown_bias, MKI_DATA_ALIGNMENT);
+}
+
+/* Planning and launching a layer's backward pass. */
+
+/* dx is found for a slab of its columns at a time, so that the rows which are summed into it can take the workspace
+ * that the activations had. A very narrow expert would need too many slabs for that. */
+#define MKI_MOE_MOST_SLABS 4
+
+typedef mki_moe_traits mki_moe_backward_traits;
+typedef mki_moe_combine_traits mki_moe_dweights_traits;
+typedef mki_moe_combine_traits mki_moe_dbias_traits;
+
+typedef struct mki_moe_backward_launch {
+  mk_moe_backward_desc desc;
+  mki_moe_pass pass;
+  mk_tensor dpre_activations;
+  mki_gemm_launch dw_down, dw_up, dx[MKI_MOE_MOST_SLABS];
+  int64_t slab_columns;
+  const mki_row *dweights, *dbias;
+} mki_moe_backward_launch;
+
+/* Some entries of a tensor's last axis. */
+static inline mk_tensor mki_moe_slab(mk_tensor tensor, int64_t first, int64_t columns) {
+  if (tensor.data) tensor.data = (char *)tensor.data + first * mki_stride(&tensor, tensor.rank - 1);
+  tensor.shape[tensor.rank - 1] = columns;
+  return tensor;
+}
+
+static inline mk_status mki_moe_plan_plain_products(mki_moe_backward_launch *l, mk_tensor activations) {
+  mki_moe_pass *pass = &l->pass;
+  const mki_moe *m = &pass->moe;
+  mk_grouped_gemm_desc d = mki_moe_product(pass, MK_GEMM_DW, activations, l->desc.dw_down, l->desc.dy);
+  d.y_rows = pass->sort.desc.tokens;
+  MKI_TRY(mki_moe_plan_product(pass, &d, &l->dw_down));
+  d = mki_moe_product(pass, MK_GEMM_DW, m->desc.x, l->desc.dw_up, l->dpre_activations);
+  d.x_rows = pass->sort.desc.tokens;
+  MKI_TRY(mki_moe_plan_product(pass, &d, &l->dw_up));
+  for (int64_t slab = 0, first = 0; first < m->width; slab++, first += l->slab_columns) {
+    const int64_t columns = mki_min(l->slab_columns, m->width - first);
+    const mk_tensor rows = mk_tensor2(activations.data, activations.dtype, m->rows, columns); /* dw_down is done */
+    d = mki_moe_product(pass, MK_GEMM_DX, rows, mki_moe_slab(m->desc.w_up, first, columns), l->dpre_activations);
+    MKI_TRY(mki_moe_plan_product(pass, &d, &l->dx[slab]));
+  }
+  return MK_OK;
+}
+
+static inline void mki_moe_list_gradients(const mki_moe *m, mk_plan *plan) {
+  const mk_dtype dtype = m->desc.x.dtype;
+  plan->outputs[plan->output_count++] = mk_tensor2(NULL, dtype, m->tokens, m->width);
+  plan->outputs[plan->output_count++] = mk_tensor2(NULL, MK_F32, m->tokens, m->desc.experts.shape[1]);
+  plan->outputs[plan->output_count++] = mk_tensor3(NULL, dtype, m->groups, m->columns, m->width);
+  plan->outputs[plan->output_count++] = mk_tensor3(NULL, dtype, m->groups, m->width, m->units);
+  plan->outputs[plan->output_count++] = mk_tensor2(NULL, dtype, m->groups, m->columns);
+  plan->outputs[plan->output_count++] = mk_tensor2(NULL, dtype, m->groups, m->width);
+}
+
+static inline mk_status mki_moe_backward_prepare(const mk_device *device, const mk_moe_backward_desc *desc,
+                                                 void *workspace, mki_moe_backward_launch *l) {
+  enum { NARROWEST_TILE = 128, PAIR_COLUMNS = 256 };
+  mki_moe_pass *pass = &l->pass;
+  const mki_moe *m = &pass->moe;
+  const mk_tensor absent = mk_tensor_of(NULL, MK_NONE, 0, NULL, NULL);
+  pass->plan = mk_plan_init();
+  MKI_TRY(mki_moe_backward_validate(desc, &l->desc, &pass->moe));
+  MKI_TRY(mki_moe_begin(pass, device, "moe_backward", l->desc.family, workspace));
+  mki_moe_list_gradients(m, &pass->plan);
+  pass->sort.desc.weights = m->desc.weights;
+  pass->sort.desc.token_weights = mki_moe_vector(pass, MK_F32);
+  l->dpre_activations = mki_moe_matrix(pass, m->columns);
+  const int64_t narrowest_slab = mki_round_up(mki_ceil_div(m->width, MKI_MOE_MOST_SLABS), PAIR_COLUMNS);
+  l->slab_columns = mki_min(mki_max(m->units / PAIR_COLUMNS * PAIR_COLUMNS, narrowest_slab), m->width);
+  const mk_tensor scratch = mki_moe_matrix(pass, mki_max(m->units, l->slab_columns));
+  const mk_tensor activations = mk_tensor2(scratch.data, scratch.dtype, m->rows, m->units);
+
+  mk_grouped_gemm_desc fused = mki_moe_product(pass, MK_GEMM_DX, absent, m->desc.w_down, l->desc.dy);
+  fused.y_rows = pass->sort.desc.tokens;
+  MKI_TRY(mki_moe_plan_fused(pass, &fused, l->desc.kernel));
+  pass->epilogue.activations = mki_matrices_of(&activations);
+  pass->epilogue.dpre_activations = mki_matrices_of(&l->dpre_activations);
+  pass->epilogue.row_weights = (const float *)pass->sort.desc.token_weights.data;
+  pass->epilogue.dots = (float *)mki_moe_reserve(pass, m->rows * mki_ceil_div(m->units, NARROWEST_TILE) * 4);
+  pass->epilogue.dots_per_row = pass->fused.schedule.column_tiles;
+
+  MKI_TRY(mki_moe_plan_plain_products(l, activations));
+  MKI_TRY(mki_moe_find_helper(pass, "moe_combine", &pass->combine));
+  MKI_TRY(mki_moe_find_helper(pass, "moe_dweights", &l->dweights));
+  MKI_TRY(mki_moe_find_helper(pass, "moe_dbias", &l->dbias));
+  return mki_moe_plan_sort(pass);
+}
+
+static inline mk_status mki_moe_run_dweights(mk_context *context, const mki_moe_backward_launch *l, mk_stream stream) {
+  const mki_moe *m = &l->pass.moe;
+  mk_moe_dweights_params params = {mki_matrices_of(&l->desc.dy),
+                                   mki_matrices_of(&m->desc.down_bias),
+                                   (const int32_t *)m->desc.experts.data,
+                                   (const int32_t *)l->pass.choice_rows.data,
+                                   l->pass.epilogue.dots,
+                                   (float *)l->desc.dweights.data,
+                                   (int32_t)m->rows,
+                                   (int32_t)m->desc.experts.shape[1],
+                                   m->desc.first_expert,
+                                   (int32_t)m->width,
+                                   l->pass.epilogue.dots_per_row};
+  const int64_t blocks = mki_ceil_div(m->rows * MK_MOE_CHOICE_LANES, l->dweights->info.threads);
+  return blocks ? mki_launch(context, l->dweights, &params, blocks, 1, stream) : MK_OK;
+}
+
+/* `in` has a row for each choice, or else for each token, which then counts by its choice's weight. */
+static inline mk_status mki_moe_run_dbias(mk_context *context, const mki_moe_backward_launch *l, const mk_tensor *in,
+                                          bool by_token, const mk_tensor *out, mk_stream stream) {
+  const mk_route_desc *sort = &l->pass.sort.desc;
+  mk_moe_dbias_params params = {mki_matrices_of(in),
+                                mki_matrices_of(out),
+                                (const int32_t *)sort->offsets.data,
+                                by_token ? (const int32_t *)sort->tokens.data : NULL,
+                                by_token ? (const float *)sort->token_weights.data : NULL,
+                                (int32_t)in->shape[1],
+                                (int32_t)mki_ceil_div(in->shape[1], MK_MOE_BIAS_COLUMNS)};
+  return mki_launch(context, l->dbias, &params, l->pass.moe.groups * params.column_blocks, 1, stream);
+}
+
+static inline mk_status mki_moe_backward_run(mk_context *context, mki_moe_backward_launch *l, mk_stream stream) {
+  const mk_moe_backward_desc *d = &l->desc;
+  MKI_TRY(mki_moe_run_fused(context, &l->pass, stream));
+  if (mki_present(&d->dweights)) MKI_TRY(mki_moe_run_dweights(context, l, stream));
+  if (mki_present(&d->ddown_bias)) MKI_TRY(mki_moe_run_dbias(context, l, &d->dy, true, &d->ddown_bias, stream));
+  if (mki_present(&d->dup_bias))
+    MKI_TRY(mki_moe_run_dbias(context, l, &l->dpre_activations, false, &d->dup_bias, stream));
+  if (mki_present(&d->dw_down)) MKI_TRY(mki_gemm_run(context, &l->dw_down, stream));
+  if (mki_present(&d->dw_up)) MKI_TRY(mki_gemm_run(context, &l->dw_up, stream));
+  for (int64_t slab = 0, first = 0; mki_present(&d->dx) && first < l->pass.moe.width; first += l->slab_columns) {
+    const mki_gemm_launch *product = &l->dx[slab++];
+    const mk_tensor dx = mki_moe_slab(d->dx, first, product->gemm.k);
+    MKI_TRY(mki_gemm_run(context, product, stream));
+    MKI_TRY(mki_moe_combine(context, &l->pass, &product->gemm.out, NULL, &dx, stream));
+  }
+  return MK_OK;
+}
+
+MK_API mk_status mk_moe_backward_plan(const mk_device *device, const mk_moe_backward_desc *desc, mk_plan *plan) {
+  mki_moe_backward_launch launch;
+  return mki_export_plan(mki_moe_backward_prepare(device, desc, NULL, &launch), &launch.pass.plan, plan);
+}
+
+MK_API mk_status mk_moe_backward(mk_context *context, const mk_moe_backward_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream) {
+  mki_moe_backward_launch launch;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_moe_backward_prepare(&context->device, desc, workspace, &launch));
+  MKI_TRY(mki_moe_backward_check_data(&launch.desc, &launch.pass.moe.desc));
+  MKI_TRY(mki_check_workspace(&launch.pass.plan, workspace, workspace_bytes));
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_moe_backward_run(context, &launch, stream));
 }
 
 /* Validating a thd descriptor. */
@@ -4157,7 +7843,7 @@ typedef struct mki_thd_rules {
   mk_status (*check_shapes)(mk_thd_desc *d); /* also fills in the shapes of absent outputs */
 } mki_thd_rules;
 
-#define MKI_THD_ANY_DTYPE (MKI_FLOATS | MKI_DTYPE(MK_E4M3) | MKI_DTYPE(MK_I32))
+#define MKI_THD_ANY_DTYPE (MKI_REALS | MKI_DTYPE(MK_I32))
 
 static inline int64_t mki_thd_batch(const mk_thd_desc *d) { return d->cu_seqlens.shape[0] - 1; }
 
@@ -4179,8 +7865,7 @@ static inline mk_status mki_thd_match(const char *name, const mk_tensor *tensor,
 
 /* An absent output becomes `like`, with no data, which a plan accepts and a launch does not. */
 static inline mk_status mki_thd_output(const char *name, mk_tensor *tensor, const mk_tensor *like, uint32_t dtypes) {
-  if (!mki_present(tensor) && !tensor->data && !tensor->rank)
-    *tensor = mk_tensor_of(NULL, like->dtype, like->rank, like->shape, NULL);
+  if (mki_absent(tensor)) *tensor = mk_tensor_of(NULL, like->dtype, like->rank, like->shape, NULL);
   return mki_thd_match(name, tensor, like, dtypes);
 }
 
@@ -4236,7 +7921,8 @@ static inline mk_status mki_thd_correct_out_shapes(mk_thd_desc *d) {
 
 static inline mk_status mki_thd_correct_grad_shapes(mk_thd_desc *d) {
   const int64_t pieces = d->first_half == MK_THD_KEEP || d->second_half == MK_THD_KEEP ? 2 : 1;
-  MKI_REQUIRE(d->first_half != d->second_half, "first_half and second_half are both %d; they must differ",
+  MKI_REQUIRE(d->first_half || d->second_half, "first_half and second_half are both MK_THD_KEEP; they must differ");
+  MKI_SUPPORT(d->first_half != d->second_half, "first_half and second_half are both %d; they must differ",
               (int)d->first_half);
   MKI_TRY(mki_check_tensor("out", &d->out, MKI_FLOATS, 3, 4));
   const mk_tensor like = mki_thd_resized(&d->out, 3, mki_size_from_end(&d->out, 3) / pieces);
@@ -4353,6 +8039,7 @@ static inline mk_status mki_thd_check_sequences(const mk_thd_desc *d, const mki_
 /* Checks all but strides and data. */
 static inline mk_status mki_thd_import(const mk_thd_desc *theirs, mk_thd_desc *d, const mki_thd_rules **rules) {
   MKI_TRY(mki_import("desc", theirs, d, sizeof *d));
+  MKI_CLEAR_ABSENT(mk_thd_desc, d, out, seqlens);
   *rules = mki_thd_rules_of(d->op);
   MKI_REQUIRE(*rules, "op is %d, which is no mk_thd_op", (int)d->op);
   MKI_TRY(mki_thd_check_fields(d, *rules));
@@ -4360,8 +8047,6 @@ static inline mk_status mki_thd_import(const mk_thd_desc *theirs, mk_thd_desc *d
   MKI_TRY(mki_thd_check_sequences(d, *rules));
   return (*rules)->check_shapes(d);
 }
-
-/* The schedule of ring attention. */
 
 MK_API mk_ring_desc mk_ring_desc_init(void) {
   mk_ring_desc desc;
@@ -4380,11 +8065,12 @@ MK_API mk_ring_step mk_ring_step_init(void) {
 
 static inline mk_status mki_ring_import(const mk_ring_desc *theirs, int32_t index, mk_ring_desc *d) {
   MKI_TRY(mki_import("desc", theirs, d, sizeof *d));
-  MKI_SUPPORT(!d->reserved[0] && !d->reserved[1] && !d->reserved[2], "desc sets a flag that this bundle does not know");
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
   MKI_TRY(mki_check_ranks(d->ranks, d->rank));
   MKI_REQUIRE(index >= 0 && index < d->ranks, "index is %d; it must be from 0 to %d", index, d->ranks - 1);
   MKI_TRY(mki_check_optional("spans", &d->spans, MKI_DTYPE(MK_I32), 4, 4));
-  return mki_present(&d->spans) ? mki_check_spans("spans", &d->spans, d->ranks, mki_max(d->spans.shape[3], 1)) : MK_OK;
+  if (!mki_present(&d->spans)) return mki_check_data("spans", &d->spans, 0);
+  return mki_check_spans("spans", &d->spans, d->ranks, mki_max(d->spans.shape[3], 1));
 }
 
 static inline void mki_ring_span(const mk_tensor *spans, int64_t rank, mk_thd_part part, mk_tensor *cu_seqlens,
@@ -4438,6 +8124,180 @@ MK_API mk_status mk_ring_backward_step(const mk_ring_desc *desc, int32_t index, 
     ours.receive_dkv_from = mki_ring_neighbour(&d, 1);
   }
   return mki_export("step", step, &ours, sizeof ours);
+}
+
+/* Planning and launching the router and its backward. */
+
+typedef struct mki_router {
+  mk_router_desc desc;
+  mk_router_backward_desc backward;
+  const mki_row *row;
+  mk_plan plan;
+} mki_router;
+
+MK_API mk_router_desc mk_router_desc_init(void) {
+  mk_router_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+MK_API mk_router_backward_desc mk_router_backward_desc_init(void) {
+  mk_router_backward_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+static inline mk_status mki_router_check_counts(const mk_router_desc *d) {
+  const long long count = d->logits.shape[1];
+  MKI_REQUIRE(d->top > 0 && d->top <= count, "top is %d; it must be from 1 to the %lld experts", d->top, count);
+  MKI_SUPPORT(d->top <= 32, "top is %d; it may be at most 32", d->top);
+  MKI_SUPPORT(count <= MK_ROUTER_MOST_EXPERTS, "logits.shape[1] is %lld; it may be at most %d", count,
+              MK_ROUTER_MOST_EXPERTS);
+  if (!d->groups && !d->top_groups) return MK_OK;
+  MKI_REQUIRE(d->groups > 0 && count % d->groups == 0 && count / d->groups >= 2,
+              "groups is %d; it must divide the %lld experts into spans of two or more", d->groups, count);
+  MKI_SUPPORT(d->groups <= 32, "groups is %d; it may be at most 32", d->groups);
+  MKI_REQUIRE(d->top_groups <= d->groups && d->top_groups * (count / d->groups) >= d->top,
+              "top_groups is %d; it must be at most groups, and leave %d experts to choose", d->top_groups, d->top);
+  return MK_OK;
+}
+
+/* An optional, contiguous [T, C]. */
+static inline mk_status mki_router_check_choices(const mk_router_desc *d, const char *name, const mk_tensor *tensor,
+                                                 mk_dtype dtype) {
+  const mk_tensor expected = mk_tensor2(NULL, dtype, d->logits.shape[0], d->top);
+  MKI_TRY(mki_check_like(name, tensor, &expected));
+  return mki_check_contiguous_matrix(name, tensor);
+}
+
+static inline mk_status mki_router_validate(const char *name, const mk_router_desc *desc, mk_router_desc *d) {
+  MKI_TRY(mki_import(name, desc, d, sizeof *d));
+  MKI_CLEAR_ABSENT(mk_router_desc, d, logits, weights);
+  MKI_TRY(mki_check_reserved(name, d->reserved, sizeof d->reserved));
+  MKI_REQUIRE((size_t)d->scoring <= MK_SCORING_SQRT_SOFTPLUS, "scoring is %d, which is no mk_scoring", (int)d->scoring);
+  MKI_REQUIRE(isfinite(d->scale), "scale is %g; it must be finite", (double)d->scale);
+  MKI_TRY(mki_check_tensor("logits", &d->logits, MKI_FLOATS, 2, 2));
+  MKI_TRY(mki_check_unit_stride("logits", &d->logits));
+  MKI_TRY(mki_router_check_counts(d));
+  const mk_tensor bias = mk_tensor1(NULL, MK_F32, d->logits.shape[1]);
+  MKI_TRY(mki_check_like("bias", &d->bias, &bias));
+  MKI_TRY(mki_check_unit_stride("bias", &d->bias));
+  MKI_TRY(mki_router_check_choices(d, "experts", &d->experts, MK_I32));
+  return mki_router_check_choices(d, "weights", &d->weights, MK_F32);
+}
+
+static inline double mki_router_cost(const mki_row *row, const mk_device *device, const void *call) {
+  (void)row, (void)device, (void)call;
+  return 1;
+}
+
+static inline void mki_router_describe(const void *call, char *text, size_t size) {
+  (void)call, (void)size;
+  *text = '\0';
+}
+
+static inline mk_status mki_router_select(const mk_device *their_device, const char *role, mki_router *r) {
+  const mki_request request = {"router", role, MK_FAMILY_ANY, NULL, r, mki_router_cost, mki_router_describe};
+  mk_device device;
+  MKI_TRY(mki_import_device(their_device, &device));
+  r->plan.data_alignment = sizeof(float);
+  return mki_select(&device, &request, &r->plan, &r->row);
+}
+
+static inline mk_status mki_router_prepare(const mk_device *device, const mk_router_desc *desc, mki_router *r) {
+  const mk_router_desc *d = &r->desc;
+  memset(r, 0, sizeof *r);
+  r->plan = mk_plan_init();
+  MKI_TRY(mki_router_validate("desc", desc, &r->desc));
+  r->plan.outputs[r->plan.output_count++] = mk_tensor2(NULL, MK_I32, d->logits.shape[0], d->top);
+  r->plan.outputs[r->plan.output_count++] = mk_tensor2(NULL, MK_F32, d->logits.shape[0], d->top);
+  return mki_router_select(device, "router", r);
+}
+
+static inline mk_status mki_router_backward_prepare(const mk_device *device, const mk_router_backward_desc *desc,
+                                                    mki_router *r) {
+  const mk_router_backward_desc *b = &r->backward;
+  const mk_tensor *logits = &r->desc.logits;
+  r->plan = mk_plan_init();
+  MKI_TRY(mki_import("desc", desc, &r->backward, sizeof r->backward));
+  MKI_CLEAR_ABSENT(mk_router_backward_desc, &r->backward, dweights, dlogits);
+  MKI_TRY(mki_check_reserved("desc", b->reserved, sizeof b->reserved));
+  MKI_TRY(mki_router_validate("forward", b->forward, &r->desc));
+  MKI_REQUIRE(!mki_absent(&b->dweights), "dweights is absent");
+  MKI_TRY(mki_router_check_choices(&r->desc, "dweights", &b->dweights, MK_F32));
+  MKI_TRY(mki_check_like("dlogits", &b->dlogits, logits));
+  MKI_TRY(mki_check_unit_stride("dlogits", &b->dlogits));
+  MKI_TRY(mki_check_writable("dlogits", &b->dlogits));
+  r->plan.outputs[r->plan.output_count++] = mk_tensor2(NULL, logits->dtype, logits->shape[0], logits->shape[1]);
+  return mki_router_select(device, "router_backward", r);
+}
+
+/* `weights` are forward's results, or their gradient. */
+static inline mk_status mki_router_launch(mk_context *context, const mki_router *r, const mk_tensor *weights,
+                                          mk_stream stream) {
+  const mk_router_desc *d = &r->desc;
+  const int64_t blocks = mki_ceil_div(d->logits.shape[0], r->row->info.threads / 32);
+  bool pushed = false;
+  MKI_REQUIRE(mki_present(&d->experts), "experts is absent; only a plan can do without it");
+  MKI_TRY(mki_check_data("logits", &d->logits, 0));
+  MKI_TRY(mki_check_data("bias", &d->bias, 0));
+  MKI_TRY(mki_check_data("experts", &d->experts, 0));
+  if (blocks == 0) return MK_OK;
+  mk_router_params params = {(const char *)d->logits.data,
+                             (char *)r->backward.dlogits.data,
+                             mki_stride(&d->logits, 0),
+                             mki_stride(&r->backward.dlogits, 0),
+                             (const float *)d->bias.data,
+                             (int32_t *)d->experts.data,
+                             (float *)weights->data,
+                             (int32_t)d->logits.shape[0],
+                             (int32_t)d->logits.shape[1],
+                             d->top,
+                             d->groups,
+                             d->top_groups,
+                             d->logits.dtype == MK_F32,
+                             d->logits.dtype == MK_BF16,
+                             d->scoring == MK_SCORING_SOFTMAX,
+                             d->scoring == MK_SCORING_SIGMOID,
+                             d->normalize,
+                             d->scale != 0 ? d->scale : 1};
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_launch(context, r->row, &params, blocks, 1, stream));
+}
+
+MK_API mk_status mk_router_plan(const mk_device *device, const mk_router_desc *desc, mk_plan *plan) {
+  mki_router router;
+  return mki_export_plan(mki_router_prepare(device, desc, &router), &router.plan, plan);
+}
+
+MK_API mk_status mk_router(mk_context *context, const mk_router_desc *desc, void *workspace, size_t workspace_bytes,
+                           mk_stream stream) {
+  mki_router router;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_router_prepare(&context->device, desc, &router));
+  MKI_REQUIRE(mki_present(&router.desc.weights), "weights is absent; only a plan can do without it");
+  MKI_TRY(mki_check_data("weights", &router.desc.weights, 0));
+  MKI_TRY(mki_check_workspace(&router.plan, workspace, workspace_bytes));
+  return mki_router_launch(context, &router, &router.desc.weights, stream);
+}
+
+MK_API mk_status mk_router_backward_plan(const mk_device *device, const mk_router_backward_desc *desc, mk_plan *plan) {
+  mki_router router;
+  return mki_export_plan(mki_router_backward_prepare(device, desc, &router), &router.plan, plan);
+}
+
+MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backward_desc *desc, void *workspace,
+                                    size_t workspace_bytes, mk_stream stream) {
+  mki_router router;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_router_backward_prepare(&context->device, desc, &router));
+  MKI_REQUIRE(mki_present(&router.backward.dlogits), "dlogits is absent; only a plan can do without it");
+  MKI_TRY(mki_check_data("dweights", &router.backward.dweights, 0));
+  MKI_TRY(mki_check_data("dlogits", &router.backward.dlogits, 0));
+  MKI_TRY(mki_check_workspace(&router.plan, workspace, workspace_bytes));
+  return mki_router_launch(context, &router, &router.backward.dweights, stream);
 }
 
 /* Planning and launching thd. */
@@ -4668,8 +8528,7 @@ static inline mk_status mki_thd_data(const mki_thd_call *c) {
 
 MK_API mk_status mk_thd_plan(const mk_device *device, const mk_thd_desc *desc, mk_plan *plan) {
   mki_thd_call call;
-  MKI_TRY(mki_thd_prepare(device, desc, &call));
-  return mki_export("plan", plan, &call.plan, sizeof call.plan);
+  return mki_export_plan(mki_thd_prepare(device, desc, &call), &call.plan, plan);
 }
 
 MK_API mk_status mk_thd(mk_context *context, const mk_thd_desc *desc, void *workspace, size_t workspace_bytes,
@@ -4746,7 +8605,8 @@ MK_API mk_status mk_thd_check(mk_context *context, const mk_thd_desc *desc, mk_s
   int32_t *starts = NULL, *lengths = NULL;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_thd_prepare(&context->device, desc, &call));
+  memset(&call, 0, sizeof call);
+  MKI_TRY(mki_thd_import(desc, &call.desc, &call.rules));
   MKI_TRY(mki_thd_data(&call));
   MKI_TRY(mki_enter(context, &pushed));
   mk_status status = mki_read_back(context, &call.desc.cu_seqlens, stream, &starts);
@@ -4760,40 +8620,40 @@ MK_API mk_status mk_thd_check(mk_context *context, const mk_thd_desc *desc, mk_s
 /* The dispatch table. */
 
 #ifdef MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_64x128_mma_portable = {64, 64, MK_BF16, 0, 64, 128, 1, 64, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_64x128_mma_portable = {64, 64, MK_BF16, 0, 0, 0, 64, 128, 1, 64, 300, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_64x128_mma_portable = {64, 64, MK_F16, 0, 64, 128, 1, 64, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_64x128_mma_portable = {64, 64, MK_F16, 0, 0, 0, 64, 128, 1, 64, 300, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_mma_portable = {128, 128, MK_BF16, 0, 64, 128, 1, 128, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_mma_portable = {128, 128, MK_BF16, 0, 0, 0, 64, 128, 1, 128, 300, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_mma_portable = {128, 128, MK_F16, 0, 64, 128, 1, 128, 300};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_mma_portable = {128, 128, MK_F16, 0, 0, 0, 64, 128, 1, 128, 300, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_32x64_mma_portable = {256, 256, MK_BF16, 0, 32, 64, 1, 256, 230};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_32x64_mma_portable = {256, 256, MK_BF16, 0, 0, 0, 32, 64, 1, 256, 230, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_32x64_mma_portable = {256, 256, MK_F16, 0, 32, 64, 1, 256, 230};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_32x64_mma_portable = {256, 256, MK_F16, 0, 0, 0, 32, 64, 1, 256, 230, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 128, 128, 1, 64, 620};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 0, 0, 128, 128, 1, 64, 620, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 128, 128, 1, 64, 620};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 0, 0, 128, 128, 1, 64, 620, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 64, 128, 1, 128, 620};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 0, 0, 64, 128, 1, 128, 620, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 64, 128, 1, 128, 620};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 0, 0, 64, 128, 1, 128, 620, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 64, 64, 2, 256, 560};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 0, 0, 64, 64, 2, 256, 560, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 64, 64, 2, 256, 560};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 0, 0, 64, 64, 2, 256, 560, 0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_mma_portable
 static const mki_attention_decode_traits mki_traits_attention_decode_d64_bf16_mma_portable = {64, 64, MK_BF16, MK_BF16, 64, 128};
@@ -4841,124 +8701,210 @@ static const mki_attention_decode_traits mki_traits_attention_decode_d576_f16_mm
 static const mki_attention_decode_traits mki_traits_attention_decode_d576_bf16_mma_sm90a = {576, 512, MK_BF16, MK_BF16, 64, 32};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 342};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 256, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 342};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 64, 1, 389};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 291, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 64, 64, 1, 291};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 64, 64, 1, 291, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 64, 1, 389};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_64x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 64, 64, 1, 291, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_64x64_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 333};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_64x64_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_split_64x32_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 32, 1, 333, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_64x64_mma_portable = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 64, 64, 1, 333};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_64x64_mma_portable = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 192, 128, 1, 600};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 533};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 600, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 192, 128, 1, 600};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 533};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a = {80, 80, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 642, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 756};
-#endif
-#ifdef MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x160_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 160, 1, 732};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0};
+static const char *const mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a[] = {"attention_forward_d128_bf16_128x160_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 192, 80, 1, 792};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 128, 128, 1, 720};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 720};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 128, 192, 1, 977};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 128, 192, 1, 977, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 192, 96, 1, 1029};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 192, 96, 1, 1029, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 756};
-#endif
-#ifdef MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x160_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 160, 1, 732};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0};
+static const char *const mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a[] = {"attention_forward_d128_f16_128x160_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 192, 80, 1, 792};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a = {192, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 750, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 80, 1, 800};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 64, 1, 711, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 80, 1, 800};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a = {576, 512, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 700, 1, 0};
+#endif
+#ifdef MKI_KEEP_causal_conv_bf16_mma_portable
+static const mki_gated_delta_traits mki_traits_causal_conv_bf16_mma_portable = {MKI_DELTA_CONV, MK_BF16, 0, 0};
+#endif
+#ifdef MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable
+static const mki_gated_delta_traits mki_traits_gated_delta_decode_d128_bf16_mma_portable = {MKI_DELTA_DECODE, MK_BF16, 128, 0};
+#endif
+#ifdef MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable
+static const mki_gated_delta_traits mki_traits_gated_delta_forward_d128_bf16_mma_portable = {MKI_DELTA_FORWARD, MK_BF16, 128, 0};
+#endif
+#ifdef MKI_KEEP_gated_delta_prepare_d128_bf16_mma_portable
+static const mki_delta_helper_traits mki_traits_gated_delta_prepare_d128_bf16_mma_portable = {MKI_DELTA_PREPARE, MK_BF16, 128, 0, 11264};
+#endif
+#ifdef MKI_KEEP_gated_delta_backward_d128_bf16_wgmma_sm90a
+static const mki_gated_delta_traits mki_traits_gated_delta_backward_d128_bf16_wgmma_sm90a = {MKI_DELTA_BACKWARD, MK_BF16, 128, 0};
+#endif
+#ifdef MKI_KEEP_gated_delta_replay_d128_bf16_wgmma_sm90a
+static const mki_delta_helper_traits mki_traits_gated_delta_replay_d128_bf16_wgmma_sm90a = {MKI_DELTA_REPLAY, MK_BF16, 128, 0, 11264};
+#endif
+#ifdef MKI_KEEP_gated_delta_gradients_d128_bf16_mma_sm90a
+static const mki_delta_helper_traits mki_traits_gated_delta_gradients_d128_bf16_mma_sm90a = {MKI_DELTA_GRADIENTS, MK_BF16, 128, 0, 11264};
+#endif
+#ifdef MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a
+static const mki_gated_delta_traits mki_traits_gated_delta_forward_d128_bf16_wgmma_sm90a = {MKI_DELTA_FORWARD, MK_BF16, 128, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_bf16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_128x128_mma_portable = {MK_E4M3, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_128x128_mma_portable = {MK_E4M3, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, 0, 0};
+#endif
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_64x128_mma_portable = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 300, MK_FORMAT_FP8_BLOCK, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_f16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_128x128_mma_portable = {MK_F16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_128x128_mma_portable = {MK_F16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_bf16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_bf16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_64x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 780};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_64x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 780, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350, 0, 0};
+#endif
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350, MK_FORMAT_FP8_BLOCK, 0};
+#endif
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 1350, MK_FORMAT_FP8_BLOCK, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_64x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 1350};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_64x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 1350, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 1, 256, 128, 0, 0, 1500};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 1, 256, 128, 0, 0, 1500, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_f16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_f16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780, 0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_f16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780, 0, 0};
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable
+static const mki_moe_traits mki_traits_moe_swiglu_bf16_128x128_mma_portable = {MK_BF16, 5, 0, 128, 128, 300, 0, 0};
+#endif
+#ifdef MKI_KEEP_moe_combine_bf16
+static const mki_moe_combine_traits mki_traits_moe_combine_bf16 = {MK_BF16};
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a
+static const mki_moe_traits mki_traits_moe_swiglu_bf16_192x256_wgmma_sm90a = {MK_BF16, 5, 0, 192, 256, 780, 0, 0};
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a
+static const mki_moe_traits mki_traits_moe_swiglu_bf16_64x128_wgmma_sm90a = {MK_BF16, 5, 0, 64, 128, 780, 0, 0};
+#endif
+#ifdef MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable
+static const mki_moe_backward_traits mki_traits_moe_backward_swiglu_bf16_128x128_mma_portable = {MK_BF16, 5, 0, 128, 128, 300, 0, 0};
+#endif
+#ifdef MKI_KEEP_moe_dweights_bf16
+static const mki_moe_dweights_traits mki_traits_moe_dweights_bf16 = {MK_BF16};
+#endif
+#ifdef MKI_KEEP_moe_dbias_bf16
+static const mki_moe_dbias_traits mki_traits_moe_dbias_bf16 = {MK_BF16};
+#endif
+#ifdef MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a
+static const mki_moe_backward_traits mki_traits_moe_backward_swiglu_bf16_192x256_wgmma_sm90a = {MK_BF16, 5, 0, 192, 256, 780, 0, 0};
 #endif
 #ifdef MKI_KEEP_thd_copy_mma_portable
 static const mki_thd_traits mki_traits_thd_copy_mma_portable = {MKI_THD_COPY, 8};
@@ -4976,486 +8922,811 @@ static const mki_thd_traits mki_traits_thd_index_mma_portable = {MKI_THD_INDEX, 
 static const mki_row mki_table[] = {
 #ifdef MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable
     {{"attention_backward_d64_bf16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=64 speed=300", MK_FAMILY_MMA, 128, 49712},
+      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=64 speed=300 pattern=0", MK_FAMILY_MMA, 128, 49712},
      "mk_attention_backward_d64_bf16_64x128_mma_portable", 0, 2, &mki_traits_attention_backward_d64_bf16_64x128_mma_portable,
-     mk_attention_backward_d64_bf16_64x128_mma_portable_find, NULL, 0, false},
+     mk_attention_backward_d64_bf16_64x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_tile_table_mma_portable
     {{"tile_table_mma_portable", "attention_backward", "tile_table", "portable",
       "", MK_FAMILY_MMA, 128, 128},
      "mk_tile_table_mma_portable", 0, 1, NULL,
-     mk_tile_table_mma_portable_find, NULL, 0, false},
+     mk_tile_table_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_backward_prepare_mma_portable
     {{"backward_prepare_mma_portable", "attention_backward", "backward_prepare", "portable",
       "", MK_FAMILY_MMA, 256, 0},
      "mk_backward_prepare_mma_portable", 0, 4, NULL,
-     mk_backward_prepare_mma_portable_find, NULL, 0, false},
+     mk_backward_prepare_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_backward_sinks_mma_portable
     {{"backward_sinks_mma_portable", "attention_backward", "backward_sinks", "portable",
       "", MK_FAMILY_MMA, 1024, 128},
      "mk_backward_sinks_mma_portable", 0, 1, NULL,
-     mk_backward_sinks_mma_portable_find, NULL, 0, false},
+     mk_backward_sinks_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_64x128_mma_portable
     {{"attention_backward_d64_f16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=64 speed=300", MK_FAMILY_MMA, 128, 49712},
+      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=64 speed=300 pattern=0", MK_FAMILY_MMA, 128, 49712},
      "mk_attention_backward_d64_f16_64x128_mma_portable", 0, 2, &mki_traits_attention_backward_d64_f16_64x128_mma_portable,
-     mk_attention_backward_d64_f16_64x128_mma_portable_find, NULL, 0, false},
+     mk_attention_backward_d64_f16_64x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_mma_portable
     {{"attention_backward_d128_bf16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=300", MK_FAMILY_MMA, 256, 98864},
+      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=300 pattern=0", MK_FAMILY_MMA, 256, 98864},
      "mk_attention_backward_d128_bf16_64x128_mma_portable", 0, 1, &mki_traits_attention_backward_d128_bf16_64x128_mma_portable,
-     mk_attention_backward_d128_bf16_64x128_mma_portable_find, NULL, 0, false},
+     mk_attention_backward_d128_bf16_64x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_mma_portable
     {{"attention_backward_d128_f16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=300", MK_FAMILY_MMA, 256, 98864},
+      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=300 pattern=0", MK_FAMILY_MMA, 256, 98864},
      "mk_attention_backward_d128_f16_64x128_mma_portable", 0, 1, &mki_traits_attention_backward_d128_f16_64x128_mma_portable,
-     mk_attention_backward_d128_f16_64x128_mma_portable_find, NULL, 0, false},
+     mk_attention_backward_d128_f16_64x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable
     {{"attention_backward_d256_bf16_32x64_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=32 tile_n=64 cluster=1 sum_columns=256 speed=230", MK_FAMILY_MMA, 256, 98608},
+      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=32 tile_n=64 cluster=1 accum_columns=256 speed=230 pattern=0", MK_FAMILY_MMA, 256, 98608},
      "mk_attention_backward_d256_bf16_32x64_mma_portable", 0, 1, &mki_traits_attention_backward_d256_bf16_32x64_mma_portable,
-     mk_attention_backward_d256_bf16_32x64_mma_portable_find, NULL, 0, false},
+     mk_attention_backward_d256_bf16_32x64_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable
     {{"attention_backward_d256_f16_32x64_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=32 tile_n=64 cluster=1 sum_columns=256 speed=230", MK_FAMILY_MMA, 256, 98608},
+      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=32 tile_n=64 cluster=1 accum_columns=256 speed=230 pattern=0", MK_FAMILY_MMA, 256, 98608},
      "mk_attention_backward_d256_f16_32x64_mma_portable", 0, 1, &mki_traits_attention_backward_d256_f16_32x64_mma_portable,
-     mk_attention_backward_d256_f16_32x64_mma_portable_find, NULL, 0, false},
+     mk_attention_backward_d256_f16_32x64_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
     {{"attention_backward_d64_bf16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=620", MK_FAMILY_WGMMA, 384, 215344},
+      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=128 tile_n=128 cluster=1 accum_columns=64 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 215344},
      "mk_attention_backward_d64_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a,
-     mk_attention_backward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_backward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_tile_table_wgmma_sm90a
     {{"tile_table_wgmma_sm90a", "attention_backward", "tile_table", "sm_90a",
       "", MK_FAMILY_WGMMA, 128, 128},
      "mk_tile_table_wgmma_sm90a", 90, 1, NULL,
-     mk_tile_table_wgmma_sm90a_find, NULL, 0, false},
+     mk_tile_table_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_backward_prepare_wgmma_sm90a
     {{"backward_prepare_wgmma_sm90a", "attention_backward", "backward_prepare", "sm_90a",
       "", MK_FAMILY_WGMMA, 256, 0},
      "mk_backward_prepare_wgmma_sm90a", 90, 4, NULL,
-     mk_backward_prepare_wgmma_sm90a_find, NULL, 0, false},
+     mk_backward_prepare_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_backward_sinks_wgmma_sm90a
     {{"backward_sinks_wgmma_sm90a", "attention_backward", "backward_sinks", "sm_90a",
       "", MK_FAMILY_WGMMA, 1024, 128},
      "mk_backward_sinks_wgmma_sm90a", 90, 1, NULL,
-     mk_backward_sinks_wgmma_sm90a_find, NULL, 0, false},
+     mk_backward_sinks_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
     {{"attention_backward_d64_f16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 tile_m=128 tile_n=128 cluster=1 sum_columns=64 speed=620", MK_FAMILY_WGMMA, 384, 215344},
+      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=128 tile_n=128 cluster=1 accum_columns=64 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 215344},
      "mk_attention_backward_d64_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a,
-     mk_attention_backward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_backward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
     {{"attention_backward_d128_bf16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=620", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d128_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a,
-     mk_attention_backward_d128_bf16_64x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_backward_d128_bf16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
     {{"attention_backward_d128_f16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 tile_m=64 tile_n=128 cluster=1 sum_columns=128 speed=620", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d128_f16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a,
-     mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
     {{"attention_backward_d256_bf16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=560", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 speed=560 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d256_bf16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a,
-     mk_attention_backward_d256_bf16_64x64_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_backward_d256_bf16_64x64_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
     {{"attention_backward_d256_f16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 tile_m=64 tile_n=64 cluster=2 sum_columns=256 speed=560", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 speed=560 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d256_f16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a,
-     mk_attention_backward_d256_f16_64x64_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_backward_d256_f16_64x64_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_mma_portable
     {{"attention_decode_d64_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=64 v_head_dim=64 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d64_bf16_mma_portable", 0, 2, &mki_traits_attention_decode_d64_bf16_mma_portable,
-     mk_attention_decode_d64_bf16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d64_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_decode_combine_mma_portable
     {{"decode_combine_mma_portable", "attention_decode", "decode_combine", "portable",
       "", MK_FAMILY_MMA, 128, 0},
      "mk_decode_combine_mma_portable", 0, 7, NULL,
-     mk_decode_combine_mma_portable_find, NULL, 0, false},
+     mk_decode_combine_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_merge_mma_portable
     {{"attention_merge_mma_portable", "attention_decode", "attention_merge", "portable",
       "", MK_FAMILY_MMA, 128, 0},
      "mk_attention_merge_mma_portable", 0, 7, NULL,
-     mk_attention_merge_mma_portable_find, NULL, 0, false},
+     mk_attention_merge_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable
     {{"attention_decode_d64_bf16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=64 v_head_dim=64 dtype=bf16 kv_dtype=e4m3 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d64_bf16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d64_bf16_e4m3_mma_portable,
-     mk_attention_decode_d64_bf16_e4m3_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d64_bf16_e4m3_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_f16_mma_portable
     {{"attention_decode_d64_f16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=64 v_head_dim=64 dtype=f16 kv_dtype=f16 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d64_f16_mma_portable", 0, 2, &mki_traits_attention_decode_d64_f16_mma_portable,
-     mk_attention_decode_d64_f16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d64_f16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_bf16_mma_portable
     {{"attention_decode_d128_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=128 v_head_dim=128 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=64", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d128_bf16_mma_portable", 0, 2, &mki_traits_attention_decode_d128_bf16_mma_portable,
-     mk_attention_decode_d128_bf16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d128_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_bf16_e4m3_mma_portable
     {{"attention_decode_d128_bf16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=128 v_head_dim=128 dtype=bf16 kv_dtype=e4m3 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d128_bf16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d128_bf16_e4m3_mma_portable,
-     mk_attention_decode_d128_bf16_e4m3_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d128_bf16_e4m3_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_f16_e4m3_mma_portable
     {{"attention_decode_d128_f16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=128 v_head_dim=128 dtype=f16 kv_dtype=e4m3 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d128_f16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d128_f16_e4m3_mma_portable,
-     mk_attention_decode_d128_f16_e4m3_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d128_f16_e4m3_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_f16_mma_portable
     {{"attention_decode_d128_f16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=128 v_head_dim=128 dtype=f16 kv_dtype=f16 tile_m=64 tile_n=64", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d128_f16_mma_portable", 0, 2, &mki_traits_attention_decode_d128_f16_mma_portable,
-     mk_attention_decode_d128_f16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d128_f16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_bf16_mma_portable
     {{"attention_decode_d256_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=256 v_head_dim=256 dtype=bf16 kv_dtype=bf16 tile_m=32 tile_n=32", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d256_bf16_mma_portable", 0, 2, &mki_traits_attention_decode_d256_bf16_mma_portable,
-     mk_attention_decode_d256_bf16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d256_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_bf16_e4m3_mma_portable
     {{"attention_decode_d256_bf16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=256 v_head_dim=256 dtype=bf16 kv_dtype=e4m3 tile_m=32 tile_n=64", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d256_bf16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d256_bf16_e4m3_mma_portable,
-     mk_attention_decode_d256_bf16_e4m3_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d256_bf16_e4m3_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_f16_mma_portable
     {{"attention_decode_d256_f16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=256 v_head_dim=256 dtype=f16 kv_dtype=f16 tile_m=32 tile_n=32", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d256_f16_mma_portable", 0, 2, &mki_traits_attention_decode_d256_f16_mma_portable,
-     mk_attention_decode_d256_f16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d256_f16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d512_bf16_mma_portable
     {{"attention_decode_d512_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=512 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=32 tile_n=16", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d512_bf16_mma_portable", 0, 1, &mki_traits_attention_decode_d512_bf16_mma_portable,
-     mk_attention_decode_d512_bf16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d512_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d512_f16_mma_portable
     {{"attention_decode_d512_f16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=512 v_head_dim=512 dtype=f16 kv_dtype=f16 tile_m=32 tile_n=16", MK_FAMILY_MMA, 128, 98304},
      "mk_attention_decode_d512_f16_mma_portable", 0, 1, &mki_traits_attention_decode_d512_f16_mma_portable,
-     mk_attention_decode_d512_f16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d512_f16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_bf16_mma_portable
     {{"attention_decode_d576_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=576 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=16 tile_n=32", MK_FAMILY_MMA, 128, 92160},
      "mk_attention_decode_d576_bf16_mma_portable", 0, 1, &mki_traits_attention_decode_d576_bf16_mma_portable,
-     mk_attention_decode_d576_bf16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d576_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_f16_mma_portable
     {{"attention_decode_d576_f16_mma_portable", "attention_decode", "attention_decode", "portable",
       "head_dim=576 v_head_dim=512 dtype=f16 kv_dtype=f16 tile_m=16 tile_n=32", MK_FAMILY_MMA, 128, 92160},
      "mk_attention_decode_d576_f16_mma_portable", 0, 1, &mki_traits_attention_decode_d576_f16_mma_portable,
-     mk_attention_decode_d576_f16_mma_portable_find, NULL, 0, false},
+     mk_attention_decode_d576_f16_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_bf16_mma_sm90a
     {{"attention_decode_d576_bf16_mma_sm90a", "attention_decode", "attention_decode", "sm_90a",
       "head_dim=576 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=32", MK_FAMILY_MMA, 256, 184320},
      "mk_attention_decode_d576_bf16_mma_sm90a", 90, 1, &mki_traits_attention_decode_d576_bf16_mma_sm90a,
-     mk_attention_decode_d576_bf16_mma_sm90a_find, NULL, 0, false},
+     mk_attention_decode_d576_bf16_mma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
     {{"attention_forward_d64_bf16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d64_bf16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_128x128_mma_portable,
-     mk_attention_forward_d64_bf16_128x128_mma_portable_find, NULL, 0, false},
+     mk_attention_forward_d64_bf16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
+    {{"attention_forward_d64_bf16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=256 split=1 pattern=0", MK_FAMILY_MMA, 128, 24656},
+     "mk_attention_forward_d64_bf16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable,
+     mk_attention_forward_d64_bf16_split_64x64_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_split_schedule_mma_portable
+    {{"split_schedule_mma_portable", "attention_forward", "split_schedule", "portable",
+      "", MK_FAMILY_MMA, 512, 12552},
+     "mk_split_schedule_mma_portable", 0, 1, NULL,
+     mk_split_schedule_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_split_merge_mma_portable
+    {{"split_merge_mma_portable", "attention_forward", "split_merge", "portable",
+      "", MK_FAMILY_MMA, 256, 0},
+     "mk_split_merge_mma_portable", 0, 4, NULL,
+     mk_split_merge_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
     {{"attention_forward_d64_f16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d64_f16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_f16_128x128_mma_portable,
-     mk_attention_forward_d64_f16_128x128_mma_portable_find, NULL, 0, false},
+     mk_attention_forward_d64_f16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
     {{"attention_forward_d128_bf16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389", MK_FAMILY_MMA, 128, 65616},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
      "mk_attention_forward_d128_bf16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_128x64_mma_portable,
-     mk_attention_forward_d128_bf16_128x64_mma_portable_find, NULL, 0, false},
+     mk_attention_forward_d128_bf16_128x64_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable
+    {{"attention_forward_d128_bf16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=1 pattern=0", MK_FAMILY_MMA, 128, 49232},
+     "mk_attention_forward_d128_bf16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable,
+     mk_attention_forward_d128_bf16_split_64x64_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable
     {{"attention_forward_d128_bf16_paged_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d128_bf16_paged_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable,
-     mk_attention_forward_d128_bf16_paged_64x64_mma_portable_find, NULL, 0, false},
+     mk_attention_forward_d128_bf16_paged_64x64_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
     {{"attention_forward_d128_f16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389", MK_FAMILY_MMA, 128, 65616},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
      "mk_attention_forward_d128_f16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_f16_128x64_mma_portable,
-     mk_attention_forward_d128_f16_128x64_mma_portable_find, NULL, 0, false},
+     mk_attention_forward_d128_f16_128x64_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable
+    {{"attention_forward_d128_f16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=1 pattern=0", MK_FAMILY_MMA, 128, 49232},
+     "mk_attention_forward_d128_f16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_f16_split_64x64_mma_portable,
+     mk_attention_forward_d128_f16_split_64x64_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
     {{"attention_forward_d256_bf16_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333", MK_FAMILY_MMA, 128, 98384},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
      "mk_attention_forward_d256_bf16_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d256_bf16_64x64_mma_portable,
-     mk_attention_forward_d256_bf16_64x64_mma_portable_find, NULL, 0, false},
+     mk_attention_forward_d256_bf16_64x64_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable
+    {{"attention_forward_d256_bf16_split_64x32_mma_portable", "attention_forward", "attention_forward", "portable",
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=32 v_parts=1 speed=333 split=1 pattern=0", MK_FAMILY_MMA, 128, 65616},
+     "mk_attention_forward_d256_bf16_split_64x32_mma_portable", 0, 2, &mki_traits_attention_forward_d256_bf16_split_64x32_mma_portable,
+     mk_attention_forward_d256_bf16_split_64x32_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
     {{"attention_forward_d256_f16_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333", MK_FAMILY_MMA, 128, 98384},
+      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
      "mk_attention_forward_d256_f16_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d256_f16_64x64_mma_portable,
-     mk_attention_forward_d256_f16_64x64_mma_portable_find, NULL, 0, false},
+     mk_attention_forward_d256_f16_64x64_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600", MK_FAMILY_WGMMA, 512, 205736},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
      "mk_attention_forward_d64_bf16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a,
-     mk_attention_forward_d64_bf16_192x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d64_bf16_192x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533", MK_FAMILY_WGMMA, 384, 181128},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
      "mk_attention_forward_d64_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a,
-     mk_attention_forward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a
+    {{"attention_forward_d64_bf16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=600 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 164776},
+     "mk_attention_forward_d64_bf16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a,
+     mk_attention_forward_d64_bf16_split_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_split_schedule_wgmma_sm90a
+    {{"split_schedule_wgmma_sm90a", "attention_forward", "split_schedule", "sm_90a",
+      "", MK_FAMILY_WGMMA, 512, 12552},
+     "mk_split_schedule_wgmma_sm90a", 90, 1, NULL,
+     mk_split_schedule_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_split_merge_wgmma_sm90a
+    {{"split_merge_wgmma_sm90a", "attention_forward", "split_merge", "sm_90a",
+      "", MK_FAMILY_WGMMA, 256, 0},
+     "mk_split_merge_wgmma_sm90a", 90, 4, NULL,
+     mk_split_merge_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a
     {{"attention_forward_d64_f16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600", MK_FAMILY_WGMMA, 512, 205736},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
      "mk_attention_forward_d64_f16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a,
-     mk_attention_forward_d64_f16_192x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d64_f16_192x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a
     {{"attention_forward_d64_f16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533", MK_FAMILY_WGMMA, 384, 181128},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
      "mk_attention_forward_d64_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a,
-     mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
+    {{"attention_forward_d80_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=80 v_head_dim=80 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=642 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+     "mk_attention_forward_d80_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a,
+     mk_attention_forward_d80_bf16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a,
-     mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find, NULL, 0, false},
-#endif
-#ifdef MKI_KEEP_attention_forward_d128_bf16_128x160_wgmma_sm90a
-    {{"attention_forward_d128_bf16_128x160_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=160 v_parts=1 speed=732", MK_FAMILY_WGMMA, 384, 230184},
-     "mk_attention_forward_d128_bf16_128x160_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_128x160_wgmma_sm90a,
-     mk_attention_forward_d128_bf16_128x160_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
     {{"attention_forward_d128_bf16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792", MK_FAMILY_WGMMA, 512, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
      "mk_attention_forward_d128_bf16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a,
-     mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
+    {{"attention_forward_d128_bf16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+     "mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a,
+     mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_paged_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a,
-     mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720", MK_FAMILY_WGMMA, 384, 230280},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230312},
      "mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a,
-     mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=977", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=977 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230280},
      "mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a,
-     mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=192 tile_n=96 v_parts=1 speed=1029", MK_FAMILY_WGMMA, 512, 205736},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=192 tile_n=96 v_parts=1 speed=1029 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
      "mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a,
-     mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
     {{"attention_forward_d128_f16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a,
-     mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find, NULL, 0, false},
-#endif
-#ifdef MKI_KEEP_attention_forward_d128_f16_128x160_wgmma_sm90a
-    {{"attention_forward_d128_f16_128x160_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=160 v_parts=1 speed=732", MK_FAMILY_WGMMA, 384, 230184},
-     "mk_attention_forward_d128_f16_128x160_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_128x160_wgmma_sm90a,
-     mk_attention_forward_d128_f16_128x160_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
     {{"attention_forward_d128_f16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792", MK_FAMILY_WGMMA, 512, 230248},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
      "mk_attention_forward_d128_f16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a,
-     mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
+    {{"attention_forward_d128_f16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+     "mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a,
+     mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a
+    {{"attention_forward_d192v128_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=192 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=750 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 213832},
+     "mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a,
+     mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
     {{"attention_forward_d256_bf16_128x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800", MK_FAMILY_WGMMA, 384, 230184},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d256_bf16_128x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a,
-     mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a
+    {{"attention_forward_d256_bf16_split_128x64_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=711 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 197448},
+     "mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a,
+     mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a
     {{"attention_forward_d256_f16_128x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800", MK_FAMILY_WGMMA, 384, 230184},
+      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d256_f16_128x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a,
-     mk_attention_forward_d256_f16_128x80_wgmma_sm90a_find, NULL, 0, false},
+     mk_attention_forward_d256_f16_128x80_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
+    {{"attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=576 v_head_dim=512 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=700 split=1 pattern=0", MK_FAMILY_WGMMA, 512, 231800},
+     "mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a,
+     mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_causal_conv_bf16_mma_portable
+    {{"causal_conv_bf16_mma_portable", "gated_delta", "gated_delta", "portable",
+      "form=conv dtype=bf16 head_dim=0 by_channel=0", MK_FAMILY_MMA, 128, 0},
+     "mk_causal_conv_bf16_mma_portable", 0, 4, &mki_traits_causal_conv_bf16_mma_portable,
+     mk_causal_conv_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable
+    {{"gated_delta_decode_d128_bf16_mma_portable", "gated_delta", "gated_delta", "portable",
+      "form=decode dtype=bf16 head_dim=128 by_channel=0", MK_FAMILY_MMA, 64, 0},
+     "mk_gated_delta_decode_d128_bf16_mma_portable", 0, 2, &mki_traits_gated_delta_decode_d128_bf16_mma_portable,
+     mk_gated_delta_decode_d128_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable
+    {{"gated_delta_forward_d128_bf16_mma_portable", "gated_delta", "gated_delta", "portable",
+      "form=forward dtype=bf16 head_dim=128 by_channel=0", MK_FAMILY_MMA, 128, 100368},
+     "mk_gated_delta_forward_d128_bf16_mma_portable", 0, 2, &mki_traits_gated_delta_forward_d128_bf16_mma_portable,
+     mk_gated_delta_forward_d128_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_gated_delta_prepare_d128_bf16_mma_portable
+    {{"gated_delta_prepare_d128_bf16_mma_portable", "gated_delta", "delta_helper", "portable",
+      "step=prepare dtype=bf16 head_dim=128 by_channel=0 record_bytes=11264", MK_FAMILY_MMA, 128, 35328},
+     "mk_gated_delta_prepare_d128_bf16_mma_portable", 0, 3, &mki_traits_gated_delta_prepare_d128_bf16_mma_portable,
+     mk_gated_delta_prepare_d128_bf16_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_gated_delta_backward_d128_bf16_wgmma_sm90a
+    {{"gated_delta_backward_d128_bf16_wgmma_sm90a", "gated_delta", "gated_delta", "sm_90a",
+      "form=backward dtype=bf16 head_dim=128 by_channel=0", MK_FAMILY_WGMMA, 128, 100368},
+     "mk_gated_delta_backward_d128_bf16_wgmma_sm90a", 90, 2, &mki_traits_gated_delta_backward_d128_bf16_wgmma_sm90a,
+     mk_gated_delta_backward_d128_bf16_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_gated_delta_replay_d128_bf16_wgmma_sm90a
+    {{"gated_delta_replay_d128_bf16_wgmma_sm90a", "gated_delta", "delta_helper", "sm_90a",
+      "step=replay dtype=bf16 head_dim=128 by_channel=0 record_bytes=11264", MK_FAMILY_WGMMA, 128, 76824},
+     "mk_gated_delta_replay_d128_bf16_wgmma_sm90a", 90, 2, &mki_traits_gated_delta_replay_d128_bf16_wgmma_sm90a,
+     mk_gated_delta_replay_d128_bf16_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_gated_delta_gradients_d128_bf16_mma_sm90a
+    {{"gated_delta_gradients_d128_bf16_mma_sm90a", "gated_delta", "delta_helper", "sm_90a",
+      "step=gradients dtype=bf16 head_dim=128 by_channel=0 record_bytes=11264", MK_FAMILY_MMA, 256, 151840},
+     "mk_gated_delta_gradients_d128_bf16_mma_sm90a", 90, 1, &mki_traits_gated_delta_gradients_d128_bf16_mma_sm90a,
+     mk_gated_delta_gradients_d128_bf16_mma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a
+    {{"gated_delta_forward_d128_bf16_wgmma_sm90a", "gated_delta", "gated_delta", "sm_90a",
+      "form=forward dtype=bf16 head_dim=128 by_channel=0", MK_FAMILY_WGMMA, 128, 100368},
+     "mk_gated_delta_forward_d128_bf16_wgmma_sm90a", 90, 2, &mki_traits_gated_delta_forward_d128_bf16_wgmma_sm90a,
+     mk_gated_delta_forward_d128_bf16_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable
     {{"grouped_gemm_dw_bf16_128x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
-      "dtype=bf16 form=dw fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300", MK_FAMILY_MMA, 256, 98304},
+      "dtype=bf16 form=dw fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300 format=0 f32_out=0", MK_FAMILY_MMA, 256, 98304},
      "mk_grouped_gemm_dw_bf16_128x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_dw_bf16_128x128_mma_portable,
-     mk_grouped_gemm_dw_bf16_128x128_mma_portable_find, NULL, 0, false},
+     mk_grouped_gemm_dw_bf16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_route_choices
     {{"route_choices", "grouped_gemm", "route", "portable",
-      "", MK_FAMILY_MMA, 512, 128},
+      "", MK_FAMILY_MMA, 512, 36928},
      "mk_route_choices", 0, 2, NULL,
-     mk_route_choices_find, NULL, 0, false},
+     mk_route_choices_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_bf16_128x128_mma_portable
     {{"grouped_gemm_dx_bf16_128x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
-      "dtype=bf16 form=dx fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300", MK_FAMILY_MMA, 256, 98304},
+      "dtype=bf16 form=dx fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300 format=0 f32_out=0", MK_FAMILY_MMA, 256, 98304},
      "mk_grouped_gemm_dx_bf16_128x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_dx_bf16_128x128_mma_portable,
-     mk_grouped_gemm_dx_bf16_128x128_mma_portable_find, NULL, 0, false},
+     mk_grouped_gemm_dx_bf16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_128x128_mma_portable
     {{"grouped_gemm_bf16_128x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
-      "dtype=bf16 form=forward fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300", MK_FAMILY_MMA, 256, 98304},
+      "dtype=bf16 form=forward fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300 format=0 f32_out=0", MK_FAMILY_MMA, 256, 98304},
      "mk_grouped_gemm_bf16_128x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_bf16_128x128_mma_portable,
-     mk_grouped_gemm_bf16_128x128_mma_portable_find, NULL, 0, false},
+     mk_grouped_gemm_bf16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable
     {{"grouped_gemm_e4m3_128x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
-      "dtype=e4m3 form=forward fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300", MK_FAMILY_MMA, 256, 98304},
+      "dtype=e4m3 form=forward fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300 format=0 f32_out=0", MK_FAMILY_MMA, 256, 98304},
      "mk_grouped_gemm_e4m3_128x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_e4m3_128x128_mma_portable,
-     mk_grouped_gemm_e4m3_128x128_mma_portable_find, NULL, 0, false},
+     mk_grouped_gemm_e4m3_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable
+    {{"grouped_gemm_e4m3_fp8_block_64x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
+      "dtype=e4m3 form=forward fast_accum=0 tile_m=64 tile_n=128 n=0 k=0 speed=300 format=fp8_block f32_out=0", MK_FAMILY_MMA, 256, 98304},
+     "mk_grouped_gemm_e4m3_fp8_block_64x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_e4m3_fp8_block_64x128_mma_portable,
+     mk_grouped_gemm_e4m3_fp8_block_64x128_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_quantize_rows
+    {{"quantize_rows", "grouped_gemm", "quantize", "portable",
+      "", MK_FAMILY_MMA, 256, 0},
+     "mk_quantize_rows", 0, 3, NULL,
+     mk_quantize_rows_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable
     {{"grouped_gemm_dw_f16_128x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
-      "dtype=f16 form=dw fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300", MK_FAMILY_MMA, 256, 98304},
+      "dtype=f16 form=dw fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300 format=0 f32_out=0", MK_FAMILY_MMA, 256, 98304},
      "mk_grouped_gemm_dw_f16_128x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_dw_f16_128x128_mma_portable,
-     mk_grouped_gemm_dw_f16_128x128_mma_portable_find, NULL, 0, false},
+     mk_grouped_gemm_dw_f16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable
     {{"grouped_gemm_dx_f16_128x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
-      "dtype=f16 form=dx fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300", MK_FAMILY_MMA, 256, 98304},
+      "dtype=f16 form=dx fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300 format=0 f32_out=0", MK_FAMILY_MMA, 256, 98304},
      "mk_grouped_gemm_dx_f16_128x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_dx_f16_128x128_mma_portable,
-     mk_grouped_gemm_dx_f16_128x128_mma_portable_find, NULL, 0, false},
+     mk_grouped_gemm_dx_f16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_f16_128x128_mma_portable
     {{"grouped_gemm_f16_128x128_mma_portable", "grouped_gemm", "grouped_gemm", "portable",
-      "dtype=f16 form=forward fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300", MK_FAMILY_MMA, 256, 98304},
+      "dtype=f16 form=forward fast_accum=0 tile_m=128 tile_n=128 n=0 k=0 speed=300 format=0 f32_out=0", MK_FAMILY_MMA, 256, 98304},
      "mk_grouped_gemm_f16_128x128_mma_portable", 0, 1, &mki_traits_grouped_gemm_f16_128x128_mma_portable,
-     mk_grouped_gemm_f16_128x128_mma_portable_find, NULL, 0, false},
+     mk_grouped_gemm_f16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_bf16_256x128_wgmma_sm90a
     {{"grouped_gemm_dw_bf16_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=bf16 form=dw fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780", MK_FAMILY_WGMMA, 384, 231616},
+      "dtype=bf16 form=dw fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 231616},
      "mk_grouped_gemm_dw_bf16_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_dw_bf16_256x128_wgmma_sm90a,
-     mk_grouped_gemm_dw_bf16_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_dw_bf16_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_bf16_256x128_wgmma_sm90a
     {{"grouped_gemm_dx_bf16_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=bf16 form=dx fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780", MK_FAMILY_WGMMA, 384, 231616},
+      "dtype=bf16 form=dx fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 231616},
      "mk_grouped_gemm_dx_bf16_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_dx_bf16_256x128_wgmma_sm90a,
-     mk_grouped_gemm_dx_bf16_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_dx_bf16_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a
     {{"grouped_gemm_bf16_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=bf16 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780", MK_FAMILY_WGMMA, 384, 231616},
+      "dtype=bf16 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 231616},
      "mk_grouped_gemm_bf16_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_bf16_256x128_wgmma_sm90a,
-     mk_grouped_gemm_bf16_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_bf16_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a
     {{"grouped_gemm_bf16_64x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=bf16 form=forward fast_accum=0 tile_m=64 tile_n=128 n=0 k=0 speed=780", MK_FAMILY_WGMMA, 384, 215424},
+      "dtype=bf16 form=forward fast_accum=0 tile_m=64 tile_n=128 n=0 k=0 speed=780 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 215424},
      "mk_grouped_gemm_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_bf16_64x128_wgmma_sm90a,
-     mk_grouped_gemm_bf16_64x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_bf16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a
     {{"grouped_gemm_e4m3_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=e4m3 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=1350", MK_FAMILY_WGMMA, 384, 215192},
+      "dtype=e4m3 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=1350 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 215184},
      "mk_grouped_gemm_e4m3_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_e4m3_256x128_wgmma_sm90a,
-     mk_grouped_gemm_e4m3_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_e4m3_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a
+    {{"grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
+      "dtype=e4m3 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=1350 format=fp8_block f32_out=0", MK_FAMILY_WGMMA, 384, 218256},
+     "mk_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a,
+     mk_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a
+    {{"grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
+      "dtype=e4m3 form=forward fast_accum=0 tile_m=64 tile_n=128 n=0 k=0 speed=1350 format=fp8_block f32_out=0", MK_FAMILY_WGMMA, 384, 217472},
+     "mk_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a,
+     mk_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a
     {{"grouped_gemm_e4m3_64x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=e4m3 form=forward fast_accum=0 tile_m=64 tile_n=128 n=0 k=0 speed=1350", MK_FAMILY_WGMMA, 384, 215424},
+      "dtype=e4m3 form=forward fast_accum=0 tile_m=64 tile_n=128 n=0 k=0 speed=1350 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 215424},
      "mk_grouped_gemm_e4m3_64x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_e4m3_64x128_wgmma_sm90a,
-     mk_grouped_gemm_e4m3_64x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_e4m3_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a
     {{"grouped_gemm_e4m3_fast_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=e4m3 form=forward fast_accum=1 tile_m=256 tile_n=128 n=0 k=0 speed=1500", MK_FAMILY_WGMMA, 384, 231616},
+      "dtype=e4m3 form=forward fast_accum=1 tile_m=256 tile_n=128 n=0 k=0 speed=1500 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 231616},
      "mk_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a,
-     mk_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_f16_256x128_wgmma_sm90a
     {{"grouped_gemm_dw_f16_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=f16 form=dw fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780", MK_FAMILY_WGMMA, 384, 231616},
+      "dtype=f16 form=dw fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 231616},
      "mk_grouped_gemm_dw_f16_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_dw_f16_256x128_wgmma_sm90a,
-     mk_grouped_gemm_dw_f16_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_dw_f16_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_f16_256x128_wgmma_sm90a
     {{"grouped_gemm_dx_f16_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=f16 form=dx fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780", MK_FAMILY_WGMMA, 384, 231616},
+      "dtype=f16 form=dx fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 231616},
      "mk_grouped_gemm_dx_f16_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_dx_f16_256x128_wgmma_sm90a,
-     mk_grouped_gemm_dx_f16_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_dx_f16_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_f16_256x128_wgmma_sm90a
     {{"grouped_gemm_f16_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=f16 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780", MK_FAMILY_WGMMA, 384, 231616},
+      "dtype=f16 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=780 format=0 f32_out=0", MK_FAMILY_WGMMA, 384, 231616},
      "mk_grouped_gemm_f16_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_f16_256x128_wgmma_sm90a,
-     mk_grouped_gemm_f16_256x128_wgmma_sm90a_find, NULL, 0, false},
+     mk_grouped_gemm_f16_256x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable
+    {{"moe_swiglu_bf16_128x128_mma_portable", "moe", "moe", "portable",
+      "dtype=bf16 activation=swiglu transposed=0 tile_m=128 tile_n=128 speed=300 format=0 requantizes=0", MK_FAMILY_MMA, 256, 98304},
+     "mk_moe_swiglu_bf16_128x128_mma_portable", 0, 1, &mki_traits_moe_swiglu_bf16_128x128_mma_portable,
+     mk_moe_swiglu_bf16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_combine_bf16
+    {{"moe_combine_bf16", "moe", "moe_combine", "portable",
+      "dtype=bf16", MK_FAMILY_MMA, 256, 0},
+     "mk_moe_combine_bf16", 0, 3, &mki_traits_moe_combine_bf16,
+     mk_moe_combine_bf16_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a
+    {{"moe_swiglu_bf16_192x256_wgmma_sm90a", "moe", "moe", "sm_90a",
+      "dtype=bf16 activation=swiglu transposed=0 tile_m=192 tile_n=256 speed=780 format=0 requantizes=0", MK_FAMILY_WGMMA, 384, 221328},
+     "mk_moe_swiglu_bf16_192x256_wgmma_sm90a", 90, 1, &mki_traits_moe_swiglu_bf16_192x256_wgmma_sm90a,
+     mk_moe_swiglu_bf16_192x256_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a
+    {{"moe_swiglu_bf16_64x128_wgmma_sm90a", "moe", "moe", "sm_90a",
+      "dtype=bf16 activation=swiglu transposed=0 tile_m=64 tile_n=128 speed=780 format=0 requantizes=0", MK_FAMILY_WGMMA, 384, 213376},
+     "mk_moe_swiglu_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_moe_swiglu_bf16_64x128_wgmma_sm90a,
+     mk_moe_swiglu_bf16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable
+    {{"moe_backward_swiglu_bf16_128x128_mma_portable", "moe_backward", "moe_backward", "portable",
+      "dtype=bf16 activation=swiglu transposed=0 tile_m=128 tile_n=128 speed=300 format=0 requantizes=0", MK_FAMILY_MMA, 256, 98304},
+     "mk_moe_backward_swiglu_bf16_128x128_mma_portable", 0, 1, &mki_traits_moe_backward_swiglu_bf16_128x128_mma_portable,
+     mk_moe_backward_swiglu_bf16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_dweights_bf16
+    {{"moe_dweights_bf16", "moe_backward", "moe_dweights", "portable",
+      "dtype=bf16", MK_FAMILY_MMA, 256, 0},
+     "mk_moe_dweights_bf16", 0, 3, &mki_traits_moe_dweights_bf16,
+     mk_moe_dweights_bf16_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_dbias_bf16
+    {{"moe_dbias_bf16", "moe_backward", "moe_dbias", "portable",
+      "dtype=bf16", MK_FAMILY_MMA, 256, 8192},
+     "mk_moe_dbias_bf16", 0, 3, &mki_traits_moe_dbias_bf16,
+     mk_moe_dbias_bf16_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a
+    {{"moe_backward_swiglu_bf16_192x256_wgmma_sm90a", "moe_backward", "moe_backward", "sm_90a",
+      "dtype=bf16 activation=swiglu transposed=0 tile_m=192 tile_n=256 speed=780 format=0 requantizes=0", MK_FAMILY_WGMMA, 384, 221328},
+     "mk_moe_backward_swiglu_bf16_192x256_wgmma_sm90a", 90, 1, &mki_traits_moe_backward_swiglu_bf16_192x256_wgmma_sm90a,
+     mk_moe_backward_swiglu_bf16_192x256_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_router_top_k
+    {{"router_top_k", "router", "router", "portable",
+      "", MK_FAMILY_MMA, 128, 32768},
+     "mk_router_top_k", 0, 6, NULL,
+     mk_router_top_k_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_router_backward_top_k
+    {{"router_backward_top_k", "router", "router_backward", "portable",
+      "", MK_FAMILY_MMA, 128, 0},
+     "mk_router_backward_top_k", 0, 6, NULL,
+     mk_router_backward_top_k_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_thd_copy_mma_portable
     {{"thd_copy_mma_portable", "thd", "thd", "portable",
       "work=copy items=8", MK_FAMILY_MMA, 256, 4096},
      "mk_thd_copy_mma_portable", 0, 6, &mki_traits_thd_copy_mma_portable,
-     mk_thd_copy_mma_portable_find, NULL, 0, false},
+     mk_thd_copy_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_thd_blend_mma_portable
     {{"thd_blend_mma_portable", "thd", "thd", "portable",
       "work=blend items=8", MK_FAMILY_MMA, 256, 8192},
      "mk_thd_blend_mma_portable", 0, 4, &mki_traits_thd_blend_mma_portable,
-     mk_thd_blend_mma_portable_find, NULL, 0, false},
+     mk_thd_blend_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_thd_lse_mma_portable
     {{"thd_lse_mma_portable", "thd", "thd", "portable",
       "work=lse items=8", MK_FAMILY_MMA, 256, 0},
      "mk_thd_lse_mma_portable", 0, 6, &mki_traits_thd_lse_mma_portable,
-     mk_thd_lse_mma_portable_find, NULL, 0, false},
+     mk_thd_lse_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
 #ifdef MKI_KEEP_thd_index_mma_portable
     {{"thd_index_mma_portable", "thd", "thd", "portable",
       "work=index items=64", MK_FAMILY_MMA, 256, 0},
      "mk_thd_index_mma_portable", 0, 8, &mki_traits_thd_index_mma_portable,
-     mk_thd_index_mma_portable_find, NULL, 0, false},
+     mk_thd_index_mma_portable_find, NULL, 0,
+     false, NULL},
 #endif
     /* Not a kernel: C has no empty arrays, and macros may leave every kernel out. */
-    {{"", "", "", "", "", MK_FAMILY_ANY, 0, 0}, "", 0, 0, NULL, NULL, NULL, 0, false},
+    {{"", "", "", "", "", MK_FAMILY_ANY, 0, 0}, "", 0, 0, NULL, NULL, NULL, 0, false, NULL},
 };
 
 static const mki_row *mki_rows(void) { return mki_table; }

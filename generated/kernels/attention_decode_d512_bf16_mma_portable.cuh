@@ -7,20 +7,21 @@
 namespace moonkiln {
 namespace attention_decode_d512_bf16_mma_portable {
 
-// Decode attention with mma.sync. A team of blocks, one for each key head and tile of rows, streams over an equal run
-// of the batch's keys. Its blocks keep roughly in step, so neighbouring heads leave DRAM together.
+// Split-KV decode with mma.sync, scheduled as stream-K. A worker is a set of blocks, one for each key head and tile of
+// rows, and streams over an equal range of the batch's keys. Its blocks keep roughly in step, so neighbouring heads
+// leave DRAM together.
 
 enum {
   THREADS = 128,
-  CREWS = 2, // of two warps, which each hold half of a fragment's output
+  V_PARTS = 2, // warps in a set, which share their rows and keys, and each hold a part of the output
+  WARP_SETS = 2,
   TILE_M = 32,
   TILE_N = 16,
-  SLICE = 16, // keys that a crew takes at once
+  SUB_TILE = 16, // keys that a warp set takes at once
   STAGES = 2,
   STAGE_BYTES = 32768,
   V_IN_STAGE = 16384,
 };
-constexpr float LOG2_E = 1.44269504f;
 
 // Shared memory: 98304 bytes.
 enum {
@@ -28,45 +29,108 @@ enum {
   CACHE_TILE = 32768, // 4 of 16 x 512 bf16
 };
 
-// Where a row's 16-byte chunk lies in a tile of `rows` rows: panels of 8 chunks, each row's chunks permuted.
-MK_DEVICE uint32_t swizzled(int rows, int row, int chunk) {
-  return chunk / 8 * rows * 128 + row * 128 + ((chunk ^ row) & 7) * 16;
-}
-
 MK_DEVICE int lane(void) { return threadIdx.x % 32; }
 
 // Which of this lane's two rows holds a fragment's value i, and its column, counted from the lane's first.
 MK_DEVICE int row_of(int i) { return i / 2 % 2; }
 MK_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
 
-struct span {
-  int start, length;
+// A row's probabilities, before they are normalised, are 2^(logit - offset). A lane sums only its own columns.
+struct softmax_state {
+  float offset[2], sum[2];
 };
 
-MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
-  const int start = all->starts ? all->starts[sequence] : 0;
-  return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
+MK_DEVICE softmax_state softmax_start(void) {
+  return {{-FLT_MAX, -FLT_MAX}, {0, 0}};
 }
 
-MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
-  return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
+MK_DEVICE float softmax_sum(const softmax_state *state, int row) {
+  float sum = state->sum[row];
+  sum += ptx_shuffle_xor_f32(sum, 1);
+  sum += ptx_shuffle_xor_f32(sum, 2);
+  return sum;
 }
 
-MK_DEVICE float value_of(const mk_head_values *values, int batch, int head, float absent) {
-  return values->data ? values->data[batch * values->batch_stride + head * values->head_stride] : absent;
+MK_DEVICE void find_peaks(const float s[8], float peak[2]) {
+  float x[8];
+  memcpy(x, s, sizeof x);
+#pragma unroll
+  for (int i = 4; i < 8; i++) x[i % 4] = fmaxf(x[i % 4], x[i]);
+  x[0] = fmaxf(x[0], x[1]), x[1] = fmaxf(x[2], x[3]);
+  memcpy(peak, x, 8);
+}
+
+// Beyond this, an offset's own rounding would show in the largest probability.
+MK_DEVICE bool is_huge(float offset) { return fabsf(offset) > 1 << 12; }
+
+// Gives the rows' new offsets, and returns whether this lane's part of any is huge or negative.
+MK_DEVICE bool offsets_at(const softmax_state *state, const float peak[2], const float scale[2],
+                          float offset[2]) {
+  bool is_unusual = false;
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    offset[row] = fmaxf(state->offset[row], peak[row] * scale[row] - 0);
+    is_unusual |= is_huge(offset[row]);
+    offset[row] = fmaxf(offset[row], ptx_shuffle_xor_f32(offset[row], 1));
+    offset[row] = fmaxf(offset[row], ptx_shuffle_xor_f32(offset[row], 2));
+  }
+  return is_unusual;
+}
+
+// Moves the offsets to the rows' maxima. The largest probability is then a power of two, and rounds without error,
+// which on peaked rows takes a fifth off the RMS error. If any moved, this returns true in the whole warp, and earlier
+// output must be multiplied by `rescale`. `scale` takes each row's scores to base-2 logits, before and after.
+MK_DEVICE bool softmax_follow(softmax_state *state, float s[8], float scale[2], float rescale[2]) {
+  float peak[2], offset[2];
+  find_peaks(s, peak);
+  if (ptx_any(offsets_at(state, peak, scale, offset))) {
+    if (ptx_any(is_huge(offset[0]) | is_huge(offset[1]))) { // round those logits as their offsets were
+#pragma unroll
+      for (int i = 0; i < 8; i++) s[i] *= is_huge(offset[row_of(i)]) ? scale[row_of(i)] : 1;
+#pragma unroll
+      for (int row = 0; row < 2; row++) scale[row] = is_huge(offset[row]) ? 1 : scale[row];
+    }
+  }
+  bool moved = false;
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    moved |= offset[row] != state->offset[row];
+    rescale[row] = ptx_ex2(state->offset[row] - offset[row]);
+    state->offset[row] = offset[row];
+    state->sum[row] *= rescale[row];
+  }
+  return ptx_any(moved);
+}
+
+// Turns scores into probabilities, in place if `probs` is `s`, and adds them to `sum`.
+MK_DEVICE void softmax_exp(const softmax_state *state, const float s[8], const float scale[2],
+                           float probs[8], float sum[2]) {
+#pragma unroll
+  for (int i = 0; i < 8; i++) {
+    probs[i] = ptx_ex2(fmaf(s[i], scale[row_of(i)], -state->offset[row_of(i)]));
+    sum[row_of(i)] += probs[i];
+  }
+}
+
+// Both of those, in place.
+MK_DEVICE bool softmax_step(softmax_state *state, float s[8], float scale, float rescale[2]) {
+  float scales[2] = {scale, scale};
+  const bool moved = softmax_follow(state, s, scales, rescale);
+  softmax_exp(state, s, scales, s, state->sum);
+  return moved;
+}
+
+MK_DEVICE void pack_probs(uint32_t packed[4], const float x[8]) {
+#pragma unroll
+  for (int i = 0; i < 4; i++) packed[i] = ptx_pack_bf16(x[2 * i], x[2 * i + 1]);
+}
+
+MK_DEVICE void scale_output(float x[128], const float factor[2]) {
+#pragma unroll
+  for (int i = 0; i < 128; i++) x[i] *= factor[row_of(i)];
 }
 
 MK_DEVICE int divide(uint32_t n, mk_divisor by) { return ptx_multiply_high(2 * n, by.reciprocal) >> by.shift; }
-
-struct page_place {
-  int page, row;
-};
-
-// `sequence` is the row of the page table. Only keys within the sequence's length have a place.
-MK_DEVICE page_place place_of_key(const mk_pages *pages, int sequence, int key) {
-  const int column = divide(key, pages->by_page_size);
-  return {pages->table[sequence * pages->table_stride + column], key - column * pages->page_size};
-}
 
 struct key_range {
   int first, last;
@@ -81,232 +145,17 @@ MK_DEVICE key_range keys_seen_from(const mk_attention_problem *p, int position, 
   return {position - p->window_left, min(position + p->window_right, keys - 1)};
 }
 
-// The keys that a lane's two rows see, less the lane's first column.
-struct lane_window {
-  key_range row[2];
+struct span {
+  int start, length;
 };
 
-// Most tiles lie inside the window, and pay for two comparisons.
-MK_DEVICE void hide_keys(float s[8], const lane_window *window, int first_key) {
-  if (ptx_any(window->row[0].last - first_key < column_of(7))) {
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-      if (column_of(i) > window->row[row_of(i)].last - first_key) s[i] = -INFINITY;
-  }
-  if (ptx_any(window->row[1].first > first_key)) {
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-      if (column_of(i) < window->row[row_of(i)].first - first_key) s[i] = -INFINITY;
-  }
+MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
+  const int start = all->starts ? all->starts[sequence] : 0;
+  return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
 }
 
-// `position` is that of the fragment's first row.
-MK_DEVICE lane_window window_of_lane(const mk_attention_problem *p, int position, int keys) {
-  lane_window window;
-#pragma unroll
-  for (int row = 0; row < 2; row++) {
-    const key_range seen = keys_seen_from(p, position + lane() / 4 + 8 * row, keys);
-    window.row[row] = {seen.first - lane() % 4 * 2, seen.last - lane() % 4 * 2};
-  }
-  return window;
-}
-
-// A row's weights are 2^(logit - offset). Each lane sums only its own columns until the end.
-struct softmax_state {
-  float offset[2], sum[2];
-};
-
-MK_DEVICE softmax_state softmax_start(void) { return {{-FLT_MAX, -FLT_MAX}, {0, 0}}; }
-
-// Gives what each row's output is multiplied by, and its natural-log LSE. `sink` is a base-2 logit, or -inf.
-MK_DEVICE void softmax_finish(const softmax_state *state, float sink, float factor[2], float lse[2]) {
-#pragma unroll
-  for (int row = 0; row < 2; row++) {
-    float sum = state->sum[row];
-    sum += ptx_shuffle_xor_f32(sum, 1);
-    sum += ptx_shuffle_xor_f32(sum, 2);
-    const float top = fmaxf(state->offset[row], sink), shrink = ptx_ex2(state->offset[row] - top);
-    const float total = sum * shrink + ptx_ex2(sink - top);
-    factor[row] = total == 0 ? 0 : shrink * ptx_rcp(total);
-    lse[row] = (top + ptx_lg2(total)) * 0.69314718f;
-  }
-}
-
-// Turns scores into weights in place. An offset moves once it trails its row's maximum by more than 8. This then
-// returns true in the whole warp, and earlier output must be multiplied by `rescale`.
-MK_DEVICE bool softmax_step(softmax_state *state, float s[8], float scale, float rescale[2]) {
-  float peaks[4] = {s[0], s[1], s[2], s[3]};
-#pragma unroll
-  for (int i = 4; i < 8; i++) peaks[i % 4] = fmaxf(peaks[i % 4], s[i]);
-  float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
-  const float excess = fmaxf(fmaf(peak[0], scale, -state->offset[0]), fmaf(peak[1], scale, -state->offset[1]));
-  const bool moves = ptx_any(excess > 8 || fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24);
-  if (moves) {
-    #pragma unroll
-    for (int row = 0; row < 2; row++) {
-      peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 1));
-      peak[row] = fmaxf(peak[row], ptx_shuffle_xor_f32(peak[row], 2));
-      const float offset = fmaxf(state->offset[row], peak[row] * scale);
-      rescale[row] = ptx_ex2(state->offset[row] - offset);
-      state->offset[row] = offset;
-      state->sum[row] *= rescale[row];
-    }
-    if (ptx_any(fmaxf(fabsf(state->offset[0]), fabsf(state->offset[1])) > 1 << 24)) { // round the logits as the offsets were
-#pragma unroll
-      for (int i = 0; i < 8; i++) s[i] *= scale;
-      scale = 1;
-    }
-  }
-#pragma unroll
-  for (int i = 0; i < 8; i++) {
-    s[i] = ptx_ex2(fmaf(s[i], scale, -state->offset[row_of(i)]));
-    state->sum[row_of(i)] += s[i];
-  }
-  return moves;
-}
-
-MK_DEVICE void pack_weights(uint32_t packed[4], const float x[8]) {
-#pragma unroll
-  for (int i = 0; i < 4; i++) packed[i] = ptx_pack_bf16(x[2 * i], x[2 * i + 1]);
-}
-
-MK_DEVICE void scale_output(float x[128], const float factor[2]) {
-#pragma unroll
-  for (int i = 0; i < 128; i++) x[i] *= factor[row_of(i)];
-}
-
-// Bytes `low` and `high` of four e4m3 values, as bf16. Exact, except that NaN becomes 480.
-MK_DEVICE uint32_t widened(uint32_t bytes, int low, int high) {
-  const uint32_t two_to_the_120 = 0x7b807b80;
-  return ptx_multiply_bf16(ptx_extend_bytes(bytes, low, high) << 4 & 0x87f087f0, two_to_the_120);
-}
-
-// Four columns of one row over some of its keys: the sums of the weights 2^(logit - offset), and of weighted values.
-struct partial {
-  float offset, sum;
-  float4 out;
-};
-
-MK_DEVICE partial no_keys(void) { return {-FLT_MAX, 0, {0, 0, 0, 0}}; }
-
-MK_DEVICE partial merged_all(const partial *parts, int count) {
-  partial all = {parts[0].offset, -0.0f, {-0.0f, -0.0f, -0.0f, -0.0f}}; // adding to -0 costs nothing
-#pragma unroll
-  for (int i = 1; i < count; i++) all.offset = fmaxf(all.offset, parts[i].offset);
-#pragma unroll
-  for (int i = 0; i < count; i++) {
-    const float x = ptx_ex2(parts[i].offset - all.offset);
-    all.sum += x * parts[i].sum;
-    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y, all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
-  }
-  return all;
-}
-
-MK_DEVICE partial merged(partial a, partial b) {
-  const partial both[2] = {a, b};
-  return merged_all(both, 2);
-}
-
-MK_DEVICE float4 scaled(float4 x, float factor) { return {x.x * factor, x.y * factor, x.z * factor, x.w * factor}; }
-
-MK_DEVICE float lse_of(partial state) { return (state.offset + ptx_lg2(state.sum)) * 0.69314718f; }
-
-MK_DEVICE void store_normalised(char *row, int column, int element, partial state) {
-  const float4 x = scaled(state.out, state.sum == 0 ? 0 : ptx_rcp(state.sum));
-  if (element == MK_ELEMENT_F32)
-    *(float4 *)(row + 4 * column) = x;
-  else if (element == MK_ELEMENT_F16)
-    *(uint2 *)(row + 2 * column) = make_uint2(ptx_pack_f16(x.x, x.y), ptx_pack_f16(x.z, x.w));
-  else
-    *(uint2 *)(row + 2 * column) = make_uint2(ptx_pack_bf16(x.x, x.y), ptx_pack_bf16(x.z, x.w));
-}
-
-// Writes to the caller's out and lse. `split` is 0 unless the splits stay unmerged.
-MK_DEVICE void store_result(const mk_attention_decode_params *params, int split, int sequence, int row, int head, int column,
-                            partial state) {
-  const mk_attention_problem *p = &params->problem;
-  store_normalised(address_of(&p->out, sequence, row, head) + split * params->out_split_stride, column, params->out_element, state);
-  if (column == 0 && p->lse.data)
-    *(float *)(address_of(&p->lse, sequence, row, head) + split * params->lse_split_stride) = lse_of(state);
-}
-
-// Where a split leaves a row in the workspace, for the combining kernel.
-MK_DEVICE int64_t workspace_row(const mk_attention_decode_params *params, int slot, int token, int head) {
-  return ((int64_t)slot * params->max_queries + token) * params->problem.heads + head;
-}
-
-// The keys that any of a sequence's queries sees, in units of a tile or of a fixed split.
-struct sequence_extent {
-  span queries, keys;
-  int first_key, end_key;
-  int units; // at least one, since even no keys give a result
-};
-
-MK_DEVICE sequence_extent extent_of(const mk_attention_decode_params *params, int sequence) {
-  const mk_attention_problem *p = &params->problem;
-  const span queries = span_of(&p->queries, sequence), keys = span_of(&p->keys, sequence);
-  const int position = position_of(p, 0, queries.length, keys.length);
-  const int first = max(keys_seen_from(p, position, keys.length).first, 0);
-  const int end = queries.length ? max(keys_seen_from(p, position + queries.length - 1, keys.length).last + 1, first) : first;
-  return {queries, keys, first, end, divide(max(end - first, 1) - 1, params->by_unit_keys) + 1};
-}
-
-// All units lie end to end, each sequence's followed by a gap that stands for the time it takes to begin and end.
-// Every team of blocks takes an equal run of them.
-struct team_run {
-  int length;
-  int sequence, sequence_start; // the first one that it touches
-};
-
-MK_DEVICE int weight_of(const mk_attention_decode_params *params, int sequence) {
-  return extent_of(params, sequence).units + params->gap;
-}
-
-// Each lane weighs a 32nd of the sequences, and the search narrows to the part in which the team's run starts.
-MK_DEVICE team_run find_run(const mk_attention_decode_params *params, int team) {
-  team_run run = {0, 0, 0};
-  int candidates = params->problem.batch;
-  do {
-    const int part = (candidates + 31) / 32;
-    const int first = lane() * part, count = min(part, candidates - first);
-    int weight = count > 0 ? weight_of(params, run.sequence + first) : 0;
-#pragma unroll 1
-    for (int i = 1; i < count; i += 4)
-#pragma unroll
-      for (int j = i; j < i + 4; j++) weight += (j < count) * weight_of(params, run.sequence + first + min(j, count - 1));
-    int end = weight;
-#pragma unroll
-    for (int lanes = 1; lanes < 32; lanes *= 2) {
-      const int earlier = ptx_shuffle_up(end, lanes);
-      if (lane() >= lanes) end += earlier;
-    }
-    if (!run.length) run.length = divide(ptx_shuffle(end, 31) - params->gap + params->teams - 1, params->by_teams);
-    const int passed = 32 - ptx_leading_zeros(ptx_ballot(run.sequence_start + end <= team * run.length));
-    if (passed == 32) return {run.length, params->problem.batch, 0};
-    run.sequence_start += ptx_shuffle(end - weight, passed);
-    run.sequence += passed * part;
-    candidates = min(part, candidates - passed * part);
-  } while (candidates > 1);
-  return run;
-}
-
-MK_DEVICE void prefetch_row(const char *row, int columns) {
-#pragma unroll 1
-  for (int at = 0; at < columns * 2; at += 128) ptx_prefetch_l2(row + at);
-}
-
-// Gets memory going while the previous kernel ends. That kernel may still be writing the indices, so whatever they
-// hold, only the prefetches may stray, which is harmless.
-MK_DEVICE void prefetch_tile(const mk_attention_decode_params *params, int sequence, int kv_head, uint32_t skipped_keys) {
-  const mk_attention_problem *p = &params->problem;
-  if (sequence >= p->batch || threadIdx.x >= TILE_N || (p->batch_idx && p->pages.table)) return;
-  const sequence_extent extent = extent_of(params, sequence);
-  const uint32_t key = extent.first_key + skipped_keys + threadIdx.x;
-  if (key >= min((uint32_t)extent.end_key, (uint32_t)p->keys.rows)) return;
-  const page_place at = p->pages.table ? place_of_key(&p->pages, sequence, key)
-                                       : page_place{p->batch_idx ? p->batch_idx[sequence] : sequence, extent.keys.start + (int)key};
-  prefetch_row(address_of(&p->k, at.page, at.row, kv_head), p->head_dim);
-  prefetch_row(address_of(&p->v, at.page, at.row, kv_head), p->v_head_dim);
+MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
+  return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
 }
 
 // Some keys of one sequence and key head, and the rows that attend to them: each token's heads, token by token.
@@ -329,17 +178,82 @@ MK_DEVICE query_row query_of(const mk_attention_problem *p, const split_work *wo
   return {(int)token, (work->kv_head - (int)token) * p->group + (int)packed};
 }
 
-// The fewer fragments the rows fill, the more warps share each one, by taking turns at its slices of keys.
+// The keys that any of a sequence's queries sees, in units of a tile or of a fixed split.
+struct sequence_extent {
+  span queries, keys;
+  int first_key, end_key;
+  int units; // at least one, since even no keys give a result
+};
+
+MK_DEVICE sequence_extent extent_of(const mk_attention_decode_params *params, int sequence) {
+  const mk_attention_problem *p = &params->problem;
+  const span queries = span_of(&p->queries, sequence), keys = span_of(&p->keys, sequence);
+  const int position = position_of(p, 0, queries.length, keys.length);
+  const int first = max(keys_seen_from(p, position, keys.length).first, 0);
+  const int end =
+      queries.length ? max(keys_seen_from(p, position + queries.length - 1, keys.length).last + 1, first) : first;
+  return {queries, keys, first, end, divide(max(end - first, 1) - 1, params->by_unit_keys) + 1};
+}
+
+// All units lie end to end, each sequence's followed by a gap that stands for the time it takes to begin and end.
+// Every worker takes an equal range of them.
+struct worker_range {
+  int length;
+  int sequence, sequence_start; // the first one that it touches
+};
+
+MK_DEVICE int cost_of(const mk_attention_decode_params *params, int sequence) {
+  return extent_of(params, sequence).units + params->gap;
+}
+
+// Each lane costs a 32nd of the sequences, and the search narrows to the part in which the worker's range starts.
+MK_DEVICE worker_range find_range(const mk_attention_decode_params *params, int worker) {
+  worker_range range = {0, 0, 0};
+  int candidates = params->problem.batch;
+  do {
+    const int part = (candidates + 31) / 32;
+    const int first = lane() * part, count = min(part, candidates - first);
+    int cost = count > 0 ? cost_of(params, range.sequence + first) : 0;
+#pragma unroll 1
+    for (int i = 1; i < count; i += 4)
+#pragma unroll
+      for (int j = i; j < i + 4; j++)
+        cost += (j < count) * cost_of(params, range.sequence + first + min(j, count - 1));
+    int end = cost;
+#pragma unroll
+    for (int lanes = 1; lanes < 32; lanes *= 2) {
+      const int earlier = ptx_shuffle_up(end, lanes);
+      if (lane() >= lanes) end += earlier;
+    }
+    if (!range.length)
+      range.length = divide(ptx_shuffle(end, 31) - params->gap + params->workers - 1, params->by_workers);
+    const int passed = 32 - ptx_leading_zeros(ptx_ballot(range.sequence_start + end <= worker * range.length));
+    if (passed == 32) return {range.length, params->problem.batch, 0};
+    range.sequence_start += ptx_shuffle(end - cost, passed);
+    range.sequence += passed * part;
+    candidates = min(part, candidates - passed * part);
+  } while (candidates > 1);
+  return range;
+}
+
+// The fewer fragments the rows fill, the more warps share each one, by taking turns at its sub-tiles of keys.
 struct warp_share {
   int fragments; // a power of two
   int first_row;
-  int first_slice, slice_step;
+  int first_sub_tile, sub_tile_step;
 };
 
 MK_DEVICE warp_share share_of_warp(int rows) {
-  const int crew = threadIdx.x / 64, shift = (rows > 16) + (rows > 32);
-  const int first_row = (crew & ((1 << shift) - 1)) * 16;
-  return {1 << shift, first_row, first_row < rows ? crew >> shift : TILE_N / SLICE, CREWS >> shift};
+  const int warp_set = threadIdx.x / (32 * V_PARTS), shift = (rows > 16) + (rows > 32);
+  const int first_row = (warp_set & ((1 << shift) - 1)) * 16;
+  return {1 << shift, first_row, first_row < rows ? warp_set >> shift : TILE_N / SUB_TILE, WARP_SETS >> shift};
+}
+
+// Bytes `low` and `high` of four e4m3 values, as bf16. Exact, except that NaN becomes 480.
+MK_DEVICE uint32_t widened(uint32_t bytes, int low, int high) {
+  const uint32_t two_to_the_120 = 0x7b807b80;
+  return ptx_multiply_bf16(ptx_extend_bytes(bytes, low, high) << 4 & 0x87f087f0,
+      two_to_the_120);
 }
 
 MK_DEVICE uint4 converted_query(const char *row, int chunk, int element) {
@@ -349,6 +263,11 @@ MK_DEVICE uint4 converted_query(const char *row, int chunk, int element) {
   }
   const float4 a = ((const float4 *)row)[2 * chunk], b = ((const float4 *)row)[2 * chunk + 1];
   return make_uint4(ptx_pack_bf16(a.x, a.y), ptx_pack_bf16(a.z, a.w), ptx_pack_bf16(b.x, b.y), ptx_pack_bf16(b.z, b.w));
+}
+
+// Where a row's 16-byte chunk lies in a tile of `rows` rows: panels of 8 chunks, each row's chunks permuted.
+MK_DEVICE uint32_t swizzled(int rows, int row, int chunk) {
+  return chunk / 8 * rows * 128 + row * 128 + ((chunk ^ row) & 7) * 16;
 }
 
 // Fills the fragments that are in use, with zeros where the rows or the head dim end.
@@ -371,6 +290,21 @@ MK_DEVICE void load_queries(const mk_attention_decode_params *params, const spli
   }
 }
 
+MK_DEVICE const char *shuffle_address(uint64_t address, int from_lane) {
+  const uint64_t high = ptx_shuffle(address >> 32, from_lane);
+  return (const char *)(high << 32 | ptx_shuffle((uint32_t)address, from_lane));
+}
+
+struct page_place {
+  int page, row;
+};
+
+// `sequence` is the row of the page table. Only keys within the sequence's length have a place.
+MK_DEVICE page_place place_of_key(const mk_pages *pages, int sequence, int key) {
+  const int column = divide(key, pages->by_page_size);
+  return {pages->table[sequence * pages->table_stride + column], key - column * pages->page_size};
+}
+
 // Each lane looks up one of the rows that its warp copies.
 MK_DEVICE page_place look_up_tile(const mk_attention_problem *p, const split_work *work, int first_key) {
   const int row = lane() / 4 * 16 + threadIdx.x / 32 * 4 + lane() % 4, key = first_key + row;
@@ -383,16 +317,13 @@ MK_DEVICE void copy_row(uint32_t to, const char *from, bool present, int columns
   const int chunk = threadIdx.x % 8;
 #pragma unroll
   for (int panel = 0; panel < 8; panel++) {
-    ptx_copy_async(to + panel * 2048, from + panel * 128, present & ((panel * 8 + chunk) * 8 < columns));
+    ptx_copy_async(to + panel * 2048, from + panel * 128,
+                   present & ((panel * 8 + chunk) * 8 < columns));
   }
 }
 
-MK_DEVICE const char *shuffle_address(uint64_t address, int from_lane) {
-  const uint64_t high = ptx_shuffle(address >> 32, from_lane);
-  return (const char *)(high << 32 | ptx_shuffle((uint32_t)address, from_lane));
-}
-
-MK_DEVICE void load_tile(const mk_attention_problem *p, const split_work *work, int first_key, page_place place, uint32_t stage) {
+MK_DEVICE void load_tile(const mk_attention_problem *p, const split_work *work, int first_key, page_place place,
+                         uint32_t stage) {
   if (first_key >= work->end_key) return;
   const int row = threadIdx.x / 8, chunk = threadIdx.x % 8, rows = work->end_key - first_key - row;
   const uint32_t to = stage + swizzled(TILE_N, row, chunk);
@@ -401,16 +332,22 @@ MK_DEVICE void load_tile(const mk_attention_problem *p, const split_work *work, 
     const char *v = address_of(&p->v, place.page, place.row, work->kv_head);
     #pragma unroll
     for (int pass = 0; pass < 1; pass++) {
-      copy_row(to + pass * 2048, shuffle_address((uint64_t)k, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->head_dim);
-      copy_row(to + V_IN_STAGE + pass * 2048, shuffle_address((uint64_t)v, 4 * pass + lane() / 8) + chunk * 16, pass * 16 < rows, p->v_head_dim);
+      copy_row(to + 0 + pass * 2048, shuffle_address((uint64_t)k, 4 * pass + lane() / 8) + chunk * 16,
+               pass * 16 < rows, p->head_dim);
+      copy_row(to + V_IN_STAGE + pass * 2048, shuffle_address((uint64_t)v, 4 * pass + lane() / 8) + chunk * 16,
+               pass * 16 < rows, p->v_head_dim);
     }
   } else {
-    const char *k = address_of(&p->k, work->cache_row, work->keys.start + first_key + row, work->kv_head) + chunk * 16;
-    const char *v = address_of(&p->v, work->cache_row, work->keys.start + first_key + row, work->kv_head) + chunk * 16;
+    const char *k =
+        address_of(&p->k, work->cache_row, work->keys.start + first_key + row, work->kv_head) + chunk * 16;
+    const char *v =
+        address_of(&p->v, work->cache_row, work->keys.start + first_key + row, work->kv_head) + chunk * 16;
     #pragma unroll
     for (int pass = 0; pass < 1; pass++) {
-      copy_row(to + pass * 2048, k + pass * 16 * p->k.row_stride, pass * 16 < rows, p->head_dim);
-      copy_row(to + V_IN_STAGE + pass * 2048, v + pass * 16 * p->v.row_stride, pass * 16 < rows, p->v_head_dim);
+      copy_row(to + 0 + pass * 2048, k + pass * 16 * p->k.row_stride,
+               pass * 16 < rows, p->head_dim);
+      copy_row(to + V_IN_STAGE + pass * 2048, v + pass * 16 * p->v.row_stride,
+               pass * 16 < rows, p->v_head_dim);
     }
   }
 }
@@ -427,7 +364,8 @@ MK_DEVICE void multiply_qk(float d[1][8], uint32_t a_rows, uint32_t b_rows) {
   for (int step = 0; step < 32; step++) {
     uint32_t a[1][4];
 #pragma unroll
-    for (int f = 0; f < 1; f++) ptx_load_matrices(a[f], chunks_on(a_lane, 32, 2 * step) + f * 16 * 128);
+    for (int f = 0; f < 1; f++)
+      ptx_load_matrices(a[f], chunks_on(a_lane, 32, 2 * step) + f * 16 * 128);
 #pragma unroll
     for (int group = 0; group < 1; group++) {
       uint32_t b[4];
@@ -464,112 +402,213 @@ MK_DEVICE void store_columns(uint32_t to, const float *x) {
   ptx_store_shared_x2(to + lane() % 4 * 8 + 32, make_uint2(ptx_float_bits(x[4]), ptx_float_bits(x[5])));
 }
 
+static const float LOG2_E = 1.44269504f;
+
+MK_DEVICE float head_value(const mk_head_values *values, int batch, int head) {
+  return values->data[batch * values->batch_stride + head * values->head_stride];
+}
+
+MK_DEVICE float value_of(const mk_head_values *values, int batch, int head, float absent) {
+  return values->data ? head_value(values, batch, head) : absent;
+}
+
+// `scale` times those of e4m3 queries and keys. 1e-30 is as good as 0, but keeps a hidden key's -inf.
+MK_DEVICE float descaled(const mk_attention_problem *p, float scale, int batch, int kv_head) {
+  scale *= value_of(&p->q_scale, batch, kv_head, 1) * value_of(&p->k_scale, batch, kv_head, 1);
+  return scale >= 0 ? fmaxf(scale, 1e-30f) : NAN;
+}
+
+// The keys that a lane's two rows see, less the lane's first column.
+struct lane_window {
+  key_range row[2];
+};
+
+MK_DEVICE key_range seen_by_lane(const mk_attention_problem *p, int position, int keys) {
+  const key_range seen = keys_seen_from(p, position, keys);
+  return {seen.first - lane() % 4 * 2, seen.last - lane() % 4 * 2};
+}
+
+// Most tiles lie inside the window, and pay for two comparisons.
+MK_DEVICE void hide_keys(float s[8], const lane_window *window, int first_key) {
+  if (ptx_any(window->row[0].last - first_key < column_of(7))) {
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+      if (column_of(i) > window->row[row_of(i)].last - first_key) s[i] = -INFINITY;
+  }
+  if (ptx_any(window->row[1].first > first_key)) {
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+      if (column_of(i) < window->row[row_of(i)].first - first_key) s[i] = -INFINITY;
+  }
+}
+
+struct logit_place {
+  int batch, head, query, key;
+  float distance; // the query's position, less the key
+  bool exists;    // otherwise no tensor may be read there
+  int position, queries, keys; // of the query, and the sequence's lengths
+};
+
+MK_DEVICE float softcap_score(const mk_attention_problem *p, logit_place at, float s, float scale) {
+  return ptx_tanh(s * (scale * p->inverse_softcap));
+}
+
+MK_DEVICE float alibi_score(const mk_attention_problem *p, logit_place at, float s, float scale) {
+  return fmaf(-head_value(&p->alibi_slopes, at.batch, at.head) * ptx_rcp(scale), fabsf(at.distance), s);
+}
+
+MK_DEVICE float mask_value(const mk_mask_tensor *mask, logit_place at, bool is_f32) {
+  const char *value = address_of(&mask->rows, at.batch, at.query, at.head) + at.key * mask->key_stride;
+  if (is_f32) return at.exists ? *(const float *)value : 0;
+  const uint32_t bits = at.exists ? *(const uint16_t *)value : 0;
+  return mask->is_bf16 ? ptx_unpack_bf16(bits).x : ptx_unpack_f16(bits).x;
+}
+
+MK_DEVICE float masked(float logit, float bias) {
+  return bias == -INFINITY ? bias : logit + (bias < -1e38f ? -1e38f : bias);
+}
+
+MK_DEVICE float mask_score(const mk_attention_problem *p, logit_place at, float s, float scale, bool is_f32) {
+  return masked(s * scale, mask_value(&p->mask, at, is_f32));
+}
+
+// The queries whose scores a lane holds.
+struct lane_queries {
+  int batch, end_key;
+  int head[2], query[2], position[2];
+  int queries; // in their sequence
+};
+
+MK_DEVICE logit_place place_of(const lane_queries *rows, int first_key, int i) {
+  const int row = row_of(i), key = first_key + lane() % 4 * 2;
+  const float distance = (float)(rows->position[row] - key) - (float)column_of(i); // one conversion for each row
+  const bool exists = column_of(i) < rows->end_key - key;
+  return {rows->batch, rows->head[row], rows->query[row], key + column_of(i), distance, exists,
+          rows->position[row], rows->queries, rows->end_key};
+}
+
+MK_DEVICE bool uses_features(const mk_attention_problem *p) {
+  if (p->softcap > 0) return true;
+  if (p->alibi_slopes.data) return true;
+  if (p->mask.rows.data) return true;
+  return false;
+}
+
+// Changes scores in place, and returns the scale that then makes them natural logits. Features that flag tiles
+// apply only if this one is `partial`.
+MK_DEVICE float apply_features(float s[8], float scale, const mk_attention_problem *p, const lane_queries *rows,
+                               int first_key, bool partial) {
+  if (p->softcap > 0) {
+    #pragma unroll
+    for (int i = 0; i < 8; i++) s[i] = softcap_score(p, place_of(rows, first_key, i), s[i], scale);
+    scale = p->softcap;
+  }
+  if (p->alibi_slopes.data) {
+    #pragma unroll
+    for (int i = 0; i < 8; i++) s[i] = alibi_score(p, place_of(rows, first_key, i), s[i], scale);
+  }
+  if (p->mask.rows.data && partial) {
+    if (p->mask.is_f32) {
+      #pragma unroll
+      for (int i = 0; i < 8; i++) s[i] = mask_score(p, place_of(rows, first_key, i), s[i], scale, true);
+    } else {
+      #pragma unroll
+      for (int i = 0; i < 8; i++) s[i] = mask_score(p, place_of(rows, first_key, i), s[i], scale, false);
+    }
+    scale = 1;
+  }
+  return scale;
+}
+
 MK_DEVICE lane_window window_of_rows(const mk_attention_problem *p, const split_work *work, int first_row) {
   lane_window window;
 #pragma unroll
   for (int row = 0; row < 2; row++) {
     const int token = query_of(p, work, first_row + lane() / 4 + 8 * row).token;
-    const key_range seen = keys_seen_from(p, position_of(p, token, work->queries.length, work->keys.length), work->end_key);
-    window.row[row] = {seen.first - lane() % 4 * 2, seen.last - lane() % 4 * 2};
+    window.row[row] = seen_by_lane(p, position_of(p, token, work->queries.length, work->keys.length), work->end_key);
   }
   return window;
 }
 
-// Scales a fragment's scores, and caps them if `softcap` is positive.
-MK_DEVICE void scale_and_cap(float s[8], float scale, float softcap) {
-  if (softcap > 0) {
-    const float to_argument = scale * ptx_rcp(softcap);
+// Applies all that comes before the softmax to a warp's scores, and returns what takes the result to base-2 logits.
+MK_DEVICE float mask_scores(const mk_attention_problem *p, const split_work *work, const lane_window *window,
+                            int first_row, int key, bool has_features, float scale,
+                            float s[8]) {
+  if (has_features) {
+    lane_queries rows = {work->sequence, work->end_key, {}, {}, {}, work->queries.length};
 #pragma unroll
-    for (int i = 0; i < 8; i++) s[i] = softcap * ptx_tanh(s[i] * to_argument);
-  } else {
-#pragma unroll
-    for (int i = 0; i < 8; i++) s[i] *= scale;
-  }
-}
-
-MK_DEVICE float mask_value(const mk_mask_tensor *mask, const char *at, bool is_f32) {
-  if (is_f32) return *(const float *)at;
-  const uint32_t bits = *(const uint16_t *)at;
-  return mask->is_bf16 ? ptx_unpack_bf16(bits).x : ptx_unpack_f16(bits).x;
-}
-
-// Frameworks write a dtype's lowest value for "hidden", which must stay finite in base 2. Only -inf hides even a NaN.
-MK_DEVICE float masked(float logit, float bias) { return bias == -INFINITY ? bias : logit + fmaxf(bias, -1e38f); }
-
-// `rows` are the mask's rows for this lane's two. Nothing is read from key `keys` on.
-MK_DEVICE void add_mask(float s[8], const mk_mask_tensor *mask, const char *const rows[2], int first_key, int keys) {
-  const int key = first_key + lane() % 4 * 2;
-  if (mask->is_f32) {
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-      if (key + column_of(i) < keys)
-        s[i] = masked(s[i], mask_value(mask, rows[row_of(i)] + (key + column_of(i)) * mask->key_stride, true));
-  } else {
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-      if (key + column_of(i) < keys)
-        s[i] = masked(s[i], mask_value(mask, rows[row_of(i)] + (key + column_of(i)) * mask->key_stride, false));
-  }
-}
-
-// Turns scores into natural logits, for calls with a softcap, ALiBi or a mask tensor.
-MK_DEVICE void shape_logits(float s[8], const mk_attention_problem *p, const split_work *work, float scale, int first_row,
-                            int first_key) {
-  const query_row rows[2] = {query_of(p, work, first_row + lane() / 4), query_of(p, work, first_row + lane() / 4 + 8)};
-  scale_and_cap(s, scale, p->softcap);
-  if (p->alibi_slopes.data) {
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-      const query_row query = rows[row_of(i)];
-      const int key = first_key + lane() % 4 * 2 + column_of(i);
-      const int distance = position_of(p, query.token, work->queries.length, work->keys.length) - key;
-      s[i] -= value_of(&p->alibi_slopes, work->sequence, query.head, 0) * fabsf((float)distance);
+    for (int row = 0; row < 2; row++) {
+      const query_row query = query_of(p, work, first_row + lane() / 4 + 8 * row);
+      rows.head[row] = query.head;
+      rows.query[row] = query.token;
+      rows.position[row] = position_of(p, query.token, work->queries.length, work->keys.length);
     }
+    scale = apply_features(s, scale, p, &rows, key, true);
   }
-  if (p->mask.rows.data) {
-    const char *const mask_rows[2] = {address_of(&p->mask.rows, work->sequence, rows[0].token, rows[0].head),
-                                      address_of(&p->mask.rows, work->sequence, rows[1].token, rows[1].head)};
-    add_mask(s, &p->mask, mask_rows, first_key, work->end_key);
-  }
+  hide_keys(s, window, key);
+  return scale * LOG2_E;
 }
 
-// Each crew's 16 rows, over everything else in shared memory: the columns, then the offset and the sum.
-MK_DEVICE uint32_t shared_result(int row) { return ptx_shared_base() + row * 2080; }
+// Four columns of one row over some of its keys: the sums of the probabilities 2^(logit - offset), and of the values
+// that they weigh.
+struct partial {
+  float offset, sum;
+  float4 out;
+};
 
-MK_DEVICE void share_results(const softmax_state *softmax, const float out[128], int rows) {
-  const int crew = threadIdx.x / 64, slab = threadIdx.x / 32 % 2;
+MK_DEVICE partial no_keys(void) { return {-FLT_MAX, 0, {0, 0, 0, 0}}; }
+
+MK_DEVICE partial merged_all(const partial *parts, int count) {
+  partial all = {parts[0].offset, -0.0f, {-0.0f, -0.0f, -0.0f, -0.0f}}; // adding to -0 costs nothing
 #pragma unroll
-  for (int row = 0; row < 2; row++) {
-    float sum = softmax->sum[row];
-    sum += ptx_shuffle_xor_f32(sum, 1);
-    sum += ptx_shuffle_xor_f32(sum, 2);
-    if (lane() / 4 + 8 * row >= rows) continue;
-    const uint32_t to = shared_result(16 * crew + lane() / 4 + 8 * row);
+  for (int i = 1; i < count; i++) all.offset = fmaxf(all.offset, parts[i].offset);
 #pragma unroll
-    for (int group = 0; group < 16; group++) store_columns(to + slab * 1024 + group * 64, out + 8 * group + 2 * row);
-    if (slab == 0 && lane() % 4 == 0)
-      ptx_store_shared_x2(to + 2048, make_uint2(ptx_float_bits(softmax->offset[row]), ptx_float_bits(sum)));
+  for (int i = 0; i < count; i++) {
+    const float x = ptx_ex2(parts[i].offset - all.offset);
+    all.sum += x * parts[i].sum;
+    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y;
+    all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
   }
+  return all;
 }
 
-MK_DEVICE partial gather_results(int row, int column, int fragments) {
-  partial parts[CREWS];
-#pragma unroll
-  for (int i = 0; i < CREWS; i++) {
-    parts[i] = no_keys();
-    if (i * fragments >= CREWS) continue;
-    const uint32_t from = shared_result(row + 16 * fragments * i);
-    const uint2 weights = ptx_load_shared_x2(from + 2048);
-    const uint4 x = ptx_load_shared_x4(from + 4 * column);
-    parts[i] = {ptx_bits_float(weights.x), ptx_bits_float(weights.y),
-                {ptx_bits_float(x.x), ptx_bits_float(x.y), ptx_bits_float(x.z), ptx_bits_float(x.w)}};
-  }
-  return merged_all(parts, CREWS);
+MK_DEVICE partial merged(partial a, partial b) {
+  const partial both[2] = {a, b};
+  return merged_all(both, 2);
+}
+
+MK_DEVICE float4 scaled(float4 x, float factor) { return {x.x * factor, x.y * factor, x.z * factor, x.w * factor}; }
+
+MK_DEVICE float lse_of(partial state) { return (state.offset + ptx_lg2(state.sum)) * 0.69314718f; }
+
+MK_DEVICE void store_normalised(char *row, int column, int element, partial state) {
+  const float4 x = scaled(state.out, state.sum == 0 ? 0 : ptx_rcp(state.sum));
+  if (element == MK_ELEMENT_F32)
+    *(float4 *)(row + 4 * column) = x;
+  else if (element == MK_ELEMENT_F16)
+    *(uint2 *)(row + 2 * column) = make_uint2(ptx_pack_f16(x.x, x.y), ptx_pack_f16(x.z, x.w));
+  else
+    *(uint2 *)(row + 2 * column) = make_uint2(ptx_pack_bf16(x.x, x.y), ptx_pack_bf16(x.z, x.w));
+}
+
+// Writes to the caller's out and lse. `split` is 0 unless the splits stay unmerged.
+MK_DEVICE void store_result(const mk_attention_decode_params *params, int split, int sequence, int row, int head,
+                            int column, partial state) {
+  const mk_attention_problem *p = &params->problem;
+  char *out = address_of(&p->out, sequence, row, head) + split * params->out_split_stride;
+  store_normalised(out, column, params->out_element, state);
+  if (column == 0 && p->lse.data)
+    *(float *)(address_of(&p->lse, sequence, row, head) + split * params->lse_split_stride) = lse_of(state);
+}
+
+// Where a split leaves a row in the workspace, for the combining kernel.
+MK_DEVICE int64_t workspace_row(const mk_attention_decode_params *params, int slot, int token, int head) {
+  return ((int64_t)slot * params->max_queries + token) * params->problem.heads + head;
 }
 
 // Sends four columns of a row to the workspace, or to the caller if there is nothing to merge.
-MK_DEVICE void write_columns(const mk_attention_decode_params *params, const split_work *work, int row, int column, partial state,
-                             float v_scale) {
+MK_DEVICE void write_columns(const mk_attention_decode_params *params, const split_work *work, int row, int column,
+                             partial state, float v_scale) {
   const mk_attention_problem *p = &params->problem;
   const query_row query = query_of(p, work, row);
   state.out = scaled(state.out, v_scale);
@@ -579,7 +618,7 @@ MK_DEVICE void write_columns(const mk_attention_decode_params *params, const spl
   if (work->splits > 1 && !params->unmerged) {
     const int64_t at = workspace_row(params, work->slot, query.token, query.head);
     *(float4 *)(params->partial_out + at * p->v_head_dim + column) = state.out;
-    if (column == 0) *(float2 *)(params->partial_weights + 2 * at) = make_float2(state.offset, state.sum);
+    if (column == 0) *(float2 *)(params->partial_stats + 2 * at) = make_float2(state.offset, state.sum);
     return;
   }
   // A sequence's last unmerged split also writes the empty ones that follow it.
@@ -589,7 +628,41 @@ MK_DEVICE void write_columns(const mk_attention_decode_params *params, const spl
     store_result(params, split, work->sequence, work->queries.start + query.token, query.head, column, state);
 }
 
-MK_DEVICE void write_results(const mk_attention_decode_params *params, const split_work *work, int fragments, float v_scale) {
+// Each warp set's 16 rows, over everything else in shared memory: the columns, then the offset and the sum.
+MK_DEVICE uint32_t shared_result(int row) { return ptx_shared_base() + row * 2080; }
+
+MK_DEVICE void share_results(const softmax_state *softmax, const float out[128], int rows) {
+  const int warp_set = threadIdx.x / (32 * V_PARTS), part = threadIdx.x / 32 % V_PARTS;
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    const float sum = softmax_sum(softmax, row);
+    if (lane() / 4 + 8 * row >= rows) continue;
+    const uint32_t to = shared_result(16 * warp_set + lane() / 4 + 8 * row);
+#pragma unroll
+    for (int group = 0; group < 16; group++)
+      store_columns(to + part * 1024 + group * 64, out + 8 * group + 2 * row);
+    if (part == 0 && lane() % 4 == 0)
+      ptx_store_shared_x2(to + 2048, make_uint2(ptx_float_bits(softmax->offset[row]), ptx_float_bits(sum)));
+  }
+}
+
+MK_DEVICE partial gather_results(int row, int column, int fragments) {
+  partial parts[WARP_SETS];
+#pragma unroll
+  for (int i = 0; i < WARP_SETS; i++) {
+    parts[i] = no_keys();
+    if (i * fragments >= WARP_SETS) continue;
+    const uint32_t from = shared_result(row + 16 * fragments * i);
+    const uint2 stats = ptx_load_shared_x2(from + 2048);
+    const uint4 x = ptx_load_shared_x4(from + 4 * column);
+    parts[i] = {ptx_bits_float(stats.x), ptx_bits_float(stats.y),
+                {ptx_bits_float(x.x), ptx_bits_float(x.y), ptx_bits_float(x.z), ptx_bits_float(x.w)}};
+  }
+  return merged_all(parts, WARP_SETS);
+}
+
+MK_DEVICE void write_results(const mk_attention_decode_params *params, const split_work *work, int fragments,
+                             float v_scale) {
   const mk_attention_problem *p = &params->problem;
   for (int item = threadIdx.x; item < work->rows * 128; item += THREADS) {
     const int row = item / 128, column = item % 128 * 4;
@@ -613,14 +686,14 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, const split_work
     ptx_copy_commit();
   }
 
-  const float descale = value_of(&p->q_scale, work->sequence, work->kv_head, 1) * value_of(&p->k_scale, work->sequence, work->kv_head, 1);
-  const float scale = fmaxf(p->scale * descale, 1e-30f); // a hidden key's -inf must stay -inf
+  const float scale = descaled(p, p->scale, work->sequence, work->kv_head);
   const float v_scale = value_of(&p->v_scale, work->sequence, work->kv_head, 1);
-  const bool shaped = p->softcap > 0 || p->alibi_slopes.data || p->mask.rows.data;
+  const bool has_features = uses_features(p);
   const warp_share share = share_of_warp(work->rows);
   const lane_window window = window_of_rows(p, work, share.first_row);
   const uint32_t q = q_tile + share.first_row * 128;
-  const uint32_t v_slab = V_IN_STAGE + threadIdx.x / 32 % 2 * 8192;
+  const uint32_t part_bytes = 8192;
+  const uint32_t v_part = V_IN_STAGE + threadIdx.x / 32 % V_PARTS * part_bytes;
 
   float out[1][128] = {};
   softmax_state softmax = softmax_start();
@@ -632,18 +705,17 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, const split_work
     load_tile(p, work, tile_key + (STAGES - 1) * TILE_N, place, stage_at(n + STAGES - 1));
     ptx_copy_commit();
 #pragma unroll 1
-    for (int slice = share.first_slice; slice < TILE_N / SLICE; slice += share.slice_step) {
-      const int key = tile_key + slice * SLICE;
+    for (int sub_tile = share.first_sub_tile; sub_tile < TILE_N / SUB_TILE; sub_tile += share.sub_tile_step) {
+      const int key = tile_key + sub_tile * SUB_TILE;
       if (key >= work->end_key) break;
-      const uint32_t k_rows = stage_at(n) + slice * SLICE * 128;
+      const uint32_t k_rows = stage_at(n) + sub_tile * SUB_TILE * 128;
       float scores[1][8] = {}, rescale[2];
-      uint32_t weights[1][4];
+      uint32_t probs[1][4];
       multiply_qk(scores, q, k_rows);
-      if (shaped) shape_logits(scores[0], p, work, scale, share.first_row, key);
-      hide_keys(scores[0], &window, key);
-      if (softmax_step(&softmax, scores[0], shaped ? LOG2_E : scale * LOG2_E, rescale)) scale_output(out[0], rescale);
-      pack_weights(weights[0], scores[0]);
-      multiply_pv(out, weights, k_rows + v_slab);
+      const float to_logit = mask_scores(p, work, &window, share.first_row, key, has_features, scale, scores[0]);
+      if (softmax_step(&softmax, scores[0], to_logit, rescale)) scale_output(out[0], rescale);
+      pack_probs(probs[0], scores[0]);
+      multiply_pv(out, probs, k_rows + v_part);
     }
     place = next_place;
   }
@@ -656,40 +728,64 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, const split_work
   ptx_sync_block();
 }
 
+MK_DEVICE void prefetch_row(const char *row, int columns) {
+#pragma unroll 1
+  for (int at = 0; at < columns * 2; at += 128) ptx_prefetch_l2(row + at);
+}
+
+// Brings one key and its value into L2, if it comes before `end_key`. The sequence's keys start at row `start`.
+MK_DEVICE void prefetch_key(const mk_attention_problem *p, int sequence, int kv_head, int start, uint32_t key,
+                            uint32_t end_key) {
+  if (key >= min(end_key, (uint32_t)p->keys.rows) || (p->batch_idx && p->pages.table)) return;
+  const page_place at = p->pages.table ? place_of_key(&p->pages, sequence, key)
+                                       : page_place{p->batch_idx ? p->batch_idx[sequence] : sequence, start + (int)key};
+  prefetch_row(address_of(&p->k, at.page, at.row, kv_head), p->head_dim);
+  prefetch_row(address_of(&p->v, at.page, at.row, kv_head), p->v_head_dim);
+}
+
+MK_DEVICE void prefetch_tile(const mk_attention_decode_params *params, int sequence, int kv_head, uint32_t skipped) {
+  if (sequence >= params->problem.batch || threadIdx.x >= TILE_N) return;
+  const sequence_extent extent = extent_of(params, sequence);
+  prefetch_key(&params->problem, sequence, kv_head, extent.keys.start, extent.first_key + skipped + threadIdx.x,
+               extent.end_key);
+}
+
 MK_DEVICE void kernel(const mk_attention_decode_params *params) {
   const mk_attention_problem *p = &params->problem;
-  const uint32_t team_size = p->kv_heads * params->row_tiles, member = blockIdx.x % team_size;
-  const int team = blockIdx.x / team_size, unit_keys = params->unit_keys;
+  const uint32_t worker_size = p->kv_heads * params->row_tiles, member = blockIdx.x % worker_size;
+  const int worker = blockIdx.x / worker_size, unit_keys = params->unit_keys;
   const bool keeps_jobs = params->jobs && member == 0 && threadIdx.x == 0;
   split_work work;
   work.kv_head = member / params->row_tiles;
   work.first_row = member % params->row_tiles * TILE_M;
   ptx_let_next_grid_start();
-  team_run run;
+  worker_range range;
 #pragma unroll 1
   for (bool waited = false;; waited = true) { // the first answer may be stale, and serves only to prefetch
-    run = find_run(params, team);
+    range = find_range(params, worker);
     if (waited) break;
-    prefetch_tile(params, run.sequence, work.kv_head, (team * run.length - run.sequence_start) * unit_keys);
+    prefetch_tile(params, range.sequence, work.kv_head, (worker * range.length - range.sequence_start) * unit_keys);
     ptx_wait_for_previous_grid();
   }
-  if (keeps_jobs && params->jobs_by_team) params->jobs[team] = {0, 0, 0};
-  int start = run.sequence_start - team * run.length; // of the sequence, counted from that of the run
-  for (work.sequence = run.sequence; work.sequence < p->batch && start < run.length; work.sequence++) {
+  if (keeps_jobs && params->jobs_by_worker) params->jobs[worker] = {0, 0, 0};
+  int start = range.sequence_start - worker * range.length; // of the sequence, counted from that of the range
+  for (work.sequence = range.sequence; work.sequence < p->batch && start < range.length; work.sequence++) {
     const sequence_extent extent = extent_of(params, work.sequence);
-    const int first_unit = max(-start, 0), end_unit = min(run.length - start, extent.units);
+    const int first_unit = max(-start, 0), end_unit = min(range.length - start, extent.units);
     const int units_per_split = params->split_size ? 1 : end_unit - first_unit;
-    const int earlier_teams = (uint32_t)(first_unit + run.length - 1) / run.length;
-    const int first_slot = params->split_size ? work.sequence * params->max_splits : 2 * (team - earlier_teams);
-    work.splits = params->split_size ? extent.units : earlier_teams + 1 + (uint32_t)max(start + extent.units - 1, 0) / run.length;
-    if (keeps_jobs && start >= 0) params->jobs[params->jobs_by_team ? team : work.sequence] = {work.sequence, first_slot, work.splits};
+    const int earlier_workers = (uint32_t)(first_unit + range.length - 1) / range.length;
+    const int first_slot = params->split_size ? work.sequence * params->max_splits : 2 * (worker - earlier_workers);
+    work.splits = params->split_size ? extent.units
+        : earlier_workers + 1 + (uint32_t)max(start + extent.units - 1, 0) / range.length;
+    if (keeps_jobs && start >= 0)
+      params->jobs[params->jobs_by_worker ? worker : work.sequence] = {work.sequence, first_slot, work.splits};
 
     work.cache_row = p->batch_idx ? p->batch_idx[work.sequence] : work.sequence;
     work.queries = extent.queries;
     work.keys = extent.keys;
     work.rows = min(extent.queries.length * p->group - work.first_row, (int)TILE_M);
     for (int unit = first_unit; unit < end_unit && work.rows > 0; unit += units_per_split) {
-      work.split = params->split_size ? unit : earlier_teams;
+      work.split = params->split_size ? unit : earlier_workers;
       work.slot = first_slot + work.split;
       work.first_key = extent.first_key + unit * unit_keys;
       work.end_key = min(work.first_key + units_per_split * unit_keys, extent.end_key);

@@ -21,22 +21,12 @@
 namespace moonkiln {
 namespace attention_merge_mma_portable {
 
-// Merges (out, LSE) states over disjoint keys. A warp takes one row, and each lane four of every 128 columns.
-
-struct span {
-  int start, length;
-};
-
-MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
-  const int start = all->starts ? all->starts[sequence] : 0;
-  return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
-}
-
 MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
   return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
 }
 
-// Four columns of one row over some of its keys: the sums of the weights 2^(logit - offset), and of weighted values.
+// Four columns of one row over some of its keys: the sums of the probabilities 2^(logit - offset), and of the values
+// that they weigh.
 struct partial {
   float offset, sum;
   float4 out;
@@ -52,7 +42,8 @@ MK_DEVICE partial merged_all(const partial *parts, int count) {
   for (int i = 0; i < count; i++) {
     const float x = ptx_ex2(parts[i].offset - all.offset);
     all.sum += x * parts[i].sum;
-    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y, all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
+    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y;
+    all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
   }
   return all;
 }
@@ -98,7 +89,8 @@ MK_DEVICE void kernel(const mk_attention_merge_params *p) {
 #pragma unroll 4
       for (int i = 0; i < stack->count; i++) {
         const float its_lse = *(const float *)(address_of(&stack->lse, batch, row, head) + i * stack->lse_stride);
-        const float4 its_out = load_columns(address_of(&stack->out, batch, row, head) + i * stack->out_stride, column, stack->element);
+        const char *its_row = address_of(&stack->out, batch, row, head) + i * stack->out_stride;
+        const float4 its_out = load_columns(its_row, column, stack->element);
         if (its_lse != -INFINITY) state = merged(state, {its_lse * 1.44269504f, 1, its_out});
       }
     }

@@ -13,7 +13,7 @@ namespace moonkiln {
 namespace backward_prepare_mma_portable {
 
 // A block prepares one entry of the workspace: for each of its queries the base-2 LSE, and delta = dO . O - dLSE.
-// Eight threads share a query. Those that are not in use or see nothing get an LSE of +inf, and so weights of 0.
+// Eight threads share a query. Those that are not in use or see nothing get an LSE of +inf, and so P = 0.
 
 enum { ROWS_AT_ONCE = 32 };
 
@@ -49,6 +49,11 @@ MK_DEVICE int first_slot_of(const mk_sequences *all, int sequence, uint32_t slot
   return sequence * ((all->rows + slot_rows - 1) / slot_rows);
 }
 
+static const float LOG2_E = 1.44269504f;
+
+// Rows that are not in use have +inf.
+MK_DEVICE bool is_huge(float lse) { return fabsf(lse) > MK_HUGE_LSE && lse != INFINITY; }
+
 // The last sequence that starts at or before this slot.
 MK_DEVICE int sequence_of(const mk_attention_backward_params *params, int slot) {
   const mk_attention_problem *p = &params->problem;
@@ -62,7 +67,8 @@ MK_DEVICE int sequence_of(const mk_attention_backward_params *params, int slot) 
 }
 
 MK_DEVICE float dot_of_pairs(uint32_t a, uint32_t b, bool is_bf16) {
-  const float2 x = is_bf16 ? ptx_unpack_bf16(a) : ptx_unpack_f16(a), y = is_bf16 ? ptx_unpack_bf16(b) : ptx_unpack_f16(b);
+  const float2 x = is_bf16 ? ptx_unpack_bf16(a) : ptx_unpack_f16(a);
+  const float2 y = is_bf16 ? ptx_unpack_bf16(b) : ptx_unpack_f16(b);
   return fmaf(x.x, y.x, x.y * y.y);
 }
 
@@ -74,7 +80,8 @@ MK_DEVICE float dot_of_rows(const char *a, const char *b, int columns, bool is_b
     uint4 x[2] = {}, y[2] = {};
 #pragma unroll
     for (int i = 0; i < 2; i++)
-      if ((first + 8 * i) * 8 < columns) x[i] = ((const uint4 *)a)[first + 8 * i], y[i] = ((const uint4 *)b)[first + 8 * i];
+      if ((first + 8 * i) * 8 < columns)
+        x[i] = ((const uint4 *)a)[first + 8 * i], y[i] = ((const uint4 *)b)[first + 8 * i];
 #pragma unroll
     for (int i = 0; i < 2; i++)
       sum += dot_of_pairs(x[i].x, y[i].x, is_bf16) + dot_of_pairs(x[i].y, y[i].y, is_bf16) +
@@ -89,8 +96,10 @@ MK_DEVICE void kernel(const mk_attention_backward_params *params) {
   const int slot = entry / p->heads, head = entry % p->heads, slot_rows = params->slot_rows;
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
-  if (threadIdx.x < 2) params->shares_given[2 * entry + threadIdx.x] = 0;
-  for (int64_t i = (int64_t)entry * 256 + threadIdx.x; i < params->part_counters; i += (int64_t)gridDim.x * 256) params->parts_given[i] = 0;
+  if (threadIdx.x < 2) params->dq_arrivals[2 * entry + threadIdx.x] = 0;
+  for (int64_t i = (int64_t)entry * 256 + threadIdx.x; i < params->dkv_counters;
+       i += (int64_t)gridDim.x * 256)
+    params->dkv_arrivals[i] = 0;
 
   const int batch = sequence_of(params, slot);
   const span queries = span_of(&p->queries, batch);
@@ -98,7 +107,8 @@ MK_DEVICE void kernel(const mk_attention_backward_params *params) {
   const int first_row = (slot - first_slot_of(&p->queries, batch, slot_rows)) * slot_rows;
   const int rows = first_row < 0 ? 0 : min(slot_rows, queries.length - first_row);
   const int position = position_of(p, first_row, queries.length, keys);
-  const bool sees_no_key = keys_seen_from(p, position + rows - 1, keys).last < max(keys_seen_from(p, position, keys).first, 0);
+  const bool sees_no_key =
+      keys_seen_from(p, position + rows - 1, keys).last < max(keys_seen_from(p, position, keys).first, 0);
 
   for (int row = threadIdx.x / 8; row < slot_rows; row += ROWS_AT_ONCE) {
     const int token = queries.start + first_row + row;
@@ -114,9 +124,12 @@ MK_DEVICE void kernel(const mk_attention_backward_params *params) {
 #pragma unroll
     for (int lanes = 1; lanes < 8; lanes *= 2) delta += ptx_shuffle_xor_f32(delta, lanes);
     if (threadIdx.x % 8 == 0) { // of every 16 queries, the four that one lane of a fragment holds lie together
-      float *to = params->statistics + (int64_t)entry * 2 * slot_rows + row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
-      to[0] = lse == -INFINITY ? INFINITY : lse * 1.44269504f;
+      float *to = params->lse_delta + (int64_t)entry * 2 * slot_rows +
+                  row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
+      const float lse_2 = lse == -INFINITY ? INFINITY : lse * LOG2_E;
+      to[0] = lse_2;
       to[slot_rows] = lse == -INFINITY ? 0 : delta - dlse;
+      if (is_huge(lse_2) && params->schedule.table) params->schedule.table->tiles_claimed = MK_HUGE_LSE_BIT;
     }
   }
 }

@@ -12,15 +12,21 @@
 namespace moonkiln {
 namespace backward_sinks_mma_portable {
 
-// A block sums one head's gradient of its sink, -weight x delta over all queries, in an order that never varies.
+// A block sums one head's gradient of its sink, -P x delta over all queries, in an order that never varies.
 
 // Shared memory: 128 bytes.
 enum {
   WARP_SUMS = 0, // 32 of 4 bytes
 };
 
+static const float LOG2_E = 1.44269504f;
+
+MK_DEVICE float head_value(const mk_head_values *values, int batch, int head) {
+  return values->data[batch * values->batch_stride + head * values->head_stride];
+}
+
 MK_DEVICE float value_of(const mk_head_values *values, int batch, int head, float absent) {
-  return values->data ? values->data[batch * values->batch_stride + head * values->head_stride] : absent;
+  return values->data ? head_value(values, batch, head) : absent;
 }
 
 MK_DEVICE float sum_over_warp(float x) {
@@ -34,11 +40,12 @@ MK_DEVICE void kernel(const mk_attention_backward_params *params) {
   const uint32_t warp_sums = ptx_shared_base() + WARP_SUMS;
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
-  const float sink = value_of(&params->problem.sinks, 0, head, 0) * 1.44269504f;
+  const float sink = value_of(&params->problem.sinks, 0, head, 0) * LOG2_E;
   float sum = 0;
 #pragma unroll 4
   for (int slot = threadIdx.x / slot_rows; slot < params->slots; slot += 1024 / slot_rows) {
-    const float *lse = params->statistics + ((int64_t)slot * params->problem.heads + head) * 2 * slot_rows + threadIdx.x % slot_rows;
+    const float *lse = params->lse_delta + ((int64_t)slot * params->problem.heads + head) * 2 * slot_rows +
+                       threadIdx.x % slot_rows;
     sum -= ptx_ex2(sink - lse[0]) * lse[slot_rows];
   }
   sum = sum_over_warp(sum);

@@ -39,7 +39,8 @@ MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
   return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
 }
 
-// Four columns of one row over some of its keys: the sums of the weights 2^(logit - offset), and of weighted values.
+// Four columns of one row over some of its keys: the sums of the probabilities 2^(logit - offset), and of the values
+// that they weigh.
 struct partial {
   float offset, sum;
   float4 out;
@@ -55,17 +56,27 @@ MK_DEVICE partial merged_all(const partial *parts, int count) {
   for (int i = 0; i < count; i++) {
     const float x = ptx_ex2(parts[i].offset - all.offset);
     all.sum += x * parts[i].sum;
-    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y, all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
+    all.out.x += x * parts[i].out.x, all.out.y += x * parts[i].out.y;
+    all.out.z += x * parts[i].out.z, all.out.w += x * parts[i].out.w;
   }
   return all;
 }
 
-MK_DEVICE partial merged(partial a, partial b) {
-  const partial both[2] = {a, b};
-  return merged_all(both, 2);
-}
-
 MK_DEVICE float4 scaled(float4 x, float factor) { return {x.x * factor, x.y * factor, x.z * factor, x.w * factor}; }
+
+// Merges the states of `lanes` neighbouring lanes.
+MK_DEVICE partial merged_lanes(partial own, int lanes) {
+  float offset = own.offset;
+  for (int mask = 1; mask < lanes; mask *= 2) offset = fmaxf(offset, ptx_shuffle_xor_f32(offset, mask));
+  const float factor = ptx_ex2(own.offset - offset);
+  partial all = {offset, factor * own.sum, scaled(own.out, factor)};
+  for (int mask = 1; mask < lanes; mask *= 2) {
+    all.sum += ptx_shuffle_xor_f32(all.sum, mask);
+    all.out.x += ptx_shuffle_xor_f32(all.out.x, mask), all.out.y += ptx_shuffle_xor_f32(all.out.y, mask);
+    all.out.z += ptx_shuffle_xor_f32(all.out.z, mask), all.out.w += ptx_shuffle_xor_f32(all.out.w, mask);
+  }
+  return all;
+}
 
 MK_DEVICE float lse_of(partial state) { return (state.offset + ptx_lg2(state.sum)) * 0.69314718f; }
 
@@ -80,10 +91,11 @@ MK_DEVICE void store_normalised(char *row, int column, int element, partial stat
 }
 
 // Writes to the caller's out and lse. `split` is 0 unless the splits stay unmerged.
-MK_DEVICE void store_result(const mk_attention_decode_params *params, int split, int sequence, int row, int head, int column,
-                            partial state) {
+MK_DEVICE void store_result(const mk_attention_decode_params *params, int split, int sequence, int row, int head,
+                            int column, partial state) {
   const mk_attention_problem *p = &params->problem;
-  store_normalised(address_of(&p->out, sequence, row, head) + split * params->out_split_stride, column, params->out_element, state);
+  char *out = address_of(&p->out, sequence, row, head) + split * params->out_split_stride;
+  store_normalised(out, column, params->out_element, state);
   if (column == 0 && p->lse.data)
     *(float *)(address_of(&p->lse, sequence, row, head) + split * params->lse_split_stride) = lse_of(state);
 }
@@ -91,20 +103,6 @@ MK_DEVICE void store_result(const mk_attention_decode_params *params, int split,
 // Where a split leaves a row in the workspace, for the combining kernel.
 MK_DEVICE int64_t workspace_row(const mk_attention_decode_params *params, int slot, int token, int head) {
   return ((int64_t)slot * params->max_queries + token) * params->problem.heads + head;
-}
-
-// Merges the states of `lanes` neighbouring lanes.
-MK_DEVICE partial merged_lanes(partial own, int lanes) {
-  float offset = own.offset;
-  for (int mask = 1; mask < lanes; mask *= 2) offset = fmaxf(offset, ptx_shuffle_xor_f32(offset, mask));
-  const float factor = ptx_ex2(own.offset - offset);
-  partial all = {offset, factor * own.sum, scaled(own.out, factor)};
-  for (int mask = 1; mask < lanes; mask *= 2) {
-    all.sum += ptx_shuffle_xor_f32(all.sum, mask);
-    all.out.x += ptx_shuffle_xor_f32(all.out.x, mask), all.out.y += ptx_shuffle_xor_f32(all.out.y, mask);
-    all.out.z += ptx_shuffle_xor_f32(all.out.z, mask), all.out.w += ptx_shuffle_xor_f32(all.out.w, mask);
-  }
-  return all;
 }
 
 MK_DEVICE void kernel(const mk_attention_decode_params *params) {
@@ -122,7 +120,7 @@ MK_DEVICE void kernel(const mk_attention_decode_params *params) {
   const span queries = span_of(&p->queries, job.sequence);
   const int splits = token < queries.length ? job.splits : 0;
 
-  const float2 *weights = (const float2 *)params->partial_weights + own_row + job.first_slot * slot_rows;
+  const float2 *stats = (const float2 *)params->partial_stats + own_row + job.first_slot * slot_rows;
   const float *out = params->partial_out + (own_row + job.first_slot * slot_rows) * p->v_head_dim + column;
   partial parts[1 + IN_FLIGHT] = {no_keys()};
 #pragma unroll 1
@@ -130,8 +128,8 @@ MK_DEVICE void kernel(const mk_attention_decode_params *params) {
 #pragma unroll
     for (int i = 1; i <= IN_FLIGHT; i++) {
       parts[i] = no_keys();
-      if (split < splits) parts[i] = {weights->x, weights->y, *(const float4 *)out};
-      split += sharers, weights += sharers * slot_rows, out += sharers * slot_rows * p->v_head_dim;
+      if (split < splits) parts[i] = {stats->x, stats->y, *(const float4 *)out};
+      split += sharers, stats += sharers * slot_rows, out += sharers * slot_rows * p->v_head_dim;
     }
     parts[0] = merged_all(parts, 1 + IN_FLIGHT);
   }

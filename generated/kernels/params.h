@@ -42,6 +42,9 @@ typedef struct mk_sequences {
 /* Past any distance between rows, yet small enough that sums with positions fit 32 bits. */
 #define MK_UNBOUNDED (1 << 29)
 
+/* A dtype that a kernel learns at run time. The values are those of mk_dtype. */
+enum { MK_ELEMENT_F32 = 1, MK_ELEMENT_F16 = 2, MK_ELEMENT_BF16 = 3, MK_ELEMENT_E4M3 = 4 };
+
 /* A float for each sequence and head; a stride of 0 repeats it. Absent if data is NULL. */
 typedef struct mk_head_values {
   const float *data;
@@ -61,6 +64,24 @@ typedef struct mk_mask_tensor {
   int32_t is_f32, is_bf16; /* otherwise f16 */
 } mk_mask_tensor;
 
+enum { MK_PATTERN_SLOTS = 6, MK_PATTERN_AXES = 4 };
+
+typedef struct mk_pattern_tensor {
+  const void *data;
+  int32_t last[MK_PATTERN_AXES], stride[MK_PATTERN_AXES]; /* each axis's last index, and its stride in elements */
+} mk_pattern_tensor;
+
+typedef struct mk_pattern_scalar {
+  int32_t i32;
+  float f32;
+} mk_pattern_scalar;
+
+/* A pattern's arguments, each kind in the order of their names. */
+typedef struct mk_pattern_values {
+  mk_pattern_tensor tensors[MK_PATTERN_SLOTS];
+  mk_pattern_scalar scalars[MK_PATTERN_SLOTS];
+} mk_pattern_values;
+
 typedef struct mk_attention_problem {
   mk_view q, k, v, out, lse;
   mk_sequences queries, keys;
@@ -68,12 +89,13 @@ typedef struct mk_attention_problem {
   mk_divisor by_group;
   int32_t head_dim, v_head_dim;
   int32_t window_left, window_right, top_left;
-  float scale, softcap;
+  float scale, softcap, inverse_softcap;
   mk_pages pages;
   const int32_t *batch_idx;
   mk_head_values q_scale, k_scale, v_scale; /* by key head */
   mk_head_values alibi_slopes, sinks;       /* by query head */
   mk_mask_tensor mask;
+  mk_pattern_values pattern;
 } mk_attention_problem;
 
 /* How the tiles of a batch of sequences are dealt to blocks. */
@@ -105,6 +127,11 @@ typedef struct mk_tile_table_params {
   int32_t tile_rows;
 } mk_tile_table_params;
 
+/* Beyond this a base-2 LSE is too coarse to give P directly; see templates/attention_backward/huge_lse.cu.in. */
+#define MK_HUGE_LSE 4096.0f
+/* A call that has such a row counts its tiles from here, so that each block learns of it with its claim. */
+#define MK_HUGE_LSE_BIT 0x80000000u
+
 typedef struct mk_attention_backward_params {
   mk_tensor_map q_map, k_map, v_map, dout_map, dk_map, dv_map; /* for the kernels that use TMA */
   mk_attention_problem problem;
@@ -112,26 +139,31 @@ typedef struct mk_attention_backward_params {
   mk_view dout, dlse, dq, dk, dv, dsinks;
 
   /* Queries are cut into slots of slot_rows rows. These arrays have an entry for each slot and head. */
-  float *statistics;      /* each row's base-2 LSE, then each row's delta */
-  uint32_t *shares_given; /* how many tiles of keys have added to dQ; two, for halves that travel apart */
-  float *sums;            /* dQ so far, in the order that the kernel's threads hold it */
+  float *lse_delta;      /* each row's base-2 LSE, then each row's delta */
+  uint32_t *dq_arrivals; /* how many partials are in dq_accum; two, for halves that travel apart */
+  float *dq_accum;       /* dQ so far, in the order that the kernel's threads hold it */
   int32_t slots, slot_rows;
 
   /* If tiles of keys are cut into parts, these arrays have an entry for every 16 of their keys and each head. */
-  uint32_t *parts_given; /* for each half of dK and of dV: how many parts have added to it */
-  float *key_sums;       /* dK, then dV, so far */
-  int32_t parts, part_bits, part_counters;
+  uint32_t *dkv_arrivals; /* for each half of dK and of dV: how many parts have added to it */
+  float *dkv_accum;       /* dK, then dV, so far */
+  int32_t parts, part_bits, dkv_counters;
 
-  float to_cap;   /* from a score to the argument of tanh */
-  float to_logit; /* from a score, or its tanh, to a base-2 logit */
+  float to_logit; /* from a score to a base-2 logit */
   int32_t is_bf16, deterministic;
   int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */
 } mk_attention_backward_params;
 
-#define MK_MAX_MERGE_INPUTS 32
+enum { MK_DMASK_TILE_M = 16, MK_DMASK_TILE_N = 64 };
 
-/* A dtype that a kernel learns at run time. The values are those of mk_dtype. */
-enum { MK_ELEMENT_F32 = 1, MK_ELEMENT_F16 = 2, MK_ELEMENT_BF16 = 3, MK_ELEMENT_E4M3 = 4 };
+typedef struct mk_backward_dmask_params {
+  mk_attention_problem problem;
+  mk_view dout, dlse, dmask;
+  int64_t key_stride;
+  int32_t batch, heads, rows, keys; /* the mask's own shape */
+} mk_backward_dmask_params;
+
+#define MK_MAX_MERGE_INPUTS 32
 
 /* A sequence whose splits lie in consecutive slots of the workspace. With fewer than two, it is finished already. */
 typedef struct mk_split_job {
@@ -142,17 +174,17 @@ typedef struct mk_attention_decode_params {
   mk_attention_problem problem;
   int32_t q_element, out_element;
   int32_t max_queries, row_tiles;
-  int32_t teams, unit_keys; /* a unit is a tile, or a fixed split */
-  mk_divisor by_teams, by_unit_keys;
+  int32_t workers, unit_keys; /* a unit is a tile, or a fixed split */
+  mk_divisor by_workers, by_unit_keys;
   int32_t gap;                    /* the units that beginning and ending a sequence count for */
-  int32_t split_size, max_splits; /* 0 if splits end where the teams' runs do */
+  int32_t split_size, max_splits; /* 0 if splits end where the workers' ranges do */
   int32_t unmerged;
-  int32_t jobs_by_team; /* a job for the last sequence that each team begins; otherwise one for each sequence */
+  int32_t jobs_by_worker; /* a job for the last sequence that each worker begins; otherwise one for each sequence */
   int64_t out_split_stride, lse_split_stride;
 
   mk_split_job *jobs;     /* NULL if nothing is left to combine */
   float *partial_out;     /* [slot, token, head, column] */
-  float *partial_weights; /* [slot, token, head], each an offset and a sum */
+  float *partial_stats; /* [slot, token, head], each an offset and a sum */
   int32_t sharers, blocks_per_job;
 } mk_attention_decode_params;
 
@@ -176,9 +208,73 @@ typedef struct mk_attention_merge_params {
   mk_state_stack result, inputs[MK_MAX_MERGE_INPUTS];
 } mk_attention_merge_params;
 
+/* The schedule of the split-KV forward kernel, which a kernel works out from lengths that only the device knows. */
+
+/* What a sequence asks of each key head. A step is one tile of its packed rows by one tile of keys. */
+typedef struct MK_ALIGNED(16) mk_sequence_load {
+  int32_t query_start, queries, key_start, keys;
+  int32_t first_key; /* those before it are the shared prefix's */
+  int32_t tiles;
+  int32_t steps, most_steps; /* of a typical tile, and of the longest */
+} mk_sequence_load;
+
+/* One tile of a sequence's packed rows, over one split of its keys, for all key heads. A sequence's slots are
+ * consecutive, and alike. */
+typedef struct MK_ALIGNED(16) mk_split_slot {
+  int32_t sequence; /* -1 for all tokens over the shared prefix */
+  int32_t first_slot;
+  int32_t query_start, queries, key_start, keys;
+  int32_t first_key; /* those before it are the shared prefix's */
+  int32_t splits;
+  int32_t first_partial; /* where its results go, [split, token], or -1 if they are whole */
+  int32_t heads_together;
+} mk_split_slot;
+
+/* A token whose partial results are to be merged. */
+typedef struct MK_ALIGNED(8) mk_merge_job {
+  int32_t sequence, row;
+  int32_t first_partial, stride, splits;
+  int32_t shared_token; /* its place among the tokens over the shared prefix, or -1 */
+} mk_merge_job;
+
+/* Tiles are claimed from two queues. Heavy tiles share their keys with others, so arithmetic bounds them; memory bounds
+ * the light ones. The queues are interleaved, so that both run at once, and the one with shorter tiles ends alone. */
+typedef struct mk_split_table {
+  uint32_t tiles_claimed;
+  uint32_t heavy, light;
+  uint32_t interleaved;
+  uint32_t light_share; /* of the interleaved tiles, in 2^-31 */
+  uint32_t ends_light;
+  int32_t jobs;
+  int32_t prefix_partial, prefix_splits;
+} mk_split_table;
+
+typedef struct mk_split_schedule {
+  mk_split_table *table;
+  mk_sequence_load *loads;
+  mk_split_slot *slots;
+  mk_merge_job *jobs;
+  float *partial_out;     /* [partial, head, column] */
+  float *partial_stats; /* [partial, head], each an offset and a sum */
+  const int32_t *shared_prefix;
+  int32_t tokens;                /* all that q has room for */
+  int32_t spare_slots, partials; /* what the workspace has for splitting */
+  int32_t tile_m, tile_n, step_bytes;
+  mk_divisor by_tile_m, by_tile_n;
+  int32_t workers; /* blocks that run at once */
+  int32_t batch_invariant;
+  int32_t out_element;
+  int32_t sharers; /* lanes that take turns at the splits of the same columns, when merging */
+} mk_split_schedule;
+
+typedef struct mk_split_params {
+  mk_attention_problem problem;
+  mk_split_schedule schedule;
+} mk_split_params;
+
 enum { MK_TILE_HAS_KEYS = 1, MK_TILE_HAS_BIAS = 2 };
 
-/* A byte of those flags for each tile of a mask tensor, broadcast as the mask is. */
+/* A byte of those flags for each tile of a mask tensor, broadcast as the mask is, or of a pattern. */
 typedef struct mk_mask_tiles {
   mk_view rows;
   int32_t key_stride;
@@ -191,17 +287,40 @@ typedef struct mk_mask_tiles_params {
   int32_t tile_m, tile_n;
 } mk_mask_tiles_params;
 
+/* The two parts of MLA's queries. */
+typedef struct mk_mla_queries {
+  mk_view latent, rope;
+  int32_t latent_dim, rope_dim;
+  int32_t rope_column; /* where the keys have their rotary part */
+} mk_mla_queries;
+
+typedef struct mk_pattern_tiles_params {
+  mk_attention_problem problem;
+  mk_view flags;
+  int32_t batch, heads; /* that have flags of their own */
+  int32_t tile_m, tile_n;
+} mk_pattern_tiles_params;
+
 typedef struct mk_attention_forward_params {
   mk_tensor_map q_map, k_map, v_map, out_map; /* for the kernels that use TMA */
   mk_attention_problem problem;
   mk_schedule schedule;
   mk_mask_tiles mask_tiles;
   int32_t page_run; /* rows in one copy from a paged cache: divides both the page and the tile */
+  mk_split_schedule split;
+  mk_mla_queries mla;
 } mk_attention_forward_params;
 
-/* A grouped GEMM as kernels see it: out[row][column] is the sum of left[row][i] * right[column][i] over the depth. */
+/* Quantised weights as kernels see them. */
 
-#define MK_LEFT_MAPS 4
+#define MK_SCALE_BLOCK 128 /* of block-scaled e4m3 */
+#define MK_GGML_BYTES 17   /* a scale and 32 codes */
+
+/* Packed weights lie in strips of columns, of which only the last may be narrower. A strip starts with an f32 factor
+ * for each column. Then come its steps along the depth, and in each its fragments of 16 columns: the codes of each lane
+ * of a warp, then the scales of every four lanes. So one plain copy brings a step, and any tile height can use it. */
+#define MK_STRIP_COLUMNS 64
+#define MK_PACKED_DEPTH 64
 
 /* A matrix for each group, or with a group stride of 0 one for all. Strides count bytes. */
 typedef struct mk_matrices {
@@ -209,46 +328,236 @@ typedef struct mk_matrices {
   int64_t group_stride, row_stride;
 } mk_matrices;
 
-/*            left   right   out   groups divide
- *   forward  x      w       y     the rows
- *   dx       y      w^T     x     the rows
- *   dw       y^T    x^T     w     the depth      */
+enum { MK_SCALE_F32, MK_SCALE_BF16, MK_SCALE_F16, MK_SCALE_E4M3, MK_SCALE_E8M0 };
+
+/* Scales by group, row and block of the depth. Strides count bytes. */
+typedef struct mk_scales {
+  const char *data;
+  int64_t group_stride, row_stride, block_stride;
+  int32_t kind;
+} mk_scales;
+
+typedef struct mk_block_scales {
+  mk_scales w;
+  const float *x;
+  uint32_t x_row_stride, x_block_stride; /* in elements */
+} mk_block_scales;
+
+enum { MK_CODES_ROWS, MK_CODES_GGML, MK_CODES_GPTQ, MK_CODES_AWQ };
+
+typedef struct mk_pack_weights_params {
+  mk_matrices codes, zeros, packed;
+  mk_scales scales, global;
+  int32_t groups, columns, depth, steps;
+  int32_t scale_columns, scale_depth, global_columns; /* that share one */
+  int32_t order, zero_offset, global_divides;
+} mk_pack_weights_params;
+
+typedef struct mk_quantize_params {
+  mk_matrices x, codes;
+  float *scales;
+  int64_t scale_row_stride, scale_block_stride; /* in elements */
+  uint32_t rows, blocks;
+  int32_t columns;
+  int32_t kind; /* x's dtype, named as a scale's */
+  int32_t power_of_two;
+} mk_quantize_params;
+
+/* What the kernels of the gated delta rule receive. */
+
+#define MK_DELTA_CHUNK 64       /* tokens */
+#define MK_DELTA_COLUMNS 64     /* of v, that a block takes */
+#define MK_DELTA_SHARED_HEADS 4 /* the most value heads that one block prepares, when gates are by head */
+
+enum { MK_DELTA_F32, MK_DELTA_F16, MK_DELTA_BF16 };
+
+/* Values that are read one at a time, and so may have any float type. */
+typedef struct mk_delta_values {
+  mk_view view;
+  int32_t type;
+} mk_delta_values;
+
+/* States by slot. The view's batch is the slot. */
+typedef struct mk_delta_pool {
+  mk_view view;
+  const int32_t *slots; /* NULL: a sequence's slot is its index */
+  int64_t slots_stride; /* from one sequence to the next */
+  int32_t size;         /* 0 if there is no pool */
+  int32_t token_slots;  /* how many tokens of a sequence have a slot each; 0 if it has one, for its end */
+} mk_delta_pool;
+
+/* Chunks have numbers that need no table. Those of a packed sequence start at its first row / 64 + its index. */
+typedef struct mk_delta_batch {
+  mk_sequences sequences;
+  int32_t count;
+  int32_t chunks_each; /* unless packed */
+} mk_delta_batch;
+
+typedef struct mk_gated_delta_params {
+  mk_tensor_map q_map, k_map;
+  mk_view q, k, v, out;
+  mk_delta_values g, beta;
+  const float *a_log, *dt_bias;
+  mk_delta_pool state, final_state;
+  mk_delta_batch batch;
+  int32_t key_heads, heads, group, v_dim;
+  float scale, lower_bound, beta_limit;
+  int32_t normalize;
+  char *records; /* what the prepare kernel leaves for each chunk and head */
+  int32_t record_bytes;
+
+  /* For the backward pass. Each chunk and head has its state, the gradient of the next, and its residuals. */
+  mk_view dout, dq, dk, dv, dg, dbeta;
+  mk_delta_pool dstate, dfinal_state;
+  char *states, *dstates, *residuals;
+} mk_gated_delta_params;
+
+#define MK_CONV_WIDTH 4      /* the most taps, and the most inputs in a state */
+#define MK_CONV_CHANNELS 256 /* that a block takes */
+
+/* In each view, a head is a channel. */
+typedef struct mk_causal_conv_params {
+  mk_view x, out;
+  mk_delta_values weight, bias;
+  mk_delta_pool state, final_state;
+  mk_delta_batch batch;
+  int32_t channels, width, state_rows, silu;
+} mk_causal_conv_params;
+
+/* A grouped GEMM as kernels see it: out[row][column] is the sum of x[row][i] * w[column][i] over the depth. */
+
+#define MK_X_MAPS 4
+#define MK_ROUTE_BINS 512     /* one for each group of a slice, and one for all earlier groups */
+#define MK_ROUND_COLUMNS 2048 /* in a block of the kernel that rounds an f32 input */
+#define MK_NO_ROW (-1)
+
+/* Kernels name their operands after the forward product. In the other forms, these tensors take those places:
+ *            x     w     out   groups divide
+ *   forward  x     w     y     the rows
+ *   dx       y     w^T   x     the rows
+ *   dw       y^T   x^T   w     the depth      */
 typedef struct mk_gemm_problem {
-  mk_matrices left, right, out; /* as they are stored, whether or not the form transposes them */
+  mk_matrices x, w, out; /* as they are stored, whether or not the form transposes them */
   int32_t rows, columns, depth;
   int32_t aligned; /* every stored row is made of aligned 16-byte chunks */
 
   const int32_t *groups; /* NULL if one group has everything */
   int32_t group_count, groups_are_ends;
+  int32_t capacity; /* the rows from one group's start to the next's, or 0 if each starts where the last ends */
 
-  const int32_t *left_rows, *out_rows; /* NULL if rows are in order */
-  const float *left_scale, *row_weights;
-  mk_matrices right_scale, bias;
-  int32_t bias_is_f32, add;
+  const int32_t *x_rows, *w_rows, *out_rows; /* NULL if stored rows are in order; only dw has w_rows */
+  const float *x_scale, *row_weights;
+  mk_matrices w_scale, bias;
+  int32_t w_scale_is_shared; /* by all of a group's columns */
+  int32_t bias_is_f32, add, zero_rest;
+  int32_t up_column; /* of a gated w whose up projection follows its gate, the first such column; otherwise 0 */
+  mk_block_scales blocks;
 } mk_gemm_problem;
 
-/* A group's rows are split evenly into the fewest tiles of about tile_rows. A team of blocks takes one such tile at a
+/* A group's rows are split evenly into the fewest tiles of about tile_rows. A cluster takes one such tile at a
  * time, and each of its blocks the next tile of columns. */
 typedef struct mk_gemm_schedule {
   int32_t tile_rows;
-  int32_t team;         /* blocks */
-  int32_t column_tiles; /* of a team's width */
+  int32_t cluster_blocks; /* 1, or 2 for a pair */
+  int32_t column_tiles;   /* of a cluster's width */
 } mk_gemm_schedule;
 
 typedef struct mk_grouped_gemm_params {
-  mk_tensor_map left_maps[MK_LEFT_MAPS]; /* for the kernels that use TMA; map i copies i + 1 eighths of a whole tile */
-  mk_tensor_map right_map, out_map;
+  mk_tensor_map x_maps[MK_X_MAPS]; /* for the kernels that use TMA; map i copies i + 1 eighths of a whole tile */
+  mk_tensor_map w_map, out_map;
   mk_gemm_problem problem;
   mk_gemm_schedule schedule;
 } mk_grouped_gemm_params;
+
+typedef struct mk_gemm_round_params {
+  mk_matrices in, out;
+  int32_t columns, column_blocks, is_bf16;
+} mk_gemm_round_params;
 
 typedef struct mk_route_params {
   const int32_t *experts;
   const float *weights;
   int32_t *offsets, *tokens, *choices;
+  int32_t *rows; /* of each choice, or MK_NO_ROW */
   float *token_weights;
+  int32_t *counts; /* [chunks, slices, MK_ROUTE_BINS], or NULL */
   int32_t choice_count, choices_per_token;
+  int32_t first_expert, groups;
+  int32_t chunks, span_choices;
+  int32_t slices, slice_groups;
+  int32_t only_counts;
 } mk_route_params;
+
+/* A layer of experts as kernels see it. A row is one choice of one token; rows are sorted by expert. */
+
+typedef struct mk_moe_epilogue {
+  mk_matrices pre_activations; /* [rows, N]; forward writes them, if there is data, and backward reads them */
+  mk_matrices activations;     /* [rows, I]; backward's are times the row's weight */
+  mk_matrices bias;            /* [G, N] */
+  int32_t units, interleaved;
+  float limit, alpha;
+
+  /* Of a kernel that requantises, whose activations are e4m3. */
+  float *scales; /* [I / 128, rows] */
+  int64_t scale_stride;
+  int32_t power_of_two;
+
+  /* Backward's alone. */
+  mk_matrices dpre_activations;
+  const float *row_weights;
+  float *dots; /* [rows, dots_per_row]: each column tile's part of the gradient of the row's weight */
+  int32_t dots_per_row;
+} mk_moe_epilogue;
+
+typedef struct mk_moe_params {
+  mk_grouped_gemm_params gemm; /* of its maps, only w's is used */
+  mk_moe_epilogue epilogue;
+} mk_moe_params;
+
+typedef struct mk_moe_combine_params {
+  mk_matrices in, out;
+  const int32_t *rows;  /* of each choice, or MK_NO_ROW */
+  const float *weights; /* of each choice; NULL for ones */
+  int32_t tokens, choices_per_token, row_chunks;
+} mk_moe_combine_params;
+
+/* The helper kernels of a layer's backward pass. */
+
+#define MK_MOE_CHOICE_LANES 8   /* that share one choice's weight */
+#define MK_MOE_BIAS_COLUMNS 256 /* in a block */
+
+typedef struct mk_moe_dweights_params {
+  mk_matrices dy, bias;
+  const int32_t *experts, *rows;
+  const float *dots;
+  float *dweights;
+  int32_t choice_count, choices_per_token, first_expert, columns, dots_per_row;
+} mk_moe_dweights_params;
+
+typedef struct mk_moe_dbias_params {
+  mk_matrices in, out;
+  const int32_t *offsets;
+  const int32_t *in_rows;   /* NULL if rows are in order */
+  const float *row_weights; /* NULL for ones */
+  int32_t columns, column_blocks;
+} mk_moe_dbias_params;
+
+/* The router and its backward as kernels see them. A warp has a token. */
+
+#define MK_ROUTER_MOST_EXPERTS 2048
+
+typedef struct mk_router_params {
+  const char *logits;
+  char *dlogits;
+  int64_t logits_stride, dlogits_stride; /* in bytes */
+  const float *bias;
+  int32_t *experts;
+  float *weights; /* backward reads their gradient here */
+  int32_t tokens, expert_count, top, groups, top_groups;
+  int32_t is_f32, is_bf16;
+  int32_t is_softmax, is_sigmoid, normalize;
+  float scale;
+} mk_router_params;
 
 /* The work of the thd kernels, from which the host has taken out which op it is. */
 

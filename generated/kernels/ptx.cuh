@@ -41,7 +41,9 @@
 // Hands the host a kernel for the driver to launch. A failure must not linger as the runtime's last error.
 #define MK_FINDER(name) \
   MK_KERNEL_LINKAGE int name##_find(void **kernel) { \
-    return cudaGetKernel((cudaKernel_t *)kernel, name) == cudaSuccess ? 0 : (cudaGetLastError(), 1); \
+    const cudaError_t error = cudaGetKernel((cudaKernel_t *)kernel, (const void *)name); \
+    if (error != cudaSuccess) cudaGetLastError(); \
+    return (int)error; \
   }
 
 #define MK_KERNEL(name, params_type, threads, blocks_per_sm, body) \
@@ -69,10 +71,19 @@ MK_DEVICE void ptx_atomic_add_release(uint32_t *address, uint32_t value) {
 }
 
 // Brings a line into L2. No address can make it fault.
-MK_DEVICE void ptx_prefetch_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address) : "memory"); }
+MK_DEVICE void ptx_prefetch_l2(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address) : "memory");
+}
 
 MK_DEVICE void ptx_global_add_f32(float *address, float x) {
   asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(address), "f"(x) : "memory");
+}
+
+// Needs sm_90.
+MK_DEVICE void ptx_global_add_f32x4(float *address, float4 x) {
+  asm volatile("red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(x.x), "f"(x.y), "f"(x.z),
+               "f"(x.w)
+               : "memory");
 }
 
 MK_DEVICE void ptx_global_add_bf16(uint16_t *address, uint16_t value) {
@@ -89,8 +100,8 @@ MK_DEVICE void ptx_global_add_bf16(uint16_t *address, uint16_t value) {
 
 MK_DEVICE void ptx_global_add_bf16x8(uint4 *address, uint4 values) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(values.x), "r"(values.y),
-               "r"(values.z), "r"(values.w)
+  asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(values.x),
+               "r"(values.y), "r"(values.z), "r"(values.w)
                : "memory");
 #else
   const uint32_t pairs[4] = {values.x, values.y, values.z, values.w};
@@ -120,8 +131,8 @@ MK_DEVICE void ptx_global_add_f16(uint16_t *address, uint16_t value) {
 
 MK_DEVICE void ptx_global_add_f16x8(uint4 *address, uint4 values) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(values.x), "r"(values.y),
-               "r"(values.z), "r"(values.w)
+  asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(values.x),
+               "r"(values.y), "r"(values.z), "r"(values.w)
                : "memory");
 #else
   const uint32_t pairs[4] = {values.x, values.y, values.z, values.w};
@@ -189,11 +200,18 @@ MK_DEVICE float ptx_tanh(float x) {
   return x;
 }
 
+MK_DEVICE float ptx_divide(float x, float divisor) {
+  asm("div.rn.f32 %0, %0, %1;" : "+f"(x) : "f"(divisor));
+  return x;
+}
+
 MK_DEVICE uint32_t ptx_float_bits(float x) { return __float_as_uint(x); }
 
 MK_DEVICE float ptx_bits_float(uint32_t bits) { return __uint_as_float(bits); }
 
 MK_DEVICE int ptx_leading_zeros(uint32_t x) { return __clz(x); }
+
+MK_DEVICE int ptx_count_ones(uint32_t x) { return __popc(x); }
 
 MK_DEVICE uint32_t ptx_multiply_high(uint32_t a, uint32_t b) { return __umulhi(a, b); }
 
@@ -244,15 +262,26 @@ MK_DEVICE float2 ptx_unpack_f16(uint32_t pair) {
   return x;
 }
 
-// Four values, the first in the lowest byte. Needs sm_89.
+// Four values, the first in the lowest byte. Sizes over 448 become 448.
 MK_DEVICE uint32_t ptx_pack_e4m3(float a, float b, float c, float d) {
-  uint32_t bytes;
+  uint32_t bytes = 0;
+#if __CUDA_ARCH__ >= 890
   asm("{ .reg .b16 low, high;"
       "  cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;"
       "  cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
       "  mov.b32 %0, {low, high}; }"
       : "=r"(bytes)
       : "f"(a), "f"(b), "f"(c), "f"(d));
+#else
+  const float values[4] = {a, b, c, d};
+#pragma unroll
+  for (int i = 0; i < 4; i++) {
+    const float size = fminf(fabsf(values[i]), 448);
+    const uint32_t bits = __float_as_uint(size), normal = ((bits + 0x7ffff + (bits >> 20 & 1)) >> 20) - (120 << 3);
+    const uint32_t code = size < 0x1p-6f ? __float2uint_rn(size * 0x1p9f) : normal;
+    bytes |= (values[i] != values[i] ? 0x7f : code | (__float_as_uint(values[i]) >> 24 & 0x80)) << 8 * i;
+  }
+#endif
   return bytes;
 }
 
@@ -409,6 +438,8 @@ MK_DEVICE void ptx_copy_wait_0(void) { asm volatile("cp.async.wait_group 0;" :::
 
 MK_DEVICE void ptx_copy_wait_1(void) { asm volatile("cp.async.wait_group 1;" ::: "memory"); }
 
+MK_DEVICE void ptx_copy_wait_2(void) { asm volatile("cp.async.wait_group 2;" ::: "memory"); }
+
 // Orders this thread's ordinary accesses to shared memory before those of TMA and wgmma.
 MK_DEVICE void ptx_fence_async_proxy(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
@@ -471,13 +502,15 @@ MK_DEVICE void ptx_bulk_load(uint32_t address, uint32_t barrier, const void *sou
 
 // From this block's shared memory to another's; `remote` and `barrier` come from ptx_cluster_address.
 MK_DEVICE void ptx_bulk_send(uint32_t remote, uint32_t barrier, uint32_t address, uint32_t bytes) {
-  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%2], %3, [%1];" ::"r"(remote),
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%2], %3, [%1];"
+               ::"r"(remote),
                "r"(barrier), "r"(address), "r"(bytes)
                : "memory");
 }
 
 MK_DEVICE void ptx_bulk_store(void *destination, uint32_t address, uint32_t bytes) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination), "r"(address), "r"(bytes)
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+               ::"l"(destination), "r"(address), "r"(bytes)
                : "memory");
 }
 
@@ -491,7 +524,9 @@ MK_DEVICE void ptx_bulk_add_f32(float *destination, uint32_t address, uint32_t b
 MK_DEVICE void ptx_bulk_commit(void) { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until all but this thread's last 0 groups of stores have read their shared memory.
-MK_DEVICE void ptx_bulk_wait_read_0(void) { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
+MK_DEVICE void ptx_bulk_wait_read_0(void) {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
 
 MK_DEVICE void ptx_bulk_wait_0(void) { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
@@ -501,7 +536,17 @@ MK_DEVICE uint32_t ptx_shuffle_xor(uint32_t value, int mask) { return __shfl_xor
 
 MK_DEVICE uint32_t ptx_shuffle_up(uint32_t value, int lanes) { return __shfl_up_sync(0xffffffff, value, lanes); }
 
+MK_DEVICE float ptx_shuffle_f32(float value, int lane) { return __shfl_sync(0xffffffff, value, lane); }
+
 MK_DEVICE float ptx_shuffle_xor_f32(float value, int mask) { return __shfl_xor_sync(0xffffffff, value, mask); }
+
+MK_DEVICE uint32_t ptx_warp_max(uint32_t value) { return __reduce_max_sync(0xffffffff, value); }
+
+// Of an 8 x 8 matrix of 16-bit values, where lane i holds pair i % 4 of row i / 4.
+MK_DEVICE uint32_t ptx_transpose_matrix(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
 
 MK_DEVICE bool ptx_any(bool vote) { return __any_sync(0xffffffff, vote); }
 
@@ -538,6 +583,10 @@ MK_DEVICE void ptx_registers_lower_56(void) {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 56;");
 }
 
+MK_DEVICE void ptx_registers_raise_152(void) {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 152;");
+}
+
 MK_DEVICE void ptx_registers_raise_160(void) {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 160;");
 }
@@ -554,9 +603,13 @@ MK_DEVICE void ptx_wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" 
 
 MK_DEVICE void ptx_wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
-MK_DEVICE void ptx_wgmma_wait_0(void) { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
+MK_DEVICE void ptx_wgmma_wait_0(void) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
 
-MK_DEVICE void ptx_wgmma_wait_1(void) { asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory"); }
+MK_DEVICE void ptx_wgmma_wait_1(void) {
+  asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+}
 
 // Keeps the compiler from moving the use of these registers across a neighbouring fence or wait.
 MK_DEVICE void ptx_pin(float *registers, int count) {
@@ -571,7 +624,8 @@ MK_DEVICE void ptx_pin_packed(uint32_t *registers, int count) {
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n112k16_bf16_ss(float d[56], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n112k16_bf16_ss(float d[56],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %58, 0;"
                "wgmma.mma_async.sync.aligned.m64n112k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -590,7 +644,8 @@ MK_DEVICE void ptx_wgmma_m64n112k16_bf16_ss(float d[56], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n112k16_bf16_ts(float d[56], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n112k16_bf16_ts(float d[56],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %58, 0;"
                "wgmma.mma_async.sync.aligned.m64n112k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -609,7 +664,8 @@ MK_DEVICE void ptx_wgmma_m64n112k16_bf16_ts(float d[56], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n112k16_f16_ss(float d[56], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n112k16_f16_ss(float d[56],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %58, 0;"
                "wgmma.mma_async.sync.aligned.m64n112k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -628,7 +684,8 @@ MK_DEVICE void ptx_wgmma_m64n112k16_f16_ss(float d[56], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n112k16_f16_ts(float d[56], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n112k16_f16_ts(float d[56],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %58, 0;"
                "wgmma.mma_async.sync.aligned.m64n112k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -647,7 +704,8 @@ MK_DEVICE void ptx_wgmma_m64n112k16_f16_ts(float d[56], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n112k32_e4m3_ss(float d[56], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n112k32_e4m3_ss(float d[56],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %58, 0;"
                "wgmma.mma_async.sync.aligned.m64n112k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -666,7 +724,8 @@ MK_DEVICE void ptx_wgmma_m64n112k32_e4m3_ss(float d[56], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_bf16_rt(float d[64], const uint32_t a[4], uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_bf16_rt(float d[64],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %69, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -687,7 +746,8 @@ MK_DEVICE void ptx_wgmma_m64n128k16_bf16_rt(float d[64], const uint32_t a[4], ui
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_bf16_ss(float d[64], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_bf16_ss(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -708,7 +768,30 @@ MK_DEVICE void ptx_wgmma_m64n128k16_bf16_ss(float d[64], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_bf16_ts(float d[64], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_bf16_st(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
+               "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
+               "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58,"
+               "%59, %60, %61, %62, %63"
+               "}, %64, %65, accumulate, 1, 1, 0, 1; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]),
+                 "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]), "+f"(d[40]), "+f"(d[41]), "+f"(d[42]),
+                 "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]), "+f"(d[48]), "+f"(d[49]),
+                 "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]), "+f"(d[56]),
+                 "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63])
+               : "l"(a), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n128k16_bf16_ts(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -729,7 +812,8 @@ MK_DEVICE void ptx_wgmma_m64n128k16_bf16_ts(float d[64], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_bf16_tt(float d[64], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_bf16_tt(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -750,7 +834,8 @@ MK_DEVICE void ptx_wgmma_m64n128k16_bf16_tt(float d[64], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_f16_rt(float d[64], const uint32_t a[4], uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_f16_rt(float d[64],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %69, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -771,7 +856,8 @@ MK_DEVICE void ptx_wgmma_m64n128k16_f16_rt(float d[64], const uint32_t a[4], uin
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_f16_ss(float d[64], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_f16_ss(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -792,7 +878,8 @@ MK_DEVICE void ptx_wgmma_m64n128k16_f16_ss(float d[64], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_f16_ts(float d[64], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_f16_ts(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -813,7 +900,8 @@ MK_DEVICE void ptx_wgmma_m64n128k16_f16_ts(float d[64], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k16_f16_tt(float d[64], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k16_f16_tt(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -834,7 +922,8 @@ MK_DEVICE void ptx_wgmma_m64n128k16_f16_tt(float d[64], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k32_e4m3_rs(float d[64], const uint32_t a[4], uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k32_e4m3_rs(float d[64],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %69, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -855,7 +944,8 @@ MK_DEVICE void ptx_wgmma_m64n128k32_e4m3_rs(float d[64], const uint32_t a[4], ui
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n128k32_e4m3_ss(float d[64], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n128k32_e4m3_ss(float d[64],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %66, 0;"
                "wgmma.mma_async.sync.aligned.m64n128k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -876,7 +966,8 @@ MK_DEVICE void ptx_wgmma_m64n128k32_e4m3_ss(float d[64], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n144k16_bf16_ss(float d[72], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n144k16_bf16_ss(float d[72],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %74, 0;"
                "wgmma.mma_async.sync.aligned.m64n144k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -899,7 +990,8 @@ MK_DEVICE void ptx_wgmma_m64n144k16_bf16_ss(float d[72], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n144k16_bf16_ts(float d[72], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n144k16_bf16_ts(float d[72],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %74, 0;"
                "wgmma.mma_async.sync.aligned.m64n144k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -922,7 +1014,8 @@ MK_DEVICE void ptx_wgmma_m64n144k16_bf16_ts(float d[72], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n144k16_f16_ss(float d[72], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n144k16_f16_ss(float d[72],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %74, 0;"
                "wgmma.mma_async.sync.aligned.m64n144k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -945,7 +1038,8 @@ MK_DEVICE void ptx_wgmma_m64n144k16_f16_ss(float d[72], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n144k16_f16_ts(float d[72], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n144k16_f16_ts(float d[72],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %74, 0;"
                "wgmma.mma_async.sync.aligned.m64n144k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -968,7 +1062,8 @@ MK_DEVICE void ptx_wgmma_m64n144k16_f16_ts(float d[72], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n144k32_e4m3_ss(float d[72], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n144k32_e4m3_ss(float d[72],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %74, 0;"
                "wgmma.mma_async.sync.aligned.m64n144k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -991,7 +1086,8 @@ MK_DEVICE void ptx_wgmma_m64n144k32_e4m3_ss(float d[72], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n160k16_bf16_ss(float d[80], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n160k16_bf16_ss(float d[80],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %82, 0;"
                "wgmma.mma_async.sync.aligned.m64n160k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1016,7 +1112,8 @@ MK_DEVICE void ptx_wgmma_m64n160k16_bf16_ss(float d[80], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n160k16_bf16_ts(float d[80], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n160k16_bf16_ts(float d[80],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %82, 0;"
                "wgmma.mma_async.sync.aligned.m64n160k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1041,7 +1138,8 @@ MK_DEVICE void ptx_wgmma_m64n160k16_bf16_ts(float d[80], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n160k16_f16_ss(float d[80], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n160k16_f16_ss(float d[80],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %82, 0;"
                "wgmma.mma_async.sync.aligned.m64n160k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1066,7 +1164,8 @@ MK_DEVICE void ptx_wgmma_m64n160k16_f16_ss(float d[80], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n160k16_f16_ts(float d[80], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n160k16_f16_ts(float d[80],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %82, 0;"
                "wgmma.mma_async.sync.aligned.m64n160k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1091,7 +1190,8 @@ MK_DEVICE void ptx_wgmma_m64n160k16_f16_ts(float d[80], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n160k32_e4m3_ss(float d[80], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n160k32_e4m3_ss(float d[80],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %82, 0;"
                "wgmma.mma_async.sync.aligned.m64n160k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1116,7 +1216,8 @@ MK_DEVICE void ptx_wgmma_m64n160k32_e4m3_ss(float d[80], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n16k16_bf16_ss(float d[8], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n16k16_bf16_ss(float d[8],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %10, 0;"
                "wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -1126,7 +1227,8 @@ MK_DEVICE void ptx_wgmma_m64n16k16_bf16_ss(float d[8], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n16k16_bf16_ts(float d[8], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n16k16_bf16_ts(float d[8],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %10, 0;"
                "wgmma.mma_async.sync.aligned.m64n16k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -1136,7 +1238,8 @@ MK_DEVICE void ptx_wgmma_m64n16k16_bf16_ts(float d[8], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n16k16_f16_ss(float d[8], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n16k16_f16_ss(float d[8],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %10, 0;"
                "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -1146,7 +1249,8 @@ MK_DEVICE void ptx_wgmma_m64n16k16_f16_ss(float d[8], uint64_t a, uint64_t b, bo
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n16k16_f16_ts(float d[8], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n16k16_f16_ts(float d[8],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %10, 0;"
                "wgmma.mma_async.sync.aligned.m64n16k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -1156,7 +1260,8 @@ MK_DEVICE void ptx_wgmma_m64n16k16_f16_ts(float d[8], uint64_t a, uint64_t b, bo
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n16k32_e4m3_ss(float d[8], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n16k32_e4m3_ss(float d[8],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %10, 0;"
                "wgmma.mma_async.sync.aligned.m64n16k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7"
@@ -1166,7 +1271,8 @@ MK_DEVICE void ptx_wgmma_m64n16k32_e4m3_ss(float d[8], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n176k16_bf16_ss(float d[88], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n176k16_bf16_ss(float d[88],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %90, 0;"
                "wgmma.mma_async.sync.aligned.m64n176k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1192,7 +1298,8 @@ MK_DEVICE void ptx_wgmma_m64n176k16_bf16_ss(float d[88], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n176k16_bf16_ts(float d[88], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n176k16_bf16_ts(float d[88],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %90, 0;"
                "wgmma.mma_async.sync.aligned.m64n176k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1218,7 +1325,8 @@ MK_DEVICE void ptx_wgmma_m64n176k16_bf16_ts(float d[88], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n176k16_f16_ss(float d[88], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n176k16_f16_ss(float d[88],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %90, 0;"
                "wgmma.mma_async.sync.aligned.m64n176k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1244,7 +1352,8 @@ MK_DEVICE void ptx_wgmma_m64n176k16_f16_ss(float d[88], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n176k16_f16_ts(float d[88], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n176k16_f16_ts(float d[88],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %90, 0;"
                "wgmma.mma_async.sync.aligned.m64n176k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1270,7 +1379,8 @@ MK_DEVICE void ptx_wgmma_m64n176k16_f16_ts(float d[88], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n176k32_e4m3_ss(float d[88], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n176k32_e4m3_ss(float d[88],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %90, 0;"
                "wgmma.mma_async.sync.aligned.m64n176k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1296,7 +1406,8 @@ MK_DEVICE void ptx_wgmma_m64n176k32_e4m3_ss(float d[88], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ss(float d[96], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ss(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1323,7 +1434,8 @@ MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ss(float d[96], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ts(float d[96], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ts(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1350,7 +1462,8 @@ MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ts(float d[96], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_bf16_tt(float d[96], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n192k16_bf16_tt(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1377,7 +1490,8 @@ MK_DEVICE void ptx_wgmma_m64n192k16_bf16_tt(float d[96], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_f16_ss(float d[96], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n192k16_f16_ss(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1404,7 +1518,8 @@ MK_DEVICE void ptx_wgmma_m64n192k16_f16_ss(float d[96], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_f16_ts(float d[96], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n192k16_f16_ts(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1431,7 +1546,8 @@ MK_DEVICE void ptx_wgmma_m64n192k16_f16_ts(float d[96], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_f16_tt(float d[96], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n192k16_f16_tt(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1458,7 +1574,8 @@ MK_DEVICE void ptx_wgmma_m64n192k16_f16_tt(float d[96], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k32_e4m3_ss(float d[96], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n192k32_e4m3_ss(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1485,7 +1602,8 @@ MK_DEVICE void ptx_wgmma_m64n192k32_e4m3_ss(float d[96], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n208k16_bf16_ss(float d[104], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n208k16_bf16_ss(float d[104],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %106, 0;"
                "wgmma.mma_async.sync.aligned.m64n208k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1514,7 +1632,8 @@ MK_DEVICE void ptx_wgmma_m64n208k16_bf16_ss(float d[104], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n208k16_bf16_ts(float d[104], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n208k16_bf16_ts(float d[104],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %106, 0;"
                "wgmma.mma_async.sync.aligned.m64n208k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1543,7 +1662,8 @@ MK_DEVICE void ptx_wgmma_m64n208k16_bf16_ts(float d[104], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n208k16_f16_ss(float d[104], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n208k16_f16_ss(float d[104],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %106, 0;"
                "wgmma.mma_async.sync.aligned.m64n208k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1572,7 +1692,8 @@ MK_DEVICE void ptx_wgmma_m64n208k16_f16_ss(float d[104], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n208k16_f16_ts(float d[104], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n208k16_f16_ts(float d[104],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %106, 0;"
                "wgmma.mma_async.sync.aligned.m64n208k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1601,7 +1722,8 @@ MK_DEVICE void ptx_wgmma_m64n208k16_f16_ts(float d[104], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n208k32_e4m3_ss(float d[104], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n208k32_e4m3_ss(float d[104],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %106, 0;"
                "wgmma.mma_async.sync.aligned.m64n208k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1630,7 +1752,8 @@ MK_DEVICE void ptx_wgmma_m64n208k32_e4m3_ss(float d[104], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n224k16_bf16_ss(float d[112], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n224k16_bf16_ss(float d[112],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %114, 0;"
                "wgmma.mma_async.sync.aligned.m64n224k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1660,7 +1783,8 @@ MK_DEVICE void ptx_wgmma_m64n224k16_bf16_ss(float d[112], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n224k16_bf16_ts(float d[112], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n224k16_bf16_ts(float d[112],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %114, 0;"
                "wgmma.mma_async.sync.aligned.m64n224k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1690,7 +1814,8 @@ MK_DEVICE void ptx_wgmma_m64n224k16_bf16_ts(float d[112], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n224k16_f16_ss(float d[112], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n224k16_f16_ss(float d[112],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %114, 0;"
                "wgmma.mma_async.sync.aligned.m64n224k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1720,7 +1845,8 @@ MK_DEVICE void ptx_wgmma_m64n224k16_f16_ss(float d[112], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n224k16_f16_ts(float d[112], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n224k16_f16_ts(float d[112],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %114, 0;"
                "wgmma.mma_async.sync.aligned.m64n224k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1750,7 +1876,8 @@ MK_DEVICE void ptx_wgmma_m64n224k16_f16_ts(float d[112], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n224k32_e4m3_ss(float d[112], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n224k32_e4m3_ss(float d[112],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %114, 0;"
                "wgmma.mma_async.sync.aligned.m64n224k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1780,7 +1907,8 @@ MK_DEVICE void ptx_wgmma_m64n224k32_e4m3_ss(float d[112], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n240k16_bf16_ss(float d[120], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n240k16_bf16_ss(float d[120],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %122, 0;"
                "wgmma.mma_async.sync.aligned.m64n240k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1812,7 +1940,8 @@ MK_DEVICE void ptx_wgmma_m64n240k16_bf16_ss(float d[120], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n240k16_bf16_ts(float d[120], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n240k16_bf16_ts(float d[120],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %122, 0;"
                "wgmma.mma_async.sync.aligned.m64n240k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1844,7 +1973,8 @@ MK_DEVICE void ptx_wgmma_m64n240k16_bf16_ts(float d[120], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n240k16_f16_ss(float d[120], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n240k16_f16_ss(float d[120],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %122, 0;"
                "wgmma.mma_async.sync.aligned.m64n240k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1876,7 +2006,8 @@ MK_DEVICE void ptx_wgmma_m64n240k16_f16_ss(float d[120], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n240k16_f16_ts(float d[120], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n240k16_f16_ts(float d[120],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %122, 0;"
                "wgmma.mma_async.sync.aligned.m64n240k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1908,7 +2039,8 @@ MK_DEVICE void ptx_wgmma_m64n240k16_f16_ts(float d[120], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n240k32_e4m3_ss(float d[120], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n240k32_e4m3_ss(float d[120],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %122, 0;"
                "wgmma.mma_async.sync.aligned.m64n240k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1940,7 +2072,8 @@ MK_DEVICE void ptx_wgmma_m64n240k32_e4m3_ss(float d[120], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_bf16_rt(float d[128], const uint32_t a[4], uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_bf16_rt(float d[128],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %133, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -1974,7 +2107,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_bf16_rt(float d[128], const uint32_t a[4], u
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_bf16_ss(float d[128], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_bf16_ss(float d[128],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2008,7 +2142,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_bf16_ss(float d[128], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_bf16_ts(float d[128], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_bf16_ts(float d[128],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2042,7 +2177,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_bf16_ts(float d[128], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_bf16_tt(float d[128], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_bf16_tt(float d[128],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2076,7 +2212,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_bf16_tt(float d[128], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_f16_rt(float d[128], const uint32_t a[4], uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_f16_rt(float d[128],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %133, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2110,7 +2247,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_f16_rt(float d[128], const uint32_t a[4], ui
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_f16_ss(float d[128], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_f16_ss(float d[128],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2144,7 +2282,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_f16_ss(float d[128], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_f16_ts(float d[128], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_f16_ts(float d[128],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2178,7 +2317,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_f16_ts(float d[128], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k16_f16_tt(float d[128], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k16_f16_tt(float d[128],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2212,7 +2352,8 @@ MK_DEVICE void ptx_wgmma_m64n256k16_f16_tt(float d[128], uint64_t a, uint64_t b,
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n256k32_e4m3_ss(float d[128], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n256k32_e4m3_ss(float d[128],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %130, 0;"
                "wgmma.mma_async.sync.aligned.m64n256k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2246,7 +2387,8 @@ MK_DEVICE void ptx_wgmma_m64n256k32_e4m3_ss(float d[128], uint64_t a, uint64_t b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n32k16_bf16_ss(float d[16], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n32k16_bf16_ss(float d[16],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %18, 0;"
                "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
@@ -2257,7 +2399,8 @@ MK_DEVICE void ptx_wgmma_m64n32k16_bf16_ss(float d[16], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n32k16_bf16_ts(float d[16], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n32k16_bf16_ts(float d[16],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %18, 0;"
                "wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
@@ -2268,7 +2411,8 @@ MK_DEVICE void ptx_wgmma_m64n32k16_bf16_ts(float d[16], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n32k16_f16_ss(float d[16], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n32k16_f16_ss(float d[16],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %18, 0;"
                "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
@@ -2279,7 +2423,8 @@ MK_DEVICE void ptx_wgmma_m64n32k16_f16_ss(float d[16], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n32k16_f16_ts(float d[16], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n32k16_f16_ts(float d[16],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %18, 0;"
                "wgmma.mma_async.sync.aligned.m64n32k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
@@ -2290,7 +2435,8 @@ MK_DEVICE void ptx_wgmma_m64n32k16_f16_ts(float d[16], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n32k32_e4m3_ss(float d[16], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n32k32_e4m3_ss(float d[16],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %18, 0;"
                "wgmma.mma_async.sync.aligned.m64n32k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
@@ -2301,7 +2447,8 @@ MK_DEVICE void ptx_wgmma_m64n32k32_e4m3_ss(float d[16], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n48k16_bf16_ss(float d[24], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n48k16_bf16_ss(float d[24],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %26, 0;"
                "wgmma.mma_async.sync.aligned.m64n48k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2315,7 +2462,8 @@ MK_DEVICE void ptx_wgmma_m64n48k16_bf16_ss(float d[24], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n48k16_bf16_ts(float d[24], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n48k16_bf16_ts(float d[24],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %26, 0;"
                "wgmma.mma_async.sync.aligned.m64n48k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2329,7 +2477,8 @@ MK_DEVICE void ptx_wgmma_m64n48k16_bf16_ts(float d[24], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n48k16_f16_ss(float d[24], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n48k16_f16_ss(float d[24],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %26, 0;"
                "wgmma.mma_async.sync.aligned.m64n48k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2343,7 +2492,8 @@ MK_DEVICE void ptx_wgmma_m64n48k16_f16_ss(float d[24], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n48k16_f16_ts(float d[24], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n48k16_f16_ts(float d[24],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %26, 0;"
                "wgmma.mma_async.sync.aligned.m64n48k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2357,7 +2507,8 @@ MK_DEVICE void ptx_wgmma_m64n48k16_f16_ts(float d[24], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n48k32_e4m3_ss(float d[24], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n48k32_e4m3_ss(float d[24],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %26, 0;"
                "wgmma.mma_async.sync.aligned.m64n48k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2371,7 +2522,24 @@ MK_DEVICE void ptx_wgmma_m64n48k32_e4m3_ss(float d[24], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_bf16_rt(float d[32], const uint32_t a[4], uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_bf16_rs(float d[32],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %37, 0;"
+               "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+               "}, {%32, %33, %34, %35}, %36, accumulate, 1, 1, 0; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n64k16_bf16_rt(float d[32],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %37, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2386,7 +2554,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_bf16_rt(float d[32], const uint32_t a[4], uin
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_bf16_ss(float d[32], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_bf16_ss(float d[32],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %34, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2401,7 +2570,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_bf16_ss(float d[32], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_bf16_ts(float d[32], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_bf16_ts(float d[32],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %34, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2416,7 +2586,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_bf16_ts(float d[32], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_bf16_tt(float d[32], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_bf16_tt(float d[32],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %34, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2431,7 +2602,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_bf16_tt(float d[32], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_f16_rt(float d[32], const uint32_t a[4], uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_f16_rt(float d[32],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %37, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2446,7 +2618,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_f16_rt(float d[32], const uint32_t a[4], uint
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_f16_ss(float d[32], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_f16_ss(float d[32],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %34, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2461,7 +2634,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_f16_ss(float d[32], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_f16_ts(float d[32], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_f16_ts(float d[32],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %34, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2476,7 +2650,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_f16_ts(float d[32], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k16_f16_tt(float d[32], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k16_f16_tt(float d[32],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %34, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2491,7 +2666,8 @@ MK_DEVICE void ptx_wgmma_m64n64k16_f16_tt(float d[32], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n64k32_e4m3_ss(float d[32], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n64k32_e4m3_ss(float d[32],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %34, 0;"
                "wgmma.mma_async.sync.aligned.m64n64k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2506,7 +2682,25 @@ MK_DEVICE void ptx_wgmma_m64n64k32_e4m3_ss(float d[32], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n80k16_bf16_ss(float d[40], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n80k16_bf16_rt(float d[40],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %45, 0;"
+               "wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39"
+               "}, {%40, %41, %42, %43}, %44, accumulate, 1, 1, 1; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]),
+                 "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n80k16_bf16_ss(float d[40],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %42, 0;"
                "wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2522,7 +2716,8 @@ MK_DEVICE void ptx_wgmma_m64n80k16_bf16_ss(float d[40], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n80k16_bf16_ts(float d[40], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n80k16_bf16_ts(float d[40],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %42, 0;"
                "wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2538,7 +2733,8 @@ MK_DEVICE void ptx_wgmma_m64n80k16_bf16_ts(float d[40], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n80k16_f16_ss(float d[40], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n80k16_f16_ss(float d[40],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %42, 0;"
                "wgmma.mma_async.sync.aligned.m64n80k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2554,7 +2750,8 @@ MK_DEVICE void ptx_wgmma_m64n80k16_f16_ss(float d[40], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n80k16_f16_ts(float d[40], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n80k16_f16_ts(float d[40],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %42, 0;"
                "wgmma.mma_async.sync.aligned.m64n80k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2570,7 +2767,8 @@ MK_DEVICE void ptx_wgmma_m64n80k16_f16_ts(float d[40], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n80k32_e4m3_ss(float d[40], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n80k32_e4m3_ss(float d[40],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %42, 0;"
                "wgmma.mma_async.sync.aligned.m64n80k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2586,7 +2784,8 @@ MK_DEVICE void ptx_wgmma_m64n80k32_e4m3_ss(float d[40], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ss(float d[48], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ss(float d[48],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %50, 0;"
                "wgmma.mma_async.sync.aligned.m64n96k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2604,7 +2803,8 @@ MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ss(float d[48], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ts(float d[48], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ts(float d[48],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %50, 0;"
                "wgmma.mma_async.sync.aligned.m64n96k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2622,7 +2822,8 @@ MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ts(float d[48], uint64_t a, uint64_t b, 
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n96k16_f16_ss(float d[48], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n96k16_f16_ss(float d[48],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %50, 0;"
                "wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2640,7 +2841,8 @@ MK_DEVICE void ptx_wgmma_m64n96k16_f16_ss(float d[48], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n96k16_f16_ts(float d[48], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n96k16_f16_ts(float d[48],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %50, 0;"
                "wgmma.mma_async.sync.aligned.m64n96k16.f32.f16.f16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
@@ -2658,7 +2860,8 @@ MK_DEVICE void ptx_wgmma_m64n96k16_f16_ts(float d[48], uint64_t a, uint64_t b, b
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n96k32_e4m3_ss(float d[48], uint64_t a, uint64_t b, bool accumulate) {
+MK_DEVICE void ptx_wgmma_m64n96k32_e4m3_ss(float d[48],
+    uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %50, 0;"
                "wgmma.mma_async.sync.aligned.m64n96k32.f32.e4m3.e4m3 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"

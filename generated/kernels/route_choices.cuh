@@ -12,24 +12,24 @@
 namespace moonkiln {
 namespace route_choices {
 
-// Sorts tokens' choices into groups. Each block reads them all on behalf of one group, and each of its warps a run of
-// them, so the order is stable and no block waits for another.
+// A stable counting sort of tokens' choices. A block takes a chunk of the choices and a slice of the groups, and each
+// of its warps a span of that chunk. With several chunks, a first launch only leaves each one's histogram in the
+// workspace; if there is none, every block counts the other chunks for itself.
 
-enum { WARPS = 16, AT_ONCE = 8 }; // a lane takes AT_ONCE neighbouring choices
+enum { WARPS = 16, AT_ONCE = 8, BATCH = 32 * AT_ONCE }; // choices loaded together
+enum { EARLIER = 0, LATER = -1, DROPPED = -2 }; // bins from 1 up are the slice's groups
+enum { BEFORE_CHUNK = WARPS, AFTER_CHUNK };     // the histograms that follow the warps'
 
-// Shared memory: 128 bytes.
+// Shared memory: 36928 bytes.
 enum {
-  WARP_COUNTS = 0, // 16 of 8 bytes
+  HISTOGRAMS = 0, // 18 of 2048 bytes
+  WARP_TOTALS = 36864, // 16 of 4 bytes
 };
 
 MK_DEVICE int lane(void) { return threadIdx.x % 32; }
 
-// Which of this lane's two rows holds a fragment's value i, and its column, counted from the lane's first.
-MK_DEVICE int row_of(int i) { return i / 2 % 2; }
-MK_DEVICE int column_of(int i) { return i / 4 * 8 + i % 2; }
-
 // The sum of x over this lane and those below it.
-MK_DEVICE int running_sum(int x) {
+MK_DEVICE int inclusive_sum(int x) {
 #pragma unroll
   for (int lanes = 1; lanes < 32; lanes *= 2) {
     const int below = ptx_shuffle_up(x, lanes);
@@ -38,59 +38,144 @@ MK_DEVICE int running_sum(int x) {
   return x;
 }
 
-// A dropped choice, like one past the end, compares above every group.
-MK_DEVICE uint32_t expert_of(const mk_route_params *p, int choice) {
-  return choice < p->choice_count ? p->experts[choice] : -1;
+MK_DEVICE int warp_sum(int x) { return ptx_shuffle(inclusive_sum(x), 31); }
+
+struct span_work {
+  int chunk, slice;
+  int first_group, groups;
+  int first, end; // of this warp's choices
+};
+
+MK_DEVICE span_work own_work(const mk_route_params *p) {
+  const int chunk = blockIdx.x / p->slices, slice = blockIdx.x % p->slices, first_group = slice * p->slice_groups;
+  const int first = (chunk * WARPS + threadIdx.x / 32) * p->span_choices;
+  return {chunk, slice, first_group, min(p->slice_groups, p->groups - first_group),
+          first, min(first + p->span_choices, p->choice_count)};
 }
 
-MK_DEVICE int warp_sum(int x) { return ptx_shuffle(running_sum(x), 31); }
+MK_DEVICE void load_bins(const mk_route_params *p, const span_work *work, int first, int end, int bins[AT_ONCE]) {
+#pragma unroll
+  for (int i = 0; i < AT_ONCE; i++) {
+    const int choice = first + 32 * i + lane();
+    const int expert = choice < end ? p->experts[choice] : -1;
+    const bool is_dropped = expert < p->first_expert || expert - p->first_expert >= p->groups;
+    const int in_slice = is_dropped ? 0 : expert - p->first_expert - work->first_group;
+    bins[i] = is_dropped ? DROPPED : in_slice < 0 ? EARLIER : in_slice < work->groups ? 1 + in_slice : LATER;
+  }
+}
 
-MK_DEVICE void place_choice(const mk_route_params *p, int row, int choice) {
+MK_DEVICE uint32_t counter(uint32_t smem, int histogram, int bin) {
+  return smem + HISTOGRAMS + 4 * (histogram * MK_ROUTE_BINS + bin);
+}
+
+// Counts the choices from `first` to before `end`, taking a batch every `step`.
+MK_DEVICE void count(const mk_route_params *p, const span_work *work, uint32_t smem, int histogram, int first, int end,
+                     int step) {
+  int earlier = 0, bins[AT_ONCE];
+  for (; first < end; first += step) {
+    load_bins(p, work, first, end, bins);
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; i++) {
+      earlier += bins[i] == EARLIER;
+      if (bins[i] > 0) ptx_atomic_add_shared(counter(smem, histogram, bins[i]), 1);
+    }
+  }
+  if (earlier) ptx_atomic_add_shared(counter(smem, histogram, EARLIER), earlier);
+}
+
+MK_DEVICE void count_other_chunks(const mk_route_params *p, const span_work *work, uint32_t smem) {
+  const int chunk_choices = WARPS * p->span_choices, start = work->chunk * chunk_choices;
+  const int own = threadIdx.x / 32 * BATCH;
+  count(p, work, smem, BEFORE_CHUNK, own, min(start, p->choice_count), WARPS * BATCH);
+  count(p, work, smem, AFTER_CHUNK, start + chunk_choices + own, p->choice_count, WARPS * BATCH);
+}
+
+MK_DEVICE int32_t *chunk_count(const mk_route_params *p, int chunk, int slice) {
+  return p->counts + (chunk * p->slices + slice) * MK_ROUTE_BINS + threadIdx.x;
+}
+
+// The sum of x over this thread and those below it.
+MK_DEVICE int block_inclusive_sum(uint32_t smem, int x) {
+  const int warp = threadIdx.x / 32, in_warp = inclusive_sum(x);
+  if (lane() == 31) ptx_store_shared(smem + WARP_TOTALS + 4 * warp, in_warp);
+  ptx_sync_block();
+  return in_warp + warp_sum(lane() < warp ? ptx_load_shared(smem + WARP_TOTALS + 4 * lane()) : 0);
+}
+
+// A thread turns one bin's counters into the rows at which each warp's choices start.
+MK_DEVICE void find_starts(const mk_route_params *p, const span_work *work, uint32_t smem, const int counts[WARPS],
+                           int in_chunk) {
+  const int bin = threadIdx.x;
+  int before_chunk = ptx_load_shared(counter(smem, BEFORE_CHUNK, bin));
+  int total = p->counts ? 0 : before_chunk + in_chunk + ptx_load_shared(counter(smem, AFTER_CHUNK, bin));
+  if (p->counts && bin <= work->groups) {
+#pragma unroll 16
+    for (int chunk = 0; chunk < p->chunks; chunk++) {
+      const int theirs = *chunk_count(p, chunk, work->slice);
+      total += theirs;
+      before_chunk += chunk < work->chunk ? theirs : 0;
+    }
+  }
+  const int end = block_inclusive_sum(smem, total);
+  if (work->chunk == 0 && bin != EARLIER && bin <= work->groups) p->offsets[work->first_group + bin - 1] = end;
+  int row = end - total + before_chunk;
+#pragma unroll
+  for (int warp = 0; warp < WARPS; row += counts[warp++]) ptx_store_shared(counter(smem, warp, bin), row);
+}
+
+// The lanes whose bin is this lane's.
+MK_DEVICE uint32_t peers_of(int bin, int most) {
+  uint32_t peers = 0xffffffff;
+  for (int bit = 1; bit <= most; bit *= 2) {
+    const uint32_t have_it = ptx_ballot(bin & bit);
+    peers &= bin & bit ? have_it : ~have_it;
+  }
+  return peers;
+}
+
+MK_DEVICE void place_choice(const mk_route_params *p, const span_work *work, uint32_t smem, int choice, int bin) {
+  if (bin == DROPPED && p->rows && work->slice == 0 && choice < work->end) p->rows[choice] = MK_NO_ROW;
+  if (!ptx_any(bin > 0)) return;
+  const uint32_t peers = peers_of(max(bin, 0), work->groups);
+  const int last_peer = 31 - ptx_leading_zeros(peers), rank = ptx_count_ones(peers & ((1u << lane()) - 1));
+  const bool reserves = bin > 0 && lane() == last_peer;
+  const int start = reserves ? ptx_atomic_add_shared(counter(smem, threadIdx.x / 32, bin), rank + 1) : 0;
+  const int row = ptx_shuffle(start, last_peer) + rank;
+  if (bin <= 0) return;
+  if (p->rows) p->rows[choice] = row;
   if (p->tokens) p->tokens[row] = choice / p->choices_per_token;
   if (p->choices) p->choices[row] = choice;
   if (p->token_weights) p->token_weights[row] = p->weights[choice];
 }
 
 MK_DEVICE void kernel(const mk_route_params *p) {
-  const uint32_t counts = ptx_shared_base() + WARP_COUNTS, group = blockIdx.x;
-  const int warp = threadIdx.x / 32, passes = (p->choice_count + 512 * AT_ONCE - 1) / (512 * AT_ONCE);
-  const int first = warp * passes * 32 * AT_ONCE, end = min(first + passes * 32 * AT_ONCE, p->choice_count);
+  const uint32_t smem = ptx_shared_base();
+  const span_work work = own_work(p);
   ptx_let_next_grid_start();
+#pragma unroll
+  for (int each = 0; each <= AFTER_CHUNK; each++) ptx_store_shared(counter(smem, each, threadIdx.x), 0);
+  ptx_sync_block();
   ptx_wait_for_previous_grid();
 
-  int earlier = 0, own = 0; // choices of earlier groups, and of this one
-#pragma unroll 16
-  for (int choice = first + lane(); choice < end; choice += 32) {
-    const uint32_t expert = p->experts[choice];
-    earlier += expert < group;
-    own += expert == group;
+  count(p, &work, smem, threadIdx.x / 32, work.first, work.end, BATCH);
+  if (p->chunks > 1 && !p->counts) count_other_chunks(p, &work, smem);
+  ptx_sync_block();
+  int counts[WARPS], in_chunk = 0;
+#pragma unroll
+  for (int warp = 0; warp < WARPS; warp++) in_chunk += counts[warp] = ptx_load_shared(counter(smem, warp, threadIdx.x));
+  if (p->only_counts) {
+    *chunk_count(p, work.chunk, work.slice) = in_chunk;
+    return;
   }
-  earlier = warp_sum(earlier);
-  own = warp_sum(own);
-  if (lane() == 0) ptx_store_shared_x2(counts + 8 * warp, make_uint2(earlier, own));
+  find_starts(p, &work, smem, counts, in_chunk);
   ptx_sync_block();
 
-  const uint2 other = lane() < WARPS ? ptx_load_shared_x2(counts + 8 * lane()) : make_uint2(0, 0);
-  int row = warp_sum(other.x + (lane() < warp ? other.y : 0));
-  const int end_row = row + own;
-  if (threadIdx.x == 511) p->offsets[group] = end_row;
-
-  for (int choice = first + lane() * AT_ONCE; row < end_row; choice += 32 * AT_ONCE) {
-    uint32_t hits = 0;
-    int count = 0;
+  int bins[AT_ONCE];
+  for (int first = work.first; first < work.end; first += BATCH) {
+    load_bins(p, &work, first, work.end, bins);
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; i++) {
-      const bool hit = expert_of(p, choice + i) == group;
-      hits |= hit << i;
-      count += hit;
-    }
-    const int through_lane = running_sum(count);
-    for (int at = row + through_lane; hits;) {
-      const int last = 31 - ptx_leading_zeros(hits);
-      place_choice(p, --at, choice + last);
-      hits ^= 1 << last;
-    }
-    row += ptx_shuffle(through_lane, 31);
+    for (int i = 0; i < AT_ONCE; i++)
+      if (first + 32 * i < work.end) place_choice(p, &work, smem, first + 32 * i + lane(), bins[i]);
   }
 }
 

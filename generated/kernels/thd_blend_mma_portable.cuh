@@ -11,20 +11,12 @@ namespace thd_blend_mma_portable {
 // block's segments finds its rows and weights, and alone touches its LSE; then all threads share the units evenly.
 // What has no weight is never read, so it may hold anything.
 
-// Shared memory: 8192 bytes.
-enum {
-  ROUTES = 0, // 256 of 32 bytes
-};
-
-enum { ROUTE_BYTES = 32, NOWHERE = -1 };
-enum { IN_FLIGHT = 4 }; // units that a thread moves together
-
-enum { THREADS = 256, ITEMS = 8 }; // and the items that each thread does
-
 MK_DEVICE int rows_in_use(const mk_thd_map *map, int sequence) {
   if (!map->lengths) return map->starts[sequence + 1] - map->starts[sequence];
   return map->lengths_are_summed ? map->lengths[sequence + 1] - map->lengths[sequence] : map->lengths[sequence];
 }
+
+enum { THREADS = 256, ITEMS = 8 }; // and the items that each thread does
 
 // The last sequence that starts at or before a row: from -1 to the batch. Each round's loads are in flight together.
 MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
@@ -41,7 +33,7 @@ MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
 }
 
 // Consecutive indices that map to consecutive rows.
-struct run {
+struct extent {
   bool in_use;
   int shift, end;              // index + shift is the row, for indices below `end`
   int sequence, start, length; // in rows
@@ -50,25 +42,35 @@ struct run {
 MK_DEVICE int later_ranks_of(const mk_thd_map *map, int index) { return map->rank_rows ? index / map->rank_rows : 0; }
 
 // `sequence` is that of the index's row.
-MK_DEVICE run run_in(const mk_thd_map *map, int index, int sequence) {
-  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows, piece = map->piece + later_ranks;
+MK_DEVICE extent extent_in(const mk_thd_map *map, int index, int sequence) {
+  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows;
+  const int piece = map->piece + later_ranks;
   if (sequence < 0 || sequence == map->batch) return {false};
   const int start = map->starts[sequence], length = rows_in_use(map, sequence);
   const int first = index - local + start / map->pieces, rows = length / map->pieces; // of the piece
-  if (!map->rank_rows) return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
+  if (!map->rank_rows)
+    return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
   const int chunk = rows / 2;
   if (index < first + chunk) return {true, start + piece * chunk - first, first + chunk, sequence, start, length};
   return {true, start + length - piece * chunk - (first + rows), first + rows, sequence, start, length};
 }
 
-MK_DEVICE run run_at(const mk_thd_map *map, int index) {
+MK_DEVICE extent extent_at(const mk_thd_map *map, int index) {
   if (!map->starts) return {true};
-  return run_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
+  return extent_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
 }
 
 MK_DEVICE int64_t offset_of(const mk_view *view, int slice, int row, int head) {
   return slice * view->batch_stride + row * view->row_stride + head * view->head_stride;
 }
+
+// Shared memory: 8192 bytes.
+enum {
+  RECORDS = 0, // 256 of 32 bytes
+};
+
+enum { RECORD_BYTES = 32, NOWHERE = -1 };
+enum { IN_FLIGHT = 4 }; // units that a thread moves together
 
 struct segment {
   int slice, index, head;
@@ -83,24 +85,25 @@ MK_DEVICE segment own_segment(const mk_thd_segments *all) {
   return {(int)(token / all->indices), (int)(token % all->indices), (int)(number % all->heads)};
 }
 
-MK_DEVICE uint32_t route_of(uint32_t segment_here) { return ptx_shared_base() + ROUTES + segment_here * ROUTE_BYTES; }
+// Where a segment's offsets wait in shared memory, between being found and being used.
+MK_DEVICE uint32_t record_of(uint32_t here) { return ptx_shared_base() + RECORDS + here * RECORD_BYTES; }
 
 MK_DEVICE uint32_t high_word(int64_t offset) { return (uint32_t)(offset >> 32); }
 
 MK_DEVICE int64_t joined(uint32_t low, uint32_t high) { return (int64_t)((uint64_t)high << 32 | low); }
 
-// A thread's share of a segment's units.
-struct share {
+// The units of a segment that one thread moves.
+struct unit_range {
   uint32_t first, step, end;
 };
 
-MK_DEVICE uint32_t unit_of(share s, int i) { return s.first + i * s.step; }
+MK_DEVICE uint32_t unit_of(unit_range units, int i) { return units.first + i * units.step; }
+
+MK_DEVICE float exponential(float x) { return ptx_ex2(x * 1.44269504f); }
 
 MK_DEVICE float *lse_at(const mk_view *lse, int slice, int column, int head) {
   return (float *)(lse->data + offset_of(lse, slice, column, head));
 }
-
-MK_DEVICE float exponential(float x) { return ptx_ex2(x * 1.44269504f); }
 
 // exp(-|a - b|), which is 1 for two equal infinities as well.
 MK_DEVICE float smaller_ratio(float a, float b) { return a == b ? 1 : exponential(-fabsf(a - b)); }
@@ -120,58 +123,58 @@ MK_DEVICE weights fold_lse(const mk_thd_blend_params *p, segment s, bool in_use)
   return prior > input ? weights{larger, ratio * larger} : weights{ratio * larger, larger};
 }
 
-MK_DEVICE float correction(const mk_thd_blend_params *p, segment s, run r) {
-  const int slice = p->lse_is_padded ? r.sequence : 0, start = p->lse_is_padded ? r.start : 0;
+MK_DEVICE float correction(const mk_thd_blend_params *p, segment s, extent e) {
+  const int slice = p->lse_is_padded ? e.sequence : 0, start = p->lse_is_padded ? e.start : 0;
   return exponential(*lse_at(&p->input_lse, slice, s.index - start / p->map.pieces, s.head) -
-                     *lse_at(&p->lse, slice, s.index + r.shift - start, s.head));
+                     *lse_at(&p->lse, slice, s.index + e.shift - start, s.head));
 }
 
-MK_DEVICE weights weights_of(const mk_thd_blend_params *p, segment s, run r) {
-  if (p->folds) return fold_lse(p, s, r.in_use);
+MK_DEVICE weights weights_of(const mk_thd_blend_params *p, segment s, extent e) {
+  if (p->folds) return fold_lse(p, s, e.in_use);
   const float prior = p->prior.rows.data ? 1 : 0;
-  if (!r.in_use) return {prior, 0};
-  if (p->corrects) return {prior, correction(p, s, r)};
-  const bool is_second_half = s.index + r.shift - r.start >= r.length / 2;
+  if (!e.in_use) return {prior, 0};
+  if (p->corrects) return {prior, correction(p, s, e)};
+  const bool is_second_half = s.index + e.shift - e.start >= e.length / 2;
   return {(is_second_half ? p->drops_second_half : p->drops_first_half) ? 0 : prior, 1};
 }
 
-MK_DEVICE void route_segment(const mk_thd_blend_params *p) {
+MK_DEVICE void locate_segment(const mk_thd_blend_params *p) {
   const segment s = own_segment(&p->segments);
-  const run r = run_at(&p->map, s.index);
-  const weights w = weights_of(p, s, r);
+  const extent e = extent_at(&p->map, s.index);
+  const weights w = weights_of(p, s, e);
   const bool stays = p->prior.rows.data == p->out.rows.data && w.prior == 1 && w.input == 0;
-  const int64_t out = stays ? NOWHERE : offset_of(&p->out.rows, s.slice, s.index + r.shift, s.head);
-  const int64_t prior = offset_of(&p->prior.rows, s.slice, s.index + r.shift, s.head);
+  const int64_t out = stays ? NOWHERE : offset_of(&p->out.rows, s.slice, s.index + e.shift, s.head);
+  const int64_t prior = offset_of(&p->prior.rows, s.slice, s.index + e.shift, s.head);
   const int64_t input = offset_of(&p->input.rows, s.slice, s.index, s.head);
-  ptx_store_shared_x4(route_of(threadIdx.x), make_uint4(prior, high_word(prior), input, high_word(input)));
-  ptx_store_shared_x4(route_of(threadIdx.x) + 16,
+  ptx_store_shared_x4(record_of(threadIdx.x), make_uint4(prior, high_word(prior), input, high_word(input)));
+  ptx_store_shared_x4(record_of(threadIdx.x) + 16,
                       make_uint4(out, high_word(out), ptx_float_bits(w.prior), ptx_float_bits(w.input)));
 }
 
 // A unit's elements as they are stored: 16-bit ones fill only x and y. Loads leave them so, and need not wait.
-MK_DEVICE void load_share(const mk_thd_floats *from, int64_t offset, share s, uint4 bits[IN_FLIGHT]) {
+MK_DEVICE void load_units(const mk_thd_floats *from, int64_t offset, unit_range units, uint4 bits[IN_FLIGHT]) {
   if (from->is_f32) {
 #pragma unroll
     for (int i = 0; i < IN_FLIGHT; i++)
-      if (unit_of(s, i) < s.end) bits[i] = ((const uint4 *)(from->rows.data + offset))[unit_of(s, i)];
+      if (unit_of(units, i) < units.end) bits[i] = ((const uint4 *)(from->rows.data + offset))[unit_of(units, i)];
     return;
   }
 #pragma unroll
   for (int i = 0; i < IN_FLIGHT; i++) {
-    if (unit_of(s, i) >= s.end) continue;
-    const uint2 pairs = ((const uint2 *)(from->rows.data + offset))[unit_of(s, i)];
+    if (unit_of(units, i) >= units.end) continue;
+    const uint2 pairs = ((const uint2 *)(from->rows.data + offset))[unit_of(units, i)];
     bits[i] = make_uint4(pairs.x, pairs.y, 0, 0);
   }
 }
 
-MK_DEVICE void store_share(const mk_thd_floats *to, int64_t offset, share s, const uint4 bits[IN_FLIGHT]) {
+MK_DEVICE void store_units(const mk_thd_floats *to, int64_t offset, unit_range units, const uint4 bits[IN_FLIGHT]) {
 #pragma unroll
   for (int i = 0; i < IN_FLIGHT; i++) {
-    if (unit_of(s, i) >= s.end) continue;
+    if (unit_of(units, i) >= units.end) continue;
     if (to->is_f32)
-      ((uint4 *)(to->rows.data + offset))[unit_of(s, i)] = bits[i];
+      ((uint4 *)(to->rows.data + offset))[unit_of(units, i)] = bits[i];
     else
-      ((uint2 *)(to->rows.data + offset))[unit_of(s, i)] = make_uint2(bits[i].x, bits[i].y);
+      ((uint2 *)(to->rows.data + offset))[unit_of(units, i)] = make_uint2(bits[i].x, bits[i].y);
   }
 }
 
@@ -207,13 +210,13 @@ MK_DEVICE uint32_t plus_weighted(uint32_t sum, uint32_t x, float weight) {
   return ptx_float_bits(fmaf(ptx_bits_float(x), weight, ptx_bits_float(sum)));
 }
 
-MK_DEVICE void move_share(const mk_thd_blend_params *p, uint32_t route, share s) {
-  const uint4 from = ptx_load_shared_x4(route), to = ptx_load_shared_x4(route + 16);
+MK_DEVICE void move_units(const mk_thd_blend_params *p, uint32_t record, unit_range units) {
+  const uint4 from = ptx_load_shared_x4(record), to = ptx_load_shared_x4(record + 16);
   const weights w = {ptx_bits_float(to.z), ptx_bits_float(to.w)};
   uint4 prior[IN_FLIGHT] = {}, sum[IN_FLIGHT] = {};
   if (joined(to.x, to.y) == NOWHERE) return;
-  if (w.prior != 0) load_share(&p->prior, joined(from.x, from.y), s, prior);
-  if (w.input != 0) load_share(&p->input, joined(from.z, from.w), s, sum);
+  if (w.prior != 0) load_units(&p->prior, joined(from.x, from.y), units, prior);
+  if (w.input != 0) load_units(&p->input, joined(from.z, from.w), units, sum);
 
   widen(&p->input, sum);
 #pragma unroll
@@ -230,7 +233,7 @@ MK_DEVICE void move_share(const mk_thd_blend_params *p, uint32_t route, share s)
     sum[i] = make_uint4(plus_weighted(sum[i].x, prior[i].x, w.prior), plus_weighted(sum[i].y, prior[i].y, w.prior),
                         plus_weighted(sum[i].z, prior[i].z, w.prior), plus_weighted(sum[i].w, prior[i].w, w.prior));
   narrow(&p->out, sum);
-  store_share(&p->out, joined(to.x, to.y), s, sum);
+  store_units(&p->out, joined(to.x, to.y), units, sum);
 }
 
 MK_DEVICE void kernel(const mk_thd_blend_params *p) {
@@ -238,10 +241,10 @@ MK_DEVICE void kernel(const mk_thd_blend_params *p) {
   const uint32_t step = (units + IN_FLIGHT - 1) / IN_FLIGHT; // and the threads that share a segment
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
-  if (threadIdx.x < segments) route_segment(p);
+  if (threadIdx.x < segments) locate_segment(p);
   ptx_sync_block();
-  for (uint32_t turn = threadIdx.x; turn < segments * step; turn += THREADS)
-    move_share(p, route_of(turn / step), {turn % step, step, units});
+  for (uint32_t item = threadIdx.x; item < segments * step; item += THREADS)
+    move_units(p, record_of(item / step), {item % step, step, units});
 }
 
 } // namespace thd_blend_mma_portable

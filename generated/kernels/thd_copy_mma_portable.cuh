@@ -10,20 +10,12 @@ namespace thd_copy_mma_portable {
 // Copies rows in units of 16 bytes. First one thread for each of the block's segments finds where it comes from and
 // goes to; then all threads share the units evenly, so that the lengths of sequences do not matter.
 
-// Shared memory: 4096 bytes.
-enum {
-  ROUTES = 0, // 256 of 16 bytes
-};
-
-enum { ROUTE_BYTES = 16, NOWHERE = -1 };
-enum { IN_FLIGHT = 4 }; // units that a thread moves together
-
-enum { THREADS = 256, ITEMS = 8 }; // and the items that each thread does
-
 MK_DEVICE int rows_in_use(const mk_thd_map *map, int sequence) {
   if (!map->lengths) return map->starts[sequence + 1] - map->starts[sequence];
   return map->lengths_are_summed ? map->lengths[sequence + 1] - map->lengths[sequence] : map->lengths[sequence];
 }
+
+enum { THREADS = 256, ITEMS = 8 }; // and the items that each thread does
 
 // The last sequence that starts at or before a row: from -1 to the batch. Each round's loads are in flight together.
 MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
@@ -40,7 +32,7 @@ MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
 }
 
 // Consecutive indices that map to consecutive rows.
-struct run {
+struct extent {
   bool in_use;
   int shift, end;              // index + shift is the row, for indices below `end`
   int sequence, start, length; // in rows
@@ -49,25 +41,35 @@ struct run {
 MK_DEVICE int later_ranks_of(const mk_thd_map *map, int index) { return map->rank_rows ? index / map->rank_rows : 0; }
 
 // `sequence` is that of the index's row.
-MK_DEVICE run run_in(const mk_thd_map *map, int index, int sequence) {
-  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows, piece = map->piece + later_ranks;
+MK_DEVICE extent extent_in(const mk_thd_map *map, int index, int sequence) {
+  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows;
+  const int piece = map->piece + later_ranks;
   if (sequence < 0 || sequence == map->batch) return {false};
   const int start = map->starts[sequence], length = rows_in_use(map, sequence);
   const int first = index - local + start / map->pieces, rows = length / map->pieces; // of the piece
-  if (!map->rank_rows) return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
+  if (!map->rank_rows)
+    return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
   const int chunk = rows / 2;
   if (index < first + chunk) return {true, start + piece * chunk - first, first + chunk, sequence, start, length};
   return {true, start + length - piece * chunk - (first + rows), first + rows, sequence, start, length};
 }
 
-MK_DEVICE run run_at(const mk_thd_map *map, int index) {
+MK_DEVICE extent extent_at(const mk_thd_map *map, int index) {
   if (!map->starts) return {true};
-  return run_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
+  return extent_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
 }
 
 MK_DEVICE int64_t offset_of(const mk_view *view, int slice, int row, int head) {
   return slice * view->batch_stride + row * view->row_stride + head * view->head_stride;
 }
+
+// Shared memory: 4096 bytes.
+enum {
+  RECORDS = 0, // 256 of 16 bytes
+};
+
+enum { RECORD_BYTES = 16, NOWHERE = -1 };
+enum { IN_FLIGHT = 4 }; // units that a thread moves together
 
 struct segment {
   int slice, index, head;
@@ -82,37 +84,38 @@ MK_DEVICE segment own_segment(const mk_thd_segments *all) {
   return {(int)(token / all->indices), (int)(token % all->indices), (int)(number % all->heads)};
 }
 
-MK_DEVICE uint32_t route_of(uint32_t segment_here) { return ptx_shared_base() + ROUTES + segment_here * ROUTE_BYTES; }
+// Where a segment's offsets wait in shared memory, between being found and being used.
+MK_DEVICE uint32_t record_of(uint32_t here) { return ptx_shared_base() + RECORDS + here * RECORD_BYTES; }
 
 MK_DEVICE uint32_t high_word(int64_t offset) { return (uint32_t)(offset >> 32); }
 
 MK_DEVICE int64_t joined(uint32_t low, uint32_t high) { return (int64_t)((uint64_t)high << 32 | low); }
 
-// A thread's share of a segment's units.
-struct share {
+// The units of a segment that one thread moves.
+struct unit_range {
   uint32_t first, step, end;
 };
 
-MK_DEVICE uint32_t unit_of(share s, int i) { return s.first + i * s.step; }
+MK_DEVICE uint32_t unit_of(unit_range units, int i) { return units.first + i * units.step; }
 
-MK_DEVICE void route_segment(const mk_thd_copy_params *p) {
+MK_DEVICE void locate_segment(const mk_thd_copy_params *p) {
   const segment s = own_segment(&p->segments);
-  const run r = run_at(&p->map, s.index);
-  const int64_t from = offset_of(&p->input, s.slice, s.index + (p->scatters ? 0 : r.shift), s.head);
-  const int64_t to = r.in_use ? offset_of(&p->out, s.slice, s.index + (p->scatters ? r.shift : 0), s.head) : NOWHERE;
-  ptx_store_shared_x4(route_of(threadIdx.x), make_uint4(from, high_word(from), to, high_word(to)));
+  const extent e = extent_at(&p->map, s.index);
+  const int64_t from = offset_of(&p->input, s.slice, s.index + (p->scatters ? 0 : e.shift), s.head);
+  const int64_t to = e.in_use ? offset_of(&p->out, s.slice, s.index + (p->scatters ? e.shift : 0), s.head) : NOWHERE;
+  ptx_store_shared_x4(record_of(threadIdx.x), make_uint4(from, high_word(from), to, high_word(to)));
 }
 
-MK_DEVICE void move_share(const mk_thd_copy_params *p, uint32_t route, share s) {
-  const uint4 offsets = ptx_load_shared_x4(route);
+MK_DEVICE void move_units(const mk_thd_copy_params *p, uint32_t record, unit_range units) {
+  const uint4 offsets = ptx_load_shared_x4(record);
   if (joined(offsets.z, offsets.w) == NOWHERE) return;
   const uint4 *from = (const uint4 *)(p->input.data + joined(offsets.x, offsets.y));
   uint4 *to = (uint4 *)(p->out.data + joined(offsets.z, offsets.w)), values[IN_FLIGHT];
 #pragma unroll
-  for (int i = 0; i < IN_FLIGHT; i++) values[i] = from[min(unit_of(s, i), s.end - 1)];
+  for (int i = 0; i < IN_FLIGHT; i++) values[i] = from[min(unit_of(units, i), units.end - 1)];
 #pragma unroll
   for (int i = 0; i < IN_FLIGHT; i++)
-    if (unit_of(s, i) < s.end) to[unit_of(s, i)] = values[i];
+    if (unit_of(units, i) < units.end) to[unit_of(units, i)] = values[i];
 }
 
 MK_DEVICE void kernel(const mk_thd_copy_params *p) {
@@ -120,10 +123,10 @@ MK_DEVICE void kernel(const mk_thd_copy_params *p) {
   const uint32_t step = (units + IN_FLIGHT - 1) / IN_FLIGHT; // and the threads that share a segment
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
-  if (threadIdx.x < segments) route_segment(p);
+  if (threadIdx.x < segments) locate_segment(p);
   ptx_sync_block();
-  for (uint32_t turn = threadIdx.x; turn < segments * step; turn += THREADS)
-    move_share(p, route_of(turn / step), {turn % step, step, units});
+  for (uint32_t item = threadIdx.x; item < segments * step; item += THREADS)
+    move_units(p, record_of(item / step), {item % step, step, units});
 }
 
 } // namespace thd_copy_mma_portable

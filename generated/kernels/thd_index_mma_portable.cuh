@@ -8,14 +8,14 @@ namespace moonkiln {
 namespace thd_index_mma_portable {
 
 // Writes index tensors: the rows that a rank holds, or where every rank's halves lie. A warp takes consecutive items,
-// so that it seldom leaves a run.
-
-enum { THREADS = 256, ITEMS = 64 }; // and the items that each thread does
+// so that it seldom leaves an extent.
 
 MK_DEVICE int rows_in_use(const mk_thd_map *map, int sequence) {
   if (!map->lengths) return map->starts[sequence + 1] - map->starts[sequence];
   return map->lengths_are_summed ? map->lengths[sequence + 1] - map->lengths[sequence] : map->lengths[sequence];
 }
+
+enum { THREADS = 256, ITEMS = 64 }; // and the items that each thread does
 
 // The last sequence that starts at or before a row: from -1 to the batch. Each round's loads are in flight together.
 MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
@@ -32,7 +32,7 @@ MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
 }
 
 // Consecutive indices that map to consecutive rows.
-struct run {
+struct extent {
   bool in_use;
   int shift, end;              // index + shift is the row, for indices below `end`
   int sequence, start, length; // in rows
@@ -41,20 +41,22 @@ struct run {
 MK_DEVICE int later_ranks_of(const mk_thd_map *map, int index) { return map->rank_rows ? index / map->rank_rows : 0; }
 
 // `sequence` is that of the index's row.
-MK_DEVICE run run_in(const mk_thd_map *map, int index, int sequence) {
-  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows, piece = map->piece + later_ranks;
+MK_DEVICE extent extent_in(const mk_thd_map *map, int index, int sequence) {
+  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows;
+  const int piece = map->piece + later_ranks;
   if (sequence < 0 || sequence == map->batch) return {false};
   const int start = map->starts[sequence], length = rows_in_use(map, sequence);
   const int first = index - local + start / map->pieces, rows = length / map->pieces; // of the piece
-  if (!map->rank_rows) return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
+  if (!map->rank_rows)
+    return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
   const int chunk = rows / 2;
   if (index < first + chunk) return {true, start + piece * chunk - first, first + chunk, sequence, start, length};
   return {true, start + length - piece * chunk - (first + rows), first + rows, sequence, start, length};
 }
 
-MK_DEVICE run run_at(const mk_thd_map *map, int index) {
+MK_DEVICE extent extent_at(const mk_thd_map *map, int index) {
   if (!map->starts) return {true};
-  return run_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
+  return extent_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
 }
 
 // For each part in turn, one entry of its cu_seqlens and one of its seqlens. Padding is at the end of a sequence, so a
@@ -81,10 +83,10 @@ MK_DEVICE void kernel(const mk_thd_index_params *p) {
     for (uint32_t item = first; item < end; item += 32) write_spans(p, item);
     return;
   }
-  run r = {};
+  extent e = {};
   for (uint32_t index = first; index < end; index += 32) {
-    if ((int)index >= r.end) r = run_at(&p->map, index);
-    p->out[index] = index + r.shift;
+    if ((int)index >= e.end) e = extent_at(&p->map, index);
+    p->out[index] = index + e.shift;
   }
 }
 

@@ -7,14 +7,15 @@
 namespace moonkiln {
 namespace thd_lse_mma_portable {
 
-// Merges a half LSE into the second halves of a whole one, or reads them out. A thread does one column of several heads.
-
-enum { THREADS = 256, ITEMS = 8 }; // and the items that each thread does
+// Merges a half LSE into the second halves of a whole one, or reads them out.
+// A thread does one column of several heads.
 
 MK_DEVICE int rows_in_use(const mk_thd_map *map, int sequence) {
   if (!map->lengths) return map->starts[sequence + 1] - map->starts[sequence];
   return map->lengths_are_summed ? map->lengths[sequence + 1] - map->lengths[sequence] : map->lengths[sequence];
 }
+
+enum { THREADS = 256, ITEMS = 8 }; // and the items that each thread does
 
 // The last sequence that starts at or before a row: from -1 to the batch. Each round's loads are in flight together.
 MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
@@ -31,7 +32,7 @@ MK_DEVICE int sequence_at(const mk_thd_map *map, int row) {
 }
 
 // Consecutive indices that map to consecutive rows.
-struct run {
+struct extent {
   bool in_use;
   int shift, end;              // index + shift is the row, for indices below `end`
   int sequence, start, length; // in rows
@@ -40,21 +41,20 @@ struct run {
 MK_DEVICE int later_ranks_of(const mk_thd_map *map, int index) { return map->rank_rows ? index / map->rank_rows : 0; }
 
 // `sequence` is that of the index's row.
-MK_DEVICE run run_in(const mk_thd_map *map, int index, int sequence) {
-  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows, piece = map->piece + later_ranks;
+MK_DEVICE extent extent_in(const mk_thd_map *map, int index, int sequence) {
+  const int later_ranks = later_ranks_of(map, index), local = index - later_ranks * map->rank_rows;
+  const int piece = map->piece + later_ranks;
   if (sequence < 0 || sequence == map->batch) return {false};
   const int start = map->starts[sequence], length = rows_in_use(map, sequence);
   const int first = index - local + start / map->pieces, rows = length / map->pieces; // of the piece
-  if (!map->rank_rows) return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
+  if (!map->rank_rows)
+    return {index < first + rows, start + piece * rows - first, first + rows, sequence, start, length};
   const int chunk = rows / 2;
   if (index < first + chunk) return {true, start + piece * chunk - first, first + chunk, sequence, start, length};
   return {true, start + length - piece * chunk - (first + rows), first + rows, sequence, start, length};
 }
 
-MK_DEVICE run run_at(const mk_thd_map *map, int index) {
-  if (!map->starts) return {true};
-  return run_in(map, index, sequence_at(map, (index - later_ranks_of(map, index) * map->rank_rows) * map->pieces));
-}
+MK_DEVICE float exponential(float x) { return ptx_ex2(x * 1.44269504f); }
 
 MK_DEVICE int64_t offset_of(const mk_view *view, int slice, int row, int head) {
   return slice * view->batch_stride + row * view->row_stride + head * view->head_stride;
@@ -64,21 +64,23 @@ MK_DEVICE float *lse_at(const mk_view *lse, int slice, int column, int head) {
   return (float *)(lse->data + offset_of(lse, slice, column, head));
 }
 
-MK_DEVICE float exponential(float x) { return ptx_ex2(x * 1.44269504f); }
-
 // exp(-|a - b|), which is 1 for two equal infinities as well.
 MK_DEVICE float smaller_ratio(float a, float b) { return a == b ? 1 : exponential(-fabsf(a - b)); }
 
 MK_DEVICE float log_add_exp(float a, float b) { return fmaxf(a, b) + 0.693147181f * ptx_lg2(1 + smaller_ratio(a, b)); }
 
-MK_DEVICE bool starts_by(const mk_thd_map *map, int sequence, int row) { return sequence <= map->batch && map->starts[sequence] <= row; }
+MK_DEVICE bool starts_by(const mk_thd_map *map, int sequence, int row) {
+  return sequence <= map->batch && map->starts[sequence] <= row;
+}
 
-// sequence_at for a whole warp, whose rows rise with the lane. With a probe in each lane it takes fewer rounds.
+// sequence_at for a whole warp, whose rows rise with the lane. A probe in each lane finds 5 bits a round.
 MK_DEVICE int sequence_in_warp(const mk_thd_map *map, int row) {
   const int first_row = ptx_shuffle(row, 0), lane = threadIdx.x % 32;
   int sequence = -1; // that of the first row
-  for (int bits = (31 - ptx_leading_zeros(map->batch + 1)) / 5 * 5; bits >= 0; bits -= 5)
-    sequence += (32 - ptx_leading_zeros(ptx_ballot(starts_by(map, sequence + ((lane + 1) << bits), first_row)))) << bits;
+  for (int bits = (31 - ptx_leading_zeros(map->batch + 1)) / 5 * 5; bits >= 0; bits -= 5) {
+    const uint32_t lanes_passed = ptx_ballot(starts_by(map, sequence + ((lane + 1) << bits), first_row));
+    sequence += (32 - ptx_leading_zeros(lanes_passed)) << bits;
+  }
   const bool is_in_next = starts_by(map, sequence + 1, row), is_further = starts_by(map, sequence + 2, row);
   return is_further ? sequence_at(map, row) : sequence + is_in_next;
 }
@@ -90,8 +92,8 @@ struct columns {
 
 MK_DEVICE columns columns_at(const mk_thd_lse_params *p, int position) {
   if (!p->is_padded) {
-    const run r = run_in(&p->map, position, sequence_in_warp(&p->map, 2 * position));
-    return {r.in_use, 0, position + r.shift, position};
+    const extent e = extent_in(&p->map, position, sequence_in_warp(&p->map, 2 * position));
+    return {e.in_use, 0, position + e.shift, position};
   }
   const int sequence = position / p->columns, column = position % p->columns;
   const int half_length = rows_in_use(&p->map, sequence) / 2;

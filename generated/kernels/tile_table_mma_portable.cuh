@@ -35,10 +35,6 @@ MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
   return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
 }
 
-MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
-  return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
-}
-
 MK_DEVICE int slots_of(const mk_tile_table_params *p, int sequence) {
   return (span_of(&p->tiled, sequence).length + p->tile_rows - 1) / p->tile_rows;
 }

@@ -9,10 +9,12 @@
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16))
 #include "ptx.cuh"
 
 #if MK_COMPILING_WGMMA
@@ -34,10 +36,6 @@ struct span {
 MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
   const int start = all->starts ? all->starts[sequence] : 0;
   return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
-}
-
-MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
-  return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
 }
 
 MK_DEVICE int slots_of(const mk_tile_table_params *p, int sequence) {
