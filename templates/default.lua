@@ -11,6 +11,7 @@ return {
     { op = "attention_forward", head_dim = 128, dtype = "e4m3", fast_fp8 = { false, true }, arch = "sm_90a", split = false },
     { op = "attention_forward", head_dim = 576, dtype = "bf16", arch = "sm_90a" },
     { op = "attention_backward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
+    { op = "attention_backward", head_dim = 192, v_head_dim = 128, dtype = "bf16", arch = "sm_90a" },
     { op = "thd", arch = "portable" },
     { op = "attention_decode", head_dim = { 64, 128, 256, 512, 576 }, dtype = { "bf16", "f16" }, arch = "portable" },
     { op = "attention_decode", head_dim = { 64, 128, 256 }, dtype = "bf16", kv_dtype = "e4m3", arch = "portable" },
