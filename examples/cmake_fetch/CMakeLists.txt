@@ -9,8 +9,9 @@ include(FetchContent)
 FetchContent_Declare(moonkiln GIT_REPOSITORY "${MOONKILN_URL}" GIT_TAG "${MOONKILN_TAG}")
 FetchContent_MakeAvailable(moonkiln)
 
-moonkiln_library(kernels WITHOUT ATTENTION_BACKWARD ATTENTION_DECODE GROUPED_GEMM THD
-                                 F16 E4M3 HEAD_DIM_64 HEAD_DIM_256 PORTABLE)
+moonkiln_library(kernels WITHOUT ATTENTION_BACKWARD ATTENTION_DECODE GATED_DELTA THD
+                                 GROUPED_GEMM MOE MOE_BACKWARD ROUTER F16 E4M3 PORTABLE
+                                 HEAD_DIM_64 HEAD_DIM_80 HEAD_DIM_192 HEAD_DIM_256 HEAD_DIM_576)
 
 add_executable(attention ../attention.c)
 target_compile_definitions(attention PRIVATE IMPLEMENTED_ELSEWHERE)

@@ -5,8 +5,9 @@
 
 #include "attention/vector.h"
 
-// The relative terms are a few roundings in f32, and the precision to which tensor cores sum e4m3 products.
-static const double LSE_ABSOLUTE = 1e-2, LSE_RELATIVE = 0x1p-21, LSE_RELATIVE_E4M3 = 0x1p-11;
+// The relative terms are a few roundings in f32, and the precision to which tensor cores sum e4m3 products: they
+// truncate, so that 128 products of one sign came out 6e-4 low on an H100.
+static const double LSE_ABSOLUTE = 1e-2, LSE_RELATIVE = 0x1p-21, LSE_RELATIVE_E4M3 = 0x1p-10;
 
 // The key that the query lines up with.
 static int64_t diagonal(const attention_problem *p, int sequence, int query) {

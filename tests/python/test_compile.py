@@ -44,6 +44,25 @@ def mxfp4_layer(x, codes, scales, experts, weights):
     return mk.moe(x, w_up, w_down, experts, weights, format="mxfp4")
 
 
+def routed_layer(logits, x, w_up, w_down):
+    return mk.moe(x, w_up, w_down, *mk.router(logits, 2))
+
+
+def into_given_results(x, w, sizes):
+    y = fbgemm.grouped_gemm_dgrad(x, w, sizes, out=x.new_zeros(x.shape[0], 24))
+    return y, fbgemm.grouped_gemm_wgrad(y, x, sizes, output=torch.zeros_like(w), output_accum=True)
+
+
+def delta_inputs(n, grad=False):
+    keys = [(normal(2, n, 2, 32) / 6).requires_grad_(grad) for _ in "qkv"]
+    return [*keys, (-f32(2, n, 2).abs()).requires_grad_(grad), normal(2, n, 2).sigmoid().requires_grad_(grad)]
+
+
+def in_pools(q, k, v, g, beta, states, x, weight, last_inputs, slots):
+    results = [mk.gated_delta(q, k, v, g, beta, state=states.clone(), slots=slots, decode=d) for d in (False, True)]
+    return *results[0], *results[1], *mk.causal_conv(x, weight, state=last_inputs.clone(), slots=slots)
+
+
 def bytes_near(value, *shape):
     return (f32(*shape) + value).to(torch.uint8)
 
@@ -102,6 +121,18 @@ CASES = {
             ints([[0, 1]] * n),
             f32(n, 2),
         ],
+    ),
+    "layer": (
+        routed_layer,
+        lambda n: [f32(n, 3, grad=True), *(normal(*s, grad=True) for s in ((n, 32), (3, 64, 32), (3, 32, 32)))],
+    ),
+    "gemm into": (into_given_results, lambda n: [normal(n, 32), normal(3, 24, 32), ints([2, 0, n - 2])]),
+    "gated delta": (mk.gated_delta, partial(delta_inputs, grad=True)),
+    "gated delta decode": (partial(mk.gated_delta, decode=True), lambda n: delta_inputs(n // 4)),
+    "convolution": (mk.causal_conv, lambda n: [normal(2, n, 16), normal(16, 4)]),
+    "pools": (
+        in_pools,
+        lambda n: [*delta_inputs(n // 4), f32(3, 2, 32, 32), normal(2, n, 16), normal(16, 4), normal(3, 16, 3), ints([2, 0])],
     ),
     "thd moves": (
         lambda t, cu: thd.read_half(thd.to_sequence_order(thd.to_rank_order(t, cu, 2), cu, 2), cu, 1),

@@ -108,6 +108,20 @@ def test_decode_from_remapped_pages():
     )
 
 
+@pytest.mark.parametrize("option", [{"shared_prefix": [128]}, {"batch_invariant": True}], ids=str)
+def test_serving_options_keep_the_result(option):
+    table, lengths = ints([[4, 1, 0], [4, 1, 5]]), [150, 131]
+    option = {name: ints(value) if isinstance(value, list) else value for name, value in option.items()}
+    ours = partial(mk.attention, causal=True, seqlens_k=ints(lengths), page_table=table, **option)
+
+    def unpaged(q, k, v):
+        return ref.decode(q, *(cache[table].flatten(1, 2) for cache in (k, v)), lengths)[0]
+
+    check(ours, unpaged, *qkv((2, 3), (6, 64)))
+    with pytest.raises(ValueError, match="shared_prefix does not go with batch_invariant"):
+        ours(*qkv((2, 3), (6, 64)), shared_prefix=ints([128]), batch_invariant=True)
+
+
 def test_unmerged_splits_merge_to_the_whole():
     def ours(q, k, v):
         outs, lses = mk.decode(q, k, v, ints([100, 10]), split_size=32, unmerged=True, return_lse=True)

@@ -20,6 +20,7 @@ CONFIGS = {
     "encoder": lambda: transformers.BertConfig(**SIZES, num_attention_heads=2, initializer_range=0.08),
     "two-sided": lambda: transformers.ModernBertConfig(**SIZES | TOKENS, num_attention_heads=2, local_attention=8),
     "chunks": lambda: transformers.Llama4TextConfig(**DECODER | CHUNKS),
+    "unpacked mask": lambda: transformers.OPTConfig(**SIZES, num_attention_heads=2, ffn_dim=64, init_std=0.08),
     "odd head dim": lambda: transformers.LlamaConfig(**DECODER | {"head_dim": 60}),
 }
 ENCODERS = ("encoder", "two-sided")
@@ -163,6 +164,7 @@ CU_SEQ_LENS = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k")
     [
         ("llama", ("position_ids",), [11, 1, 12]),
         ("llama", ("position_ids",), [4, 6]),  # few enough for decode
+        ("unpacked mask", ("position_ids",), [11, 13]),  # whose eager attention lets documents see each other
         ("sliding", CU_SEQ_LENS, [11, 13]),
         ("llama", ("seq_idx",), [11, 13]),
         ("encoder", CU_SEQ_LENS, [11, 13]),
