@@ -19,7 +19,7 @@ KERNEL_TEST(gated_delta, edge_cases, "gated_delta") {
   check_rule("long memory", (rule_case){1, {1500}, .gates = NO_DECAY}, kernel);
 }
 
-KERNEL_TEST(gated_delta, random_cases, "gated_delta") {
+KERNEL_TEST(gated_delta, sweep, "gated_delta") {
   static const layout layouts[] = {CONTIGUOUS, HEADS_FIRST, TOKENS_FIRST, SLICED};
   rng r = rng_named(kernel->info->name);
   for (int round = 0; round < (tests_are_quick() ? 1 : kernel->emulated ? 2 : 8); round++) {

@@ -54,7 +54,7 @@ def into_given_results(x, w, sizes):
 
 
 def delta_inputs(n, grad=False):
-    keys = [(normal(2, n, 2, 32) / 6).requires_grad_(grad) for _ in "qkv"]
+    keys = [(normal(2, n, 2, 64) / 8).requires_grad_(grad) for _ in "qkv"]
     return [*keys, (-f32(2, n, 2).abs()).requires_grad_(grad), normal(2, n, 2).sigmoid().requires_grad_(grad)]
 
 
@@ -132,7 +132,7 @@ CASES = {
     "convolution": (mk.causal_conv, lambda n: [normal(2, n, 16), normal(16, 4)]),
     "pools": (
         in_pools,
-        lambda n: [*delta_inputs(n // 4), f32(3, 2, 32, 32), normal(2, n, 16), normal(16, 4), normal(3, 16, 3), ints([2, 0])],
+        lambda n: [*delta_inputs(n // 4), f32(3, 2, 64, 64), normal(2, n, 16), normal(16, 4), normal(3, 16, 3), ints([2, 0])],
     ),
     "thd moves": (
         lambda t, cu: thd.read_half(thd.to_sequence_order(thd.to_rank_order(t, cu, 2), cu, 2), cu, 1),
@@ -221,7 +221,8 @@ def test_opcheck(function, make):
         checks = ["test_schema", "test_autograd_registration", "test_faketensor", "test_aot_dispatch_dynamic"]
         if any(getattr(argument, "dtype", None) == FP8 for argument in arguments):
             checks.remove("test_schema")  # it compares the inputs with allclose, which PyTorch lacks for fp8
-        if op is torch.ops.moonkiln.route.default:  # with gradients, this check cannot add up integer and float results
+        # With gradients, the last check cannot add up integer and float results.
+        if op in (torch.ops.moonkiln.route.default, torch.ops.moonkiln.router.default):
             torch.library.opcheck(op, arguments, test_utils=checks.pop())
         if index == 0:
             for declared, argument in zip(op._schema.arguments, arguments, strict=False):

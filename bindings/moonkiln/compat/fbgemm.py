@@ -310,7 +310,7 @@ def grouped_gemm_dgrad(
     """x [M, K] by w [G, N, K], which is the transposed view of the layer's weights. num_sms is only about speed."""
     if out is None:
         return mk.grouped_gemm(x, w, sizes=m_sizes)
-    shape = (len(x), *w.shape[1:2])
+    shape = (*x.shape[:1], *w.shape[1:2])
     if not out.is_contiguous() or out.numel() < math.prod(shape):
         raise ValueError(f"out is {list(out.shape)}; it must be contiguous, with room for {list(shape)}")
     y = out.view(-1)[: math.prod(shape)].view(shape)
