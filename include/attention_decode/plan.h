@@ -215,8 +215,8 @@ static inline mki_request mki_decode_request(const mki_decode *c) {
   return request;
 }
 
-/* Fixed splits only grow with the call. Otherwise fewer tokens make more workers, each with two splits, but all the workers
- * together have no more rows than the resident blocks' tiles, or than they would with a tile of keys each. */
+/* Fixed splits only grow with the call. Otherwise fewer tokens make more workers, each with two splits, but all the
+ * workers together have no more rows than the resident blocks' tiles, or than they would with a tile of keys each. */
 static inline mk_status mki_decode_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)row->traits;
   mki_decode c = *(const mki_decode *)largest;

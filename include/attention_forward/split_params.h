@@ -47,7 +47,7 @@ typedef struct mk_split_schedule {
   mk_sequence_load *loads;
   mk_split_slot *slots;
   mk_merge_job *jobs;
-  float *partial_out;     /* [partial, head, column] */
+  float *partial_out;   /* [partial, head, column] */
   float *partial_stats; /* [partial, head], each an offset and a sum */
   const int32_t *shared_prefix;
   int32_t tokens;                /* all that q has room for */

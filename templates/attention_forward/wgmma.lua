@@ -42,7 +42,10 @@ function wgmma.tiles(shape)
     square.succeeds = { m = 128, n = 160 }
     return { square, tile(shape, 192, 80, 990) }
   elseif shape.fast and not shape.has_features then
-    return { tile(shape, 128, 192, 940), dim == 128 and not (shape.paged or shape.split) and tile(shape, 192, 96, 990) or nil }
+    return {
+      tile(shape, 128, 192, 940),
+      dim == 128 and not (shape.paged or shape.split) and tile(shape, 192, 96, 990) or nil,
+    }
   end
   return { tile(shape, 128, reads_tensor and 96 or 128, 900) }
 end
@@ -61,7 +64,10 @@ local function lay_out(k, stages, q_stages, stage_output)
   local stored = k.dtype.name == "e4m3" and memory:tile("stored_v", k.tile_n, k.v_dim, k.dtype, 2)
   local values = k.fast and memory:tile("v", k.v_dim, k.tile_n, k.prob_dtype, 2)
     or memory:tile("v", k.tile_n, k.v_dim, k.prob_dtype, stored and 2 or stages)
-  k.out = stage_output and not k.split and k.out_dtype.bytes == 2 and memory:tile("out", 16, k.v_dim, k.out_dtype, warps)
+  k.out = stage_output
+    and not k.split
+    and k.out_dtype.bytes == 2
+    and memory:tile("out", 16, k.v_dim, k.out_dtype, warps)
   k.work = memory:region("work", 80, 8)
   memory:region("flat_lanes", 4, warps)
   k.q_pipe = producer_loads_q and memory:pipeline("q", k.q, 4)
@@ -102,7 +108,9 @@ function wgmma.configure(k, variant)
   k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
   -- Where tiles are skipped, any step may prove the last. Wide heads have neither the registers nor much to gain.
   k.has_steady_steps = not k.skips_tiles and k.v_dim <= 128 and k.qk_dim <= 192
-  k.speculates = k.has_steady_steps and k.qk_dim <= 128 and not (k.fast or k.is_biased or k.split and k.dtype.bytes == 1)
+  k.speculates = k.has_steady_steps
+    and k.qk_dim <= 128
+    and not (k.fast or k.is_biased or k.split and k.dtype.bytes == 1)
   k.v_lag = 1
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1

@@ -15,7 +15,8 @@ static void sweep_tile_edges(const test_kernel *kernel) {
     }
 }
 
-// So many key heads that few workers fit, each with many tiles; or so many sequences that finding a range takes 3 rounds.
+// So many key heads that few workers fit, each with many tiles; or so many sequences that finding a range takes 3
+// rounds.
 static void sweep_runs(const test_kernel *kernel) {
   const int n = tile_n(kernel), sms = mk_device_of(kernel->context)->sm_count;
   attention_case c = decode_case(kernel, "long runs", 1, 0);

@@ -68,8 +68,8 @@ static void pretend_tuned(const tuned_case *c) {
 static const tuned_case CASES[] = {
     {"attention_forward", "--head-dim 128 --dtype bf16", SHAPE ",causal,window=99", "--tile-m 192 --tile-n 64",
      "batch=1,seq=1100,heads=16,head_dim=128,causal,window=90", SHAPE ",causal"},
-    {"attention_forward", "--head-dim 128 --dtype bf16 --paged true --split false", SHAPE ",packed,page_size=48", "--tile-n 96",
-     SHAPE ",packed,page_size=48", SHAPE ",packed,page_size=16"},
+    {"attention_forward", "--head-dim 128 --dtype bf16 --paged true --split false", SHAPE ",packed,page_size=48",
+     "--tile-n 96", SHAPE ",packed,page_size=48", SHAPE ",packed,page_size=16"},
     {"attention_backward", "--head-dim 64 --dtype bf16", "seq=512,heads=4,head_dim=64,packed", "--tile-m 64",
      "seq=512,heads=5,head_dim=64,packed", "seq=1024,heads=4,head_dim=64,packed"},
     {"grouped_gemm", "--dtype bf16", "groups=8,rows=16,n=256,k=512", "--tile-m 64", "groups=8,rows=20,n=256,k=512",

@@ -76,7 +76,8 @@ Test(models, of_each_family_get_their_kernels) {
       {"'model_type': 'gpt_oss', 'hidden_size': 2880, 'num_attention_heads': 64, 'num_local_experts': 32,"
        "'intermediate_size': 2880, 'quantization_config': {'quant_method': 'mxfp4'}",
        " decode 64 bf16; forward 64 bf16; grouped_gemm bf16 format=mxfp4;"
-       " moe bf16 activation=oss_swiglu format=mxfp4; router;", "names no dtype"},
+       " moe bf16 activation=oss_swiglu format=mxfp4; router;",
+       "names no dtype"},
       {"'model_type': 'deepseek_v3', 'hidden_size': 7168, 'head_dim': 64, 'qk_nope_head_dim': 128, 'qk_rope_head_dim': "
        "64,"
        "'v_head_dim': 128, 'kv_lora_rank': 512, 'n_routed_experts': 256, 'moe_intermediate_size': 2048" BF16,

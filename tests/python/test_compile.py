@@ -128,11 +128,18 @@ CASES = {
     ),
     "gemm into": (into_given_results, lambda n: [normal(n, 32), normal(3, 24, 32), ints([2, 0, n - 2])]),
     "gated delta": (mk.gated_delta, partial(delta_inputs, grad=True)),
-    "gated delta decode": (partial(mk.gated_delta, decode=True), lambda n: delta_inputs(n // 4)),
+    "gated delta decode": (partial(mk.gated_delta, decode=True), lambda n: delta_inputs(n - 3)),
     "convolution": (mk.causal_conv, lambda n: [normal(2, n, 16), normal(16, 4)]),
     "pools": (
         in_pools,
-        lambda n: [*delta_inputs(n // 4), f32(3, 2, 64, 64), normal(2, n, 16), normal(16, 4), normal(3, 16, 3), ints([2, 0])],
+        lambda n: [
+            *delta_inputs(n - 3),
+            f32(3, 2, 64, 64),
+            normal(2, n, 16),
+            normal(16, 4),
+            normal(3, 16, 3),
+            ints([2, 0]),
+        ],
     ),
     "thd moves": (
         lambda t, cu: thd.read_half(thd.to_sequence_order(thd.to_rank_order(t, cu, 2), cu, 2), cu, 1),
