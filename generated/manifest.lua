@@ -3,6 +3,7 @@
 return {
   kernels = {
     { op = "attention_backward", arch = { "portable", "sm_90a" }, head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
+    { op = "attention_backward", arch = "sm_90a", head_dim = 192, v_head_dim = 128, dtype = "bf16" },
     { op = "attention_decode", arch = "portable", head_dim = { 64, 128, 256, 512, 576 } },
     { op = "attention_decode", arch = "portable", head_dim = { 64, 128, 256 }, kv_dtype = "e4m3" },
     { op = "attention_decode", arch = "portable", head_dim = { 64, 128, 256, 512, 576 }, dtype = "f16" },

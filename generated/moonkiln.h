@@ -1052,6 +1052,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
@@ -1069,6 +1070,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
@@ -1077,6 +1079,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
@@ -1091,6 +1094,9 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
@@ -1455,6 +1461,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a)
 #define MK_HAS_ATTENTION_BACKWARD 1
@@ -1515,6 +1522,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable) || \
     defined(MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_decode_d64_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable) || \
@@ -1670,7 +1678,8 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_128 1
 #endif
-#if defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a)
+#if defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_192 1
 #endif
 #if defined(MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable) || \
@@ -1785,6 +1794,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a) || \
@@ -1868,6 +1878,7 @@ int mk_backward_sinks_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d64_f16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d128_bf16_64x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find(void **kernel);
+int mk_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d256_bf16_64x64_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d256_f16_64x64_wgmma_sm90a_find(void **kernel);
 int mk_attention_decode_d64_bf16_mma_portable_find(void **kernel);
@@ -1987,6 +1998,7 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_backward_d64_f16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d128_bf16_64x128_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d128_f16_64x128_wgmma_sm90a.cuh"
+#include "kernels/attention_backward_d192_v128_bf16_64x64_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d256_bf16_64x64_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d256_f16_64x64_wgmma_sm90a.cuh"
 #include "kernels/attention_decode_d64_bf16_mma_portable.cuh"
@@ -2090,7 +2102,7 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #error "compile this file with nvcc, or define MOONKILN_SEPARATE_KERNELS, or generate the bundle with --embed"
 #endif
 
-#define MKI_COUNT_BEFORE_PRUNING 115
+#define MKI_COUNT_BEFORE_PRUNING 116
 
 /* What is known of each GPU and instruction family, without asking the driver. */
 
@@ -4555,8 +4567,8 @@ static inline mki_request mki_decode_request(const mki_decode *c) {
   return request;
 }
 
-/* Fixed splits only grow with the call. Otherwise fewer tokens make more workers, each with two splits, but all the workers
- * together have no more rows than the resident blocks' tiles, or than they would with a tile of keys each. */
+/* Fixed splits only grow with the call. Otherwise fewer tokens make more workers, each with two splits, but all the
+ * workers together have no more rows than the resident blocks' tiles, or than they would with a tile of keys each. */
 static inline mk_status mki_decode_reserve_most(const mki_row *row, const void *largest, mk_plan *plan) {
   const mki_attention_decode_traits *traits = (const mki_attention_decode_traits *)row->traits;
   mki_decode c = *(const mki_decode *)largest;
@@ -8649,6 +8661,9 @@ static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
 static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 0, 0, 64, 128, 1, 128, 620, 0};
 #endif
+#ifdef MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a
+static const mki_attention_backward_traits mki_traits_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a = {192, 128, MK_BF16, 0, 0, 0, 64, 64, 2, 256, 560, 0};
+#endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
 static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 0, 0, 64, 64, 2, 256, 560, 0};
 #endif
@@ -9030,6 +9045,13 @@ static const mki_row mki_table[] = {
       "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
      "mk_attention_backward_d128_f16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a,
      mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a
+    {{"attention_backward_d192_v128_bf16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
+      "head_dim=192 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 speed=560 pattern=0", MK_FAMILY_WGMMA, 384, 189856},
+     "mk_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a,
+     mk_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a

@@ -2,6 +2,7 @@
 // arch=sm_90a family=wgmma
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \

@@ -182,8 +182,8 @@ typedef struct mk_attention_decode_params {
   int32_t jobs_by_worker; /* a job for the last sequence that each worker begins; otherwise one for each sequence */
   int64_t out_split_stride, lse_split_stride;
 
-  mk_split_job *jobs;     /* NULL if nothing is left to combine */
-  float *partial_out;     /* [slot, token, head, column] */
+  mk_split_job *jobs;   /* NULL if nothing is left to combine */
+  float *partial_out;   /* [slot, token, head, column] */
   float *partial_stats; /* [slot, token, head], each an offset and a sum */
   int32_t sharers, blocks_per_job;
 } mk_attention_decode_params;
@@ -254,7 +254,7 @@ typedef struct mk_split_schedule {
   mk_sequence_load *loads;
   mk_split_slot *slots;
   mk_merge_job *jobs;
-  float *partial_out;     /* [partial, head, column] */
+  float *partial_out;   /* [partial, head, column] */
   float *partial_stats; /* [partial, head], each an offset and a sum */
   const int32_t *shared_prefix;
   int32_t tokens;                /* all that q has room for */

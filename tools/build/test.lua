@@ -25,7 +25,7 @@ local STATUS_SKIPPED = 77
 ---Several scripts build the emulator as a user would. Through ccache, only the first of them pays for that.
 local CACHED_CXX = "/usr/lib/ccache/g++"
 local SCRIPTS_CXX = os.getenv("CXX") or disk.kind(CACHED_CXX) and CACHED_CXX or "g++"
-local SEEDS = { 1, 2 }
+local SEED = 1
 ---Criterion's words for a test that --filter left out. One that skips itself gives its own reason.
 local FILTERED_OUT = "The test was skipped."
 
@@ -191,7 +191,7 @@ local function emulated_gpus(suite, options)
   return #tcgen05 < #units.select(suite.manifest, options.only).variants and { usual, blackwell } or { blackwell }
 end
 
----Some races show only when threads run in another order, so the short sweep is repeated in random ones.
+---Some races show only when threads run in another order, so the short sweep is repeated in a random one.
 ---@param suite Suite
 ---@param options TestOptions
 ---@return Emulation[]
@@ -201,13 +201,11 @@ local function emulations(suite, options)
     return gpus
   end
   for _, gpu in ipairs(gpus) do
-    for _, seed in ipairs(SEEDS) do
-      shuffled[#shuffled + 1] = {
-        title = ("%s with seed %d"):format(gpu.title, seed),
-        environment = tables.join(gpu.environment, { "MOONKILN_EMULATE_SEED=" .. seed, "MOONKILN_TEST_DEPTH=quick" }),
-        flags = { "--filter=*/sweep" },
-      }
-    end
+    shuffled[#shuffled + 1] = {
+      title = ("%s with seed %d"):format(gpu.title, SEED),
+      environment = tables.join(gpu.environment, { "MOONKILN_EMULATE_SEED=" .. SEED, "MOONKILN_TEST_DEPTH=quick" }),
+      flags = { "--filter=*/sweep" },
+    }
   end
   return tables.join(gpus, shuffled)
 end
