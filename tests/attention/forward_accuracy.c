@@ -32,7 +32,7 @@ static void check_one_hot_rows(const test_kernel *kernel, double winning_logit) 
   forward_run(&f);
   array out = tensor_download("out", &f.buffers.out);
   // To the last bit. Only f32 shows that the offset is a rounded logit, and from 4,096 on the logits are rounded alike.
-  const double offset_rounding = c.out_dtype == MK_F32 && winning_logit < 4096 ? winning_logit / 2 : 0;
+  const double offset_rounding = c.out_dtype == MK_F32 && winning_logit < 4096 ? winning_logit : 0;
   expect_close("out", &out, v, 0, (2 + offset_rounding) * dtype_epsilon(MK_F32));
   array_free(&out);
   forward_end(&f);

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from moonkiln._bundles import planner
 from moonkiln._library import sized
-from moonkiln._operations import FEATURES
 from moonkiln._thd import Thd
 from moonkiln.torch._ops import PYTORCH
 
@@ -121,19 +120,16 @@ def ring_attention(
     group: Any = None,
     causal: bool = False,
     scale: float | None = None,
+    softcap: float = 0.0,
     sinks: Tensor | None = None,
     deterministic: bool = False,
     return_lse: bool = False,
-    **features: float,
 ) -> Any:
     """Attention over sequences that are split across the W ranks of a process group, all of which must call it.
 
     Each sequence is padded and cut into 2W equal chunks, and q, k and v hold chunks r and 2W - 1 - r of each, as
     thd.partition gives them: packed [T / W, H, D] with the whole batch's padded cu_seqlens, or [B, S / W, H, D].
-    seqlens is how many tokens of each whole sequence are not padding. `features` are the numbers by which `attention`
-    changes the logits, such as their cap. Gives this rank's out, or (out, lse) with return_lse."""
-    if unknown := [name for name in features if name not in FEATURES]:
-        raise TypeError(f"ring_attention takes no {', '.join(unknown)}; its features are {', '.join(FEATURES)}")
+    seqlens is how many tokens of each whole sequence are not padding."""
     q, k, v = PYTORCH.autocast(q, k, v)
     ranks, dense = dist.get_world_size(group), q.shape[:2] if cu_seqlens is None else None
     if dist.get_rank(group) < 0:
@@ -147,7 +143,7 @@ def ring_attention(
         cu_seqlens = torch.arange(dense[0] + 1, dtype=torch.int32, device=q.device) * (dense[1] * ranks)
         q, k, v = (tensor.flatten(0, 1) for tensor in (q, k, v))
     (spans,) = PYTORCH.run("thd_ring_spans", {"cu_seqlens": cu_seqlens, "seqlens": seqlens}, {"ranks": ranks})
-    ring = Ring(group, spans, causal, {"scale": scale, "deterministic": deterministic, **features})
+    ring = Ring(group, spans, causal, {"scale": scale, "softcap": softcap, "deterministic": deterministic})
     out, lse = RingAttention.apply(ring, q, k, v, sinks)
     if dense:
         out, lse = out.unflatten(0, dense), lse.unflatten(1, dense).transpose(0, 1)
