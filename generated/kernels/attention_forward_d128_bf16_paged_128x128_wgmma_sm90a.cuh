@@ -715,7 +715,8 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
   const int consumer = warp / 4;
   const int own_turn = 1 + consumer, next_turn = 1 + (consumer + 1) % CONSUMERS; // named barriers
   float out[64] = {}, scores[64], factor[2];
-  uint32_t probs[32], q_tile = 0, tile = ~0u, step = 0;
+  uint32_t probs[32] = {}; // if undefined, nvcc 12.4 serialises the products
+  uint32_t q_tile = 0, tile = ~0u, step = 0;
   softmax_state softmax = softmax_start();
   tile_work work = {};
   key_range unmasked = {};
