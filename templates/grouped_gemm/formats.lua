@@ -34,9 +34,6 @@ formats.ALL = tables.map(assets.list("templates/formats/"), function(path)
 end)
 
 ---@type Parameter
---- The trait of a kernel for plain weights. C++ takes no 0 for an enum.
-formats.NONE = { enum = "MK_FORMAT_PLAIN", name = "0" }
-
 formats.PARAMETER = {
   name = "format",
   kind = "choice",
@@ -110,5 +107,8 @@ function formats.helper(format)
     traits = format.pack and { format = format },
   })
 end
+
+--- The trait of a kernel for plain weights. C++ takes no 0 for an enum.
+formats.NONE = { enum = "MK_FORMAT_PLAIN", name = "0" }
 
 return formats
