@@ -4955,7 +4955,7 @@ typedef struct mki_split_plan {
 static inline mk_status mki_plan_split(const mk_device *device, const mki_row *row, const mki_attention *a,
                                        mki_split_plan *s, mk_plan *plan) {
   enum { PARTIAL_WAVES = 3, SPARE_WAVES = 6, MOST_SHARERS = 16 }; /* a wave is a tile for every worker */
-  const mki_attention_forward_traits *t = (const mki_attention_forward_traits *)row->traits;
+  const mki_attention_forward_traits *t = mki_forward_traits(row);
   const mk_attention_desc *d = &a->desc;
   const mk_attention_problem *p = &a->problem;
   const int64_t tokens = (int64_t)p->queries.rows * (d->q.rank == 3 ? p->batch > 0 : p->batch);
@@ -8838,43 +8838,43 @@ static const mki_delta_helper_traits mki_traits_gated_delta_gradients_d128_bf16_
 static const mki_gated_delta_traits mki_traits_gated_delta_forward_d128_bf16_wgmma_sm90a = {MKI_DELTA_FORWARD, MK_BF16, 128, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_bf16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_bf16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_128x128_mma_portable = {MK_BF16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_128x128_mma_portable = {MK_E4M3, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_128x128_mma_portable = {MK_E4M3, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable
 static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_64x128_mma_portable = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 300, MK_FORMAT_FP8_BLOCK, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DW, 0, 128, 128, 0, 0, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_128x128_mma_portable = {MK_F16, MK_GEMM_DX, 0, 128, 128, 0, 0, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_f16_128x128_mma_portable
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_128x128_mma_portable = {MK_F16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_128x128_mma_portable = {MK_F16, MK_GEMM_FORWARD, 0, 128, 128, 0, 0, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_bf16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_bf16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_256x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_64x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 780, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_64x128_wgmma_sm90a = {MK_BF16, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a
 static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350, MK_FORMAT_FP8_BLOCK, 0};
@@ -8883,34 +8883,34 @@ static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_256x
 static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 1350, MK_FORMAT_FP8_BLOCK, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_64x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 1350, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_64x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 1350, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 1, 256, 128, 0, 0, 1500, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 1, 256, 128, 0, 0, 1500, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dw_f16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dw_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DW, 0, 256, 128, 0, 0, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_dx_f16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_dx_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_DX, 0, 256, 128, 0, 0, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_f16_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780, MK_FORMAT_PLAIN, 0};
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_256x128_wgmma_sm90a = {MK_F16, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable
-static const mki_moe_traits mki_traits_moe_swiglu_bf16_128x128_mma_portable = {MK_BF16, 5, 0, 128, 128, 300, MK_FORMAT_PLAIN, 0};
+static const mki_moe_traits mki_traits_moe_swiglu_bf16_128x128_mma_portable = {MK_BF16, 5, 0, 128, 128, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_moe_combine_bf16
 static const mki_moe_combine_traits mki_traits_moe_combine_bf16 = {MK_BF16};
 #endif
 #ifdef MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a
-static const mki_moe_traits mki_traits_moe_swiglu_bf16_192x256_wgmma_sm90a = {MK_BF16, 5, 0, 192, 256, 780, MK_FORMAT_PLAIN, 0};
+static const mki_moe_traits mki_traits_moe_swiglu_bf16_192x256_wgmma_sm90a = {MK_BF16, 5, 0, 192, 256, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a
-static const mki_moe_traits mki_traits_moe_swiglu_bf16_64x128_wgmma_sm90a = {MK_BF16, 5, 0, 64, 128, 780, MK_FORMAT_PLAIN, 0};
+static const mki_moe_traits mki_traits_moe_swiglu_bf16_64x128_wgmma_sm90a = {MK_BF16, 5, 0, 64, 128, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable
-static const mki_moe_backward_traits mki_traits_moe_backward_swiglu_bf16_128x128_mma_portable = {MK_BF16, 5, 0, 128, 128, 300, MK_FORMAT_PLAIN, 0};
+static const mki_moe_backward_traits mki_traits_moe_backward_swiglu_bf16_128x128_mma_portable = {MK_BF16, 5, 0, 128, 128, 300, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_moe_dweights_bf16
 static const mki_moe_dweights_traits mki_traits_moe_dweights_bf16 = {MK_BF16};
@@ -8919,7 +8919,7 @@ static const mki_moe_dweights_traits mki_traits_moe_dweights_bf16 = {MK_BF16};
 static const mki_moe_dbias_traits mki_traits_moe_dbias_bf16 = {MK_BF16};
 #endif
 #ifdef MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a
-static const mki_moe_backward_traits mki_traits_moe_backward_swiglu_bf16_192x256_wgmma_sm90a = {MK_BF16, 5, 0, 192, 256, 780, MK_FORMAT_PLAIN, 0};
+static const mki_moe_backward_traits mki_traits_moe_backward_swiglu_bf16_192x256_wgmma_sm90a = {MK_BF16, 5, 0, 192, 256, 780, (mk_format)0, 0};
 #endif
 #ifdef MKI_KEEP_thd_copy_mma_portable
 static const mki_thd_traits mki_traits_thd_copy_mma_portable = {MKI_THD_COPY, 8};

@@ -64,9 +64,15 @@ local function work_out(declaration, constants)
   return true
 end
 
+---@type Declaration[]?
+local parsed
+
 --- What c_syntax.parse cannot read is left out, and so is MK_API, which is no part of the binary interface.
 ---@return Declaration[] declarations in the header's order, with a section before those of each folder
 function api.declarations()
+  if parsed then
+    return parsed
+  end
   local declarations, constants = {}, {}
   for _, header in ipairs(headers.of("api")) do
     local opening = header.chunks[1]
@@ -79,6 +85,7 @@ function api.declarations()
       end
     end
   end
+  parsed = declarations
   return declarations
 end
 
@@ -105,6 +112,17 @@ function api.as_json()
       return "[" .. table.concat(lines, ",") .. "\n  ]"
     end,
   })
+end
+
+---@param type_name string
+---@return boolean
+function api.is_enum(type_name)
+  for _, declaration in ipairs(api.declarations()) do
+    if declaration.kind == "enum" and declaration.name == type_name then
+      return true
+    end
+  end
+  return false
 end
 
 return api

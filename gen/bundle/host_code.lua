@@ -107,12 +107,12 @@ function host_code.of(folders)
 end
 
 ---@param name string of a struct in the host code
----@return string[]? fields in order; nil if there is no such struct
+---@return Typed[]? fields in order; nil if there is no such struct
 function host_code.fields(name)
   for _, chunk in ipairs(chunks_named(name)) do
     local declaration = c_syntax.parse(chunk)
     if declaration and declaration.fields then
-      return tables.names(declaration.fields)
+      return declaration.fields
     elseif declaration and declaration.kind == "alias" then
       return host_code.fields(declaration.type)
     end

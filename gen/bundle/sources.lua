@@ -41,15 +41,16 @@ local function row_of(kernel, prefix)
   local trait_type = "mki_" .. role .. "_traits"
   local fields, traits = host_code.fields(trait_type), kernel.traits or {}
   for name in pairs(traits) do
-    if not tables.index_of(fields or {}, name) then
+    if not tables.index_of(tables.names(fields or {}), name) then
       fault.raise("%s has the trait %s, which %s lacks", kernel.name, name, trait_type)
     end
   end
   local values, texts = {}, {}
-  for index, name in ipairs(fields or {}) do
-    local trait = traits[name] == true and 1 or traits[name] or 0
-    values[index] = type(trait) == "table" and trait.enum or trait
-    texts[index] = name .. "=" .. (type(trait) == "table" and trait.name or trait)
+  for index, field in ipairs(fields or {}) do
+    local trait = traits[field.name] == true and 1 or traits[field.name] or 0
+    local cast = trait == 0 and not (field.pointers or field.count) and api.is_enum(field.type) -- which C++ needs
+    values[index] = type(trait) == "table" and trait.enum or cast and ("(%s)0"):format(field.type) or trait
+    texts[index] = field.name .. "=" .. (type(trait) == "table" and trait.name or trait)
   end
   return {
     kernel = kernel,

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "../core/launch.h"
+#include "select.h"
 #include "split_params.h"
-#include "traits.h"
 
 typedef struct mki_split_plan {
   mk_split_schedule schedule;
@@ -15,7 +15,7 @@ typedef struct mki_split_plan {
 static inline mk_status mki_plan_split(const mk_device *device, const mki_row *row, const mki_attention *a,
                                        mki_split_plan *s, mk_plan *plan) {
   enum { PARTIAL_WAVES = 3, SPARE_WAVES = 6, MOST_SHARERS = 16 }; /* a wave is a tile for every worker */
-  const mki_attention_forward_traits *t = (const mki_attention_forward_traits *)row->traits;
+  const mki_attention_forward_traits *t = mki_forward_traits(row);
   const mk_attention_desc *d = &a->desc;
   const mk_attention_problem *p = &a->problem;
   const int64_t tokens = (int64_t)p->queries.rows * (d->q.rank == 3 ? p->batch > 0 : p->batch);

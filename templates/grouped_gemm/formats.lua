@@ -108,7 +108,4 @@ function formats.helper(format)
   })
 end
 
---- The trait of a kernel for plain weights. C++ takes no 0 for an enum.
-formats.NONE = { enum = "MK_FORMAT_PLAIN", name = "0" }
-
 return formats

@@ -70,7 +70,7 @@ local function product(variant, tile_m)
     n = variant.n,
     k = variant.k,
     speed = k.speed,
-    format = k.format or formats.NONE,
+    format = k.format,
     f32_out = k.f32_out,
   }
   return k

@@ -129,7 +129,7 @@ function layer.fused_product(variant, form, tile_m)
     tile_m = k.tile_m,
     tile_n = k.tile_n,
     speed = k.speed,
-    format = k.format or formats.NONE,
+    format = k.format,
     requantizes = k.requantizes,
   }
   return k
