@@ -23,7 +23,7 @@ local function test_a_bad_pattern_is_refused_with_its_place_and_cause()
     ['score = "0x10000000000000001"'] = "does not fit in 32 bits",
     ['score = "1e39"'] = "does not fit in a float",
     ['score = ("("):rep(33) .. "s" .. (")"):rep(33)'] = "column 34: this is nested more than 32 deep",
-    ['score = ("s+"):rep(1000) .. "s"'] = "longer than 2000 characters",
+    ['score = ("s+"):rep(5000) .. "s"'] = "longer than 10000 characters",
     ["score = 1"] = "an expression in quotes",
     ['visible = "s > 0"'] = 'visible of x, column 1: unknown name "s"',
     ['visible = "0 < j < p"'] = "column 7: comparisons do not chain",
@@ -33,6 +33,8 @@ local function test_a_bad_pattern_is_refused_with_its_place_and_cause()
     ['tensors = { t = "i32" }, visible = "t[i] == t[b, j]"'] = "column 9: t has 2 axes here, but 1",
     ['tensors = { t = "i32" }, visible = "t[i, i, i, i, i]"'] = "at most 4 axes",
     ['tensors = { t = "i32" }, visible = "j < i"'] = "declares t, but never reads it",
+    ['tensors = { t = "i32" }, visible = "t[size(t, i)]"'] = "column 3: size takes a tensor and an axis",
+    ['visible = "j < size(i, 0)"'] = 'column 10: unknown tensor "i"',
     ['tensors = { t = "f64" }, score = "t[i]"'] = 'unknown dtype "f64"',
     ['tensors = { ["t\\"; x"] = "i32" }, score = "s"'] = "need names as in C",
     ['tensors = { "t" }, score = "s"'] = "need names as in C",
@@ -49,7 +51,7 @@ local function test_a_bad_pattern_is_refused_with_its_place_and_cause()
 end
 
 local function test_expressions_at_the_limits_give_code_of_linear_size()
-  for _, score in ipairs({ ("s*"):rep(999) .. "s", ("tanh(s*"):rep(32) .. "s" .. (")"):rep(32) }) do
+  for _, score in ipairs({ ("s*"):rep(4999) .. "s", ("tanh(s*"):rep(32) .. "s" .. (")"):rep(32) }) do
     local code = pattern.code({ derivative = expressions.pattern({ score = score }).derivative })
     assert(#code < 100 * #score + 2000)
   end

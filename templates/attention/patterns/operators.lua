@@ -44,6 +44,8 @@ local functions = {
   abs = { int = "int_abs($a)", float = "fabsf($a)", partials = { "(a > 0) - (a < 0)" } },
   min = { int = "min($a, $b)", float = "fminf($a, $b)", picks = "y == a" },
   max = { int = "max($a, $b)", float = "fmaxf($a, $b)", picks = "y == a" },
+  floor_div = { int = "int_floor_quotient($a, $b)" },
+  mod = { int = "int_modulus($a, $b)" },
   exp = { float = "exponential($a)", partials = { "y" } },
   exp2 = { float = "ptx_ex2($a)", partials = { "y * 0.69314718" } },
   log = { float = "ptx_lg2($a) * 0.69314718f", partials = { "1 / a" } },

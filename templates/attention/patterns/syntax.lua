@@ -13,7 +13,7 @@ local C, Cc, Cg, Cp, Ct, P, R, S = lpeg.C, lpeg.Cc, lpeg.Cg, lpeg.Cp, lpeg.Ct, l
 
 local syntax = {}
 
-syntax.MOST_CHARACTERS = 2000
+syntax.MOST_CHARACTERS = 10000
 syntax.MOST_NESTING = 32
 
 ---@param kind string

@@ -154,10 +154,27 @@ function RULES.operator(tree, scope, operands)
   return RULES.call(tree, scope, operands)
 end
 
+--- size(t, 0) is the one call whose arguments are no values.
+---@param tree Syntax
+---@param scope Scope
+---@return Node
+local function size_of_axis(tree, scope)
+  local name, axis = table.unpack(tree.operands)
+  local is_axis = #tree.operands == 2 and axis.kind == "integer" and axis.text:find("^[0-3]$")
+  if not (is_axis and name.kind == "name") then
+    syntax.refuse(tree, "size takes a tensor and an axis from 0 to 3, as in size(t, 0)")
+  end
+  local tensor = scope.tensors[name.text] or refuse_unknown(name, "tensor", scope.tensors)
+  return typing.node("int", ("p->pattern.tensors[%d].last[%d] + 1"):format(tensor.slot, tonumber(axis.text)))
+end
+
 ---@param tree Syntax
 ---@param scope Scope
 ---@return Node
 local function typed(tree, scope)
+  if tree.kind == "call" and tree.text == "size" then
+    return size_of_axis(tree, scope)
+  end
   local operands = tables.map(tree.operands or {}, function(operand)
     return typed(operand, scope)
   end)
