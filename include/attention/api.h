@@ -53,7 +53,7 @@ typedef struct mk_attention_desc {
   /* A token's bits in forward then depend neither on the rest of the batch nor on how its prompt was cut into chunks.
    * Keys are not split, so a few long sequences run slower. */
   bool batch_invariant;
-  bool reserved[1]; /* must be false */
+  bool zero_rest; /* forward gives the rows outside every sequence an out of 0 and an lse of -inf */
 
   /* Optional, with page_table; i32 [1]: how many keys at the start of every sequence are in the first sequence's pages.
    * Forward reads them once for all. */

@@ -218,7 +218,6 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
   MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
-  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, q, sinks);
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, shared_prefix, shared_prefix);
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, qv, qv);

@@ -40,5 +40,6 @@ static inline mk_status mki_launch_schedule(mk_context *context, const mki_row *
   mk_schedule *schedule = &s->params.schedule;
   if (!schedule->ragged && !schedule->dynamic) return MK_OK;
   schedule->table = (mk_tile_table *)(void *)((char *)workspace + s->table_offset);
-  return mki_launch(context, mki_helper(main_row, "tile_table", NULL), &s->params, 1, 1, stream);
+  return mki_launch(context, mki_helper(main_row, "tile_table", NULL), &s->params, 1 + s->params.gaps.blocks, 1,
+                    stream);
 }

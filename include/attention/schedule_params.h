@@ -23,9 +23,19 @@ typedef struct mk_schedule {
   int32_t tail_tiles; /* how many of the last tiles to order by work alone, so that all blocks finish together */
 } mk_schedule;
 
+/* The rows of forward's results that lie outside every sequence. */
+typedef struct mk_gaps {
+  mk_view out, lse;
+  mk_sequences queries;
+  int32_t batch, heads;
+  int32_t head_chunks; /* of 16 bytes, in one head of a row of out */
+  int32_t blocks;      /* that clear them */
+} mk_gaps;
+
 typedef struct mk_tile_table_params {
   mk_schedule schedule;
   mk_sequences tiled;    /* the side that is cut into tiles */
   mk_sequences streamed; /* the side that each tile runs over */
   int32_t tile_rows;
+  mk_gaps gaps;
 } mk_tile_table_params;

@@ -69,6 +69,7 @@ static inline mk_status mki_decode_supported(const mki_attention *a) {
               mk_dtype_name(d->k.dtype));
   MKI_SUPPORT(!d->batch_invariant, "batch_invariant is for mk_attention_forward; here, give a split_size");
   MKI_SUPPORT(!mki_present(&d->shared_prefix), "shared_prefix is for mk_attention_forward");
+  MKI_SUPPORT(!d->zero_rest, "zero_rest is for mk_attention_forward");
   MKI_SUPPORT(d->family != MK_FAMILY_WGMMA, "family is wgmma, but attention_decode uses mma.sync on every GPU");
   return MK_OK;
 }

@@ -4,6 +4,7 @@
 #include "../attention/check.h"
 #include "../attention/schedule.h"
 #include "../core/workspace.h"
+#include "gaps.h"
 #include "params.h"
 #include "pattern_tiles.h"
 #include "select.h"
@@ -33,6 +34,7 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
   table->tiled = p->queries;
   table->streamed = p->keys;
   table->tile_rows = traits->tile_m;
+  table->gaps = mki_gaps_of(&f->call.attention, device);
   table->schedule.batch = p->batch;
   table->schedule.heads = p->heads * traits->v_parts;
   table->schedule.group = p->group * traits->v_parts;
@@ -95,6 +97,7 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
   MKI_TRY(mki_attention_inputs_with_qv(desc, a));
   MKI_TRY(mki_attention_outputs(a));
   MKI_TRY(mki_forward_supported(a, &f->device));
+  MKI_TRY(mki_gaps_supported(a));
   f->call.splitting = mki_forward_splitting(a, &f->device);
   if (frugal && f->call.splitting != MKI_MUST_SPLIT) f->call.splitting = MKI_NEVER_SPLIT;
   const mki_request request = mki_forward_request(f);
@@ -141,7 +144,8 @@ static inline mk_status mki_launch_split(mk_context *context, const mki_forward 
                                          void *workspace, mk_stream stream) {
   mk_split_params helper_params = mki_split_params(&f->split, &f->call.attention, (char *)workspace);
   params->split = helper_params.schedule;
-  MKI_TRY(mki_launch(context, f->split.schedule_row, &helper_params, 1, 1, stream));
+  helper_params.gaps = mki_gaps_of(&f->call.attention, &f->device);
+  MKI_TRY(mki_launch(context, f->split.schedule_row, &helper_params, 1 + helper_params.gaps.blocks, 1, stream));
   MKI_TRY(mki_launch(context, f->row, params, f->blocks, 1, stream));
   if (!f->split.merge_blocks) return MK_OK;
   return mki_launch(context, f->split.merge_row, &helper_params, f->split.merge_blocks, 1, stream);

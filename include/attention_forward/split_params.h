@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../attention/params.h"
+#include "../attention/schedule_params.h"
 
 /* What a sequence asks of each key head. A step is one tile of its packed rows by one tile of keys. */
 typedef struct MK_ALIGNED(16) mk_sequence_load {
@@ -63,4 +64,5 @@ typedef struct mk_split_schedule {
 typedef struct mk_split_params {
   mk_attention_problem problem;
   mk_split_schedule schedule;
+  mk_gaps gaps;
 } mk_split_params;

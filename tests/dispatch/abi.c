@@ -59,9 +59,6 @@ Test(abi, a_newer_callers_fields_must_be_zero) {
   cr_expect_eq(plan_on(90, &newer.known, NULL), MK_OK, "%s", mk_last_error());
   newer.added[23] = 1;
   EXPECT_REFUSAL(plan_on(90, &newer.known, NULL), MK_ERROR_UNSUPPORTED, "older bundle");
-  newer.added[23] = 0;
-  newer.known.reserved[sizeof newer.known.reserved - 1] = true;
-  EXPECT_REFUSAL(plan_on(90, &newer.known, NULL), MK_ERROR_UNSUPPORTED, "does not know");
 }
 
 Test(abi, a_plan_is_filled_as_far_as_its_size) {
