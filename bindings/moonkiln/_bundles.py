@@ -62,8 +62,7 @@ def load_bundle(folder: str | os.PathLike[str]) -> None:
         raise ValueError(f"{bundle} is in source form; run: moonkiln generate {bundle}/manifest.lua --embed -o DIR")
     if emulated:
         _build.load_emulator()
-    api = Api([*record["api"], *API.declarations.values()])  # the built-in calls keep the wheel's own structs
-    loaded[emulated].insert(0, Library(_build.library_of_bundle(bundle, emulated), record["prefix"], api))
+    loaded[emulated].insert(0, Library(_build.library_of_bundle(bundle, emulated), record["prefix"], Api(record["api"])))
     forget_prepared_calls()
 
 

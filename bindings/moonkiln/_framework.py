@@ -14,7 +14,8 @@ class Framework(Protocol[T]):
     ) -> Sequence[T]:
         """The arrays that the operation of this name updates, then its results. Attention may be given its `out`."""
 
-    def autocast(self, *arrays: T) -> tuple[T, ...]: ...
+    def autocast(self, *arrays: Any) -> tuple[Any, ...]:
+        """Any but the first may be None."""
 
     def may_differentiate(self) -> bool: ...
 

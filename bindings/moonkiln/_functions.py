@@ -26,7 +26,7 @@ class Functions(Generic[T]):
         self,
         q: T,
         k: T,
-        v: T,
+        v: T | None,
         *,
         causal: bool = False,
         window: tuple[int, int] = (-1, -1),
@@ -54,6 +54,7 @@ class Functions(Generic[T]):
         chunk: int = 0,
         shared_prefix: T | None = None,
         batch_invariant: bool = False,
+        qv: T | None = None,
         out: T | None = None,
     ) -> Any:
         """softmax(scale q k^T) v. Gives out, shaped like q with v's head dim, or (out, lse) with return_lse.
@@ -63,6 +64,7 @@ class Functions(Generic[T]):
         Args:
             q: [B, Sq, H, D], or packed [Tq, H, D], in bf16, f16 or e4m3.
             k, v: [B, Sk, Hk, D], packed [Tk, Hk, D], or paged [pages, page size, Hk, D]. Hk divides H.
+                For MLA in one cache, a v of None is the first 512 columns of k.
             causal: A query sees no key past its position. Query i stands at i + Lk - Lq, or at i with top_left.
             window: How far a query sees to its (left, right); -1 is no bound.
             scale: 1 / sqrt(D) by default.
@@ -83,13 +85,14 @@ class Functions(Generic[T]):
             chunk: If positive, a query at position p sees only the keys j with j // chunk == p // chunk.
             shared_prefix: [1], with page_table: how many keys at the start of every sequence are in the same pages.
             batch_invariant: A token's bits depend neither on the batch nor on how its prompt was cut into chunks.
+            qv: For MLA in two caches, like q with v's head dim: qv v^T is added to q k^T. It has no gradient.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
         """
         if chunk and pattern is not None:
             raise ValueError("chunk does not go with pattern; add j / chunk == p / chunk to what that makes visible")
         if chunk:
             pattern, window = chunked(chunk, window)
-        q, k, v = self.framework.autocast(q, k, v)
+        q, k, v, qv = self.framework.autocast(q, k, v, qv)
         arrays = {
             "q": q,
             "k": k,
@@ -107,6 +110,7 @@ class Functions(Generic[T]):
             "mask": mask,
             "sinks": sinks,
             "shared_prefix": shared_prefix,
+            "qv": qv,
         }
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options |= {"fast_fp8": fast_fp8, "deterministic": deterministic, "batch_invariant": batch_invariant}
@@ -117,7 +121,7 @@ class Functions(Generic[T]):
         self,
         q: T,
         k_cache: T,
-        v_cache: T,
+        v_cache: T | None,
         seqlens: T | None,
         *,
         batch_idx: T | None = None,

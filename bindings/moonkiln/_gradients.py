@@ -29,6 +29,8 @@ class Forward:
 def attention(f: Framework[Any], call: Forward, dout: Any, dlse: Any = None) -> Gradients:
     if call.options.get("unmerged"):
         raise RuntimeError("decode has no gradient with unmerged")
+    if "v" not in call.arrays or "qv" in call.arrays:
+        raise ValueError("attention has no gradient with qv, or without v")
     if len(call.results) < 2:
         raise RuntimeError("this attention kept no LSE, as it was traced without gradients; trace it with them")
     out, lse = call.results

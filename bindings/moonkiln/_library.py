@@ -20,8 +20,10 @@ context_options = {"sm_margin": 0, "no_dependent_launch": False}  # the fields o
 
 
 class Library:
-    def __init__(self, path: Path, prefix: str = "", api: Api = API) -> None:
-        self.path, self.prefix, self.api = path, prefix, api
+    def __init__(self, path: Path, prefix: str = "", own_api: Api = API) -> None:
+        self.path, self.prefix, self.own_api = path, prefix, own_api
+        # The built-in calls keep the wheel's own structs.
+        self.api = API if own_api is API else Api([*own_api.declarations.values(), *API.declarations.values()])
         self.symbols = ctypes.CDLL(str(path))
         self.functions: dict[str, Any] = {}
         self.contexts: dict[tuple[int, ...], ctypes.c_void_p] = {}  # by ordinal and options
@@ -78,6 +80,12 @@ loaded: dict[bool, list[Library]] = {False: [], True: []}  # by whether they are
 def has_older_bundle() -> bool:
     """Whether a loaded bundle is from before grouped_gemm could clear rows or gather in dw. It must still serve."""
     return any("mk_moe" not in library for library in loaded[True] + loaded[False])
+
+
+def bundles_know(struct: str, field: str) -> bool:
+    """Whether every loaded bundle is known to have this field."""
+    apis = (library.own_api for library in loaded[True] + loaded[False])
+    return all(struct in api and any(each["name"] == field for each in api.find(struct)["fields"]) for api in apis)
 
 
 def api_of(operation: str) -> Api:

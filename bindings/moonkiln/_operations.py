@@ -12,9 +12,10 @@ from typing import Any
 
 from moonkiln._descriptor import Array, Fields, Result
 from moonkiln._dtypes import INT32_MAX
-from moonkiln._library import has_older_bundle
+from moonkiln._library import bundles_know, has_older_bundle
 
 FP8 = "float8_e4m3fn"
+LATENT_COLUMNS = 512  # of k, that stand for an absent v
 Options = dict[str, type]
 
 
@@ -54,7 +55,7 @@ def widened(dtype: str) -> str:
 
 
 ATTENTION = """q k v cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k page_table batch_idx q_scale k_scale v_scale
-    alibi_slopes mask sinks shared_prefix"""
+    alibi_slopes mask sinks shared_prefix qv"""
 # Each of these numbers turns on a feature of the logits, and fills the descriptor's field of its name.
 FEATURES: Options = {"softcap": float}
 LOGITS: Options = {
@@ -84,10 +85,17 @@ def check_out(out: Any, result: Any) -> None:
         raise ValueError(f"out is {out.dtype} {list(out.shape)}; it must be {result.dtype} {list(result.shape)}")
 
 
-def attention_results(a: Arguments) -> Fields:
-    q, has_gaps = a.q.shape, a.cu_seqlens_q or a.seqlens_q
-    out = Result((*q[:-1], *a.v.shape[-1:]), widened(a.q.dtype), fill=0 if has_gaps else None)
-    lse = Result((*q[:-3], *q[-2:-1], *q[-3:-2]), "float32", fill=-math.inf if has_gaps else None)
+def forward_clears_gaps(cu_seqlens_q: Any) -> bool:
+    """Whether it can be asked for zero_rest. A symbolic size is only a fake call's, and must not be compared."""
+    has_sequences = cu_seqlens_q is None or all(type(size) is not int or size > 1 for size in cu_seqlens_q.shape)
+    return has_sequences and bundles_know("mk_attention_desc", "zero_rest")
+
+
+def attention_results(a: Arguments, zero_rest: bool = False) -> Fields:
+    q, fills = a.q.shape, (a.cu_seqlens_q or a.seqlens_q) and not zero_rest
+    columns = a.v.shape[-1:] if a.v else (LATENT_COLUMNS,)
+    out = Result((*q[:-1], *columns), widened(a.q.dtype), fill=0 if fills else None)
+    lse = Result((*q[:-3], *q[-2:-1], *q[-3:-2]), "float32", fill=-math.inf if fills else None)
     if given := getattr(a, "out", None):
         check_out(given, out)
     return {"out": given or out, "lse": lse if a.with_lse else None}
@@ -95,7 +103,8 @@ def attention_results(a: Arguments) -> Fields:
 
 @operation("attention_forward", ATTENTION, **LOGITS, with_lse=bool)
 def attention(a: Arguments) -> Fields:
-    return attention_inputs(a) | attention_results(a)
+    zero_rest = forward_clears_gaps(a.cu_seqlens_q)
+    return attention_inputs(a) | attention_results(a, zero_rest) | {"zero_rest": zero_rest}
 
 
 @operation("attention_backward", "dout dlse out lse " + ATTENTION, **LOGITS, with_dmask=bool)

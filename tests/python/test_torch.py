@@ -255,7 +255,35 @@ def test_only_the_gaps_are_filled(function, way, packed, monkeypatch):
         alone = function(*inputs, **lengths, out=None if way == "large" else out)
     assert all(map(torch.equal, (*results, alone), (*expected, expected[0]))) and (alone is out or way == "large")
     folds = [call for call in _launch.prepared.values() if call.operation.name == "thd_fold"]
-    assert bool(folds) == (way != "out, no thd kernel")
+    assert bool(folds) == (way != "out, no thd kernel" and function is not mk.attention)
+
+
+@pytest.mark.parametrize("layout", ["packed", "packed, used", "padded", "no sequences"])
+@pytest.mark.parametrize("options", [{}, {"batch_invariant": True}], ids=["plain", "split"])
+def test_forward_clears_the_gaps_itself(layout, options):
+    batch = 0 if layout == "no sequences" else 140  # more than a block of the tile table has threads
+    room = torch.randint(4, (batch,), device=DEVICE) if layout != "padded" else torch.full((batch,), 3, device=DEVICE)
+    used = room if layout == "packed" else (room - 2).clamp(0) * (torch.arange(batch, device=DEVICE) % 19 == 0)
+    first = starts(room.tolist()) + (layout != "padded") * 2
+    q, k, v = qkv((batch, 3) if layout == "padded" else (int(first[-1]) + 11,), (batch, 1), heads=2, kv_heads=1)
+    lengths = {"cu_seqlens_q": None if layout == "padded" else first, "seqlens_q": None if layout == "packed" else used}
+    out, lse = with_lse(q, k, v, **lengths, **options, out=torch.full_like(q, math.nan))
+    expected = torch.zeros_like(q).flatten(0, -3)
+    for b in range(batch):
+        expected[first[b] : first[b] + used[b]] = v[b]  # the one key has all the weight
+    assert torch.equal(out.flatten(0, -3), expected)
+    assert torch.equal(lse.mT.flatten(0, -2).isneginf(), (expected == 0).all(-1))
+
+
+@pytest.mark.skipif(DEVICE == "cuda" and torch.cuda.get_device_capability()[0] != 9, reason="qv needs Hopper")
+def test_the_forms_of_mla_agree():
+    q, cache = normal(1, 3, 4, 576), normal(1, 70, 1, 576)
+    latent, rope = cache.split([512, 64], -1)
+    check(lambda q, k: with_lse(q, k, None), lambda q, k: ref.attention(q, k, k[..., :512]), q, cache)
+    apart = mk.attention(q[..., 512:], rope, latent, qv=q[..., :512])
+    torch.testing.assert_close(apart, mk.attention(q, cache, None), atol=0.01, rtol=0.01)
+    with pytest.raises(ValueError, match="no gradient with qv, or without v"):
+        mk.attention(q.requires_grad_(), cache, None).sum().backward()
 
 
 def test_out_is_checked():

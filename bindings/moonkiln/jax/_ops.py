@@ -98,7 +98,7 @@ class Jax:
                 raise ValueError(f"{key} is a JAX array; it must be a Python number, and static under jit")
         return moonkiln(Static(name, tuple(present), tuple(options.items())), *present.values())
 
-    def autocast(self, *arrays: jax.Array) -> tuple[jax.Array, ...]:
+    def autocast(self, *arrays: Any) -> tuple[Any, ...]:
         return arrays
 
     def may_differentiate(self) -> bool:

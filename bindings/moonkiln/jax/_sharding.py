@@ -21,7 +21,7 @@ Split = dict[str, tuple[str, ...]]  # the mesh's axes over which b and h are spl
 SPLITTABLE = ("attention", "decode", "attention_backward", "merge")
 # The last axes of each array: b is the batch, h the heads, and a dot is any other.
 AXES = {
-    "b.h.": "q k v out dout dq dk dv outs split_out",
+    "b.h.": "q qv k v out dout dq dk dv outs split_out",
     "bh.": "lse dlse lses split_lse",
     "bh..": "mask dmask",
     "bh": "q_scale k_scale v_scale alibi_slopes",

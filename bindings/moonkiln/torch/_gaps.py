@@ -1,4 +1,4 @@
-"""Zeroes the rows of attention's result that lie outside every sequence, and touches no others."""
+"""Zeroes the rows outside every sequence, and touches no others, for decode and for bundles that lack zero_rest."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from moonkiln import _bundles
-from moonkiln._operations import INTO, OPERATIONS, Operation
+from moonkiln._operations import INTO, OPERATIONS, Operation, forward_clears_gaps
 from moonkiln.torch._launch import Prepared, Tensors, prepare
 
 # Below this, one fill of the whole result is quicker than a fill of the LSE and another launch.
@@ -48,6 +48,8 @@ class ZeroesGaps(Prepared):
 
 
 def plan_call(operation: Operation, tensors: Tensors, options: Mapping[str, Any]) -> Prepared:
+    if operation.function == "attention_forward" and forward_clears_gaps(tensors.get("cu_seqlens_q")):
+        return Prepared(operation, tensors, options)
     has_gaps = ("cu_seqlens_q" in tensors or "seqlens_q" in tensors) and not options.get("unmerged")
     if has_gaps and operation.name in INTO and ("out" in tensors or tensors["q"].numel() >= FEWEST_ELEMENTS):
         return ZeroesGaps(operation, tensors, options)

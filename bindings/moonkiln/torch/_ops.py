@@ -156,12 +156,12 @@ class PyTorch:
                 torch.autograd.graph.increment_version(tensors[key])
         return [*(tensors[key] for key in operation.updated), *(results or ())] if operation.updated else results
 
-    def autocast(self, *arrays: Tensor) -> tuple[Tensor, ...]:
+    def autocast(self, *arrays: Any) -> tuple[Any, ...]:
         device = "cuda" if arrays[0].is_cuda else "cpu"
         if not torch.is_autocast_enabled(device):
             return arrays
         dtype = torch.get_autocast_dtype(device)
-        return tuple(tensor.to(dtype) if tensor.dtype in AUTOCAST_DTYPES else tensor for tensor in arrays)
+        return tuple(each.to(dtype) if each is not None and each.dtype in AUTOCAST_DTYPES else each for each in arrays)
 
     def may_differentiate(self) -> bool:
         return torch.is_grad_enabled()
