@@ -65,6 +65,25 @@ typedef struct mk_attention_desc {
   const char *pattern;                          /* optional; the name of one of the manifest's patterns */
   const mk_pattern_argument *pattern_arguments; /* on the host; one for each of its tensors and scalars, in any order */
   size_t pattern_argument_count;                /* of those */
+
+  /* Optional: FlexAttention's lists of the blocks of keys that each block of queries sees, in any order. Blocks in
+   * neither list are hidden. Their B and H may be 1. mk_block_mask fills them. */
+  mk_tensor kv_num_blocks;      /* i32 [B, H, blocks of queries]: how many entries of each list count */
+  mk_tensor kv_indices;         /* i32 [B, H, blocks of queries, n]: blocks in which a pattern's `visible` decides */
+  mk_tensor full_kv_num_blocks; /* optional; like kv_num_blocks */
+  mk_tensor full_kv_indices;    /* with it: blocks that are visible throughout */
+
+  /* Optional, for a dense k with seqlens_k; i32 [B]: the rows of padding before each sequence's keys, which seqlens_k
+   * does not count. Not for backward. */
+  mk_tensor leftpad_k;
+
+  /* For dropout; i64 [2]: a seed and an offset, which are read on the device. i32 [4] may hold the same bytes. */
+  mk_tensor dropout_seed;
+  float dropout; /* under 1: the chance that a weight becomes 0. The others are divided by 1 - dropout. */
+
+  int32_t block_q;  /* queries in a block of the lists: a multiple of 128, which is the default */
+  int32_t block_k;  /* the same for keys */
+  bool reserved[4]; /* must be false */
 } mk_attention_desc;
 
 /* A descriptor with its size set and all else absent. */

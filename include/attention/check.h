@@ -6,7 +6,7 @@
 
 /* Host copies; NULL where absent. */
 typedef struct mki_attention_indices {
-  int32_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *page_table, *batch_idx;
+  int32_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *page_table, *batch_idx, *leftpad_k;
   int32_t max_queries;
 } mki_attention_indices;
 
@@ -55,6 +55,9 @@ static inline mk_status mki_check_attention_indices(const mki_attention *a, cons
     MKI_TRY(mki_check_sequence('k', host->cu_seqlens_k, host->seqlens_k, sequence, a->problem.keys.rows, paged, &keys));
     MKI_REQUIRE(!host->batch_idx || (row >= 0 && row < cache_rows), "batch_idx[%d] is %d; %s has %lld rows", sequence,
                 row, paged ? "page_table" : "k", cache_rows);
+    const int32_t padding = host->leftpad_k ? host->leftpad_k[sequence] : 0, spare = a->problem.keys.rows - keys;
+    MKI_REQUIRE(padding >= 0 && padding <= spare, "leftpad_k[%d] is %d; with %d keys it must be from 0 to %d", sequence,
+                padding, keys, spare);
     if (host->page_table) MKI_TRY(mki_check_pages(a, host->page_table, row, keys));
     MKI_REQUIRE(!mki_present(&d->mask) || ((d->mask.shape[2] == 1 || d->mask.shape[2] >= queries) &&
                                            (d->mask.shape[3] == 1 || d->mask.shape[3] >= keys)),
@@ -71,13 +74,14 @@ static inline mk_status mki_read_and_check(const mk_context *context, const mki_
   MKI_TRY(mki_read_back(context, &a->desc.seqlens_k, stream, &host->seqlens_k));
   MKI_TRY(mki_read_back(context, &a->desc.page_table, stream, &host->page_table));
   MKI_TRY(mki_read_back(context, &a->desc.batch_idx, stream, &host->batch_idx));
+  MKI_TRY(mki_read_back(context, &a->desc.leftpad_k, stream, &host->leftpad_k));
   return mki_check_attention_indices(a, host);
 }
 
 static inline mk_status mki_attention_check(mk_context *context, const mk_attention_desc *desc, int32_t max_queries,
                                             mk_stream stream) {
   mki_attention attention;
-  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
+  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_attention_inputs_with_qv(desc, &attention));
@@ -90,6 +94,7 @@ static inline mk_status mki_attention_check(mk_context *context, const mk_attent
   free(host.seqlens_k);
   free(host.page_table);
   free(host.batch_idx);
+  free(host.leftpad_k);
   return mki_leave(context, pushed, status);
 }
 

@@ -3,6 +3,7 @@
 
 #include "../core/tensor.h"
 #include "api.h"
+#include "block_lists.h"
 #include "latent.h"
 #include "params.h"
 #include "pattern.h"
@@ -116,6 +117,16 @@ static inline mk_status mki_attention_keys(const mk_attention_desc *d, mk_attent
   return MK_OK;
 }
 
+/* To kernels, padding is where a sequence starts within its own rows of k. */
+static inline mk_status mki_attention_leftpad(const mk_attention_desc *d, mk_attention_problem *p) {
+  MKI_TRY(mki_check_indices("leftpad_k", &d->leftpad_k, 1, p->batch, "the number of sequences"));
+  if (!mki_present(&d->leftpad_k)) return MK_OK;
+  MKI_SUPPORT(!mki_present(&d->page_table), "leftpad_k does not go with page_table");
+  MKI_REQUIRE(d->k.rank == 4 && mki_present(&d->seqlens_k), "leftpad_k needs a dense k, and seqlens_k");
+  p->keys.starts = mki_indices(&d->leftpad_k);
+  return MK_OK;
+}
+
 /* f32 [heads] or [batch, heads], where any size may be 1. */
 static inline mk_status mki_head_values(const char *name, const mk_tensor *tensor, int32_t max_rank, int32_t batch,
                                         int32_t heads, mk_head_values *values) {
@@ -185,6 +196,20 @@ static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_atte
   return mki_attention_mask_tensor(d, p);
 }
 
+static inline mk_status mki_attention_dropout(const mk_attention_desc *d, mk_attention_problem *p) {
+  const mk_tensor *seed = &d->dropout_seed;
+  MKI_REQUIRE(d->dropout >= 0 && d->dropout < 1, "dropout is %g; it must be from 0 to under 1", (double)d->dropout);
+  MKI_TRY(mki_check_optional("dropout_seed", seed, MKI_DTYPE(MK_I64) | MKI_DTYPE(MK_I32), 1, 1));
+  if (!mki_present(seed)) return d->dropout > 0 ? MKI_FAIL(MK_ERROR_INVALID, "dropout needs dropout_seed") : MK_OK;
+  MKI_TRY(mki_check_size("dropout_seed", seed, 0, seed->dtype == MK_I64 ? 2 : 4, "for a seed and an offset"));
+  MKI_TRY(mki_check_unit_stride("dropout_seed", seed));
+  if (d->dropout == 0) return MK_OK;
+  p->dropout.seed = (const uint64_t *)seed->data;
+  p->dropout.threshold = (uint32_t)(d->dropout * 0x1p32);
+  p->dropout.scale = (float)(1 / (1 - p->dropout.threshold * 0x1p-32));
+  return MK_OK;
+}
+
 /* All tokens attend to a shared prefix at once, so nothing about it may depend on a token's place or sequence. */
 static inline mk_status mki_attention_prefix(const mk_attention_desc *d, const mk_attention_problem *p) {
   MKI_TRY(mki_check_indices("shared_prefix", &d->shared_prefix, 1, 1, "one length for the batch"));
@@ -200,6 +225,11 @@ static inline mk_status mki_attention_prefix(const mk_attention_desc *d, const m
 
 static inline bool mki_needs_split_kernel(const mk_attention_desc *d) {
   return d->batch_invariant || mki_present(&d->shared_prefix);
+}
+
+/* The first argument that only forward's unsplit kernels, and backward's, can honour; or NULL. */
+static inline const char *mki_needs_whole_rows(const mk_attention_desc *d) {
+  return mki_present(&d->kv_num_blocks) ? "kv_num_blocks" : d->dropout > 0 ? "dropout" : NULL;
 }
 
 /* [B, H, S] or [H, T]. */
@@ -218,17 +248,23 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
   MKI_TRY(mki_import("desc", desc, &a->desc, sizeof a->desc));
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, q, sinks);
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, shared_prefix, shared_prefix);
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, qv, qv);
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, kv_num_blocks, dropout_seed);
   memset(p, 0, sizeof *p);
   MKI_TRY(mki_attention_heads(a));
   MKI_TRY(mki_attention_queries(d, p));
   MKI_TRY(mki_attention_keys(d, p));
+  MKI_TRY(mki_attention_leftpad(d, p));
   MKI_TRY(mki_attention_descales(d, p));
   MKI_TRY(mki_attention_logits(d, p));
   MKI_TRY(mki_attention_prefix(d, p));
+  MKI_TRY(mki_attention_dropout(d, p));
   MKI_TRY(mki_check_pattern(d));
+  MKI_TRY(mki_check_block_lists(d, p));
+  MKI_SUPPORT(!mki_needs_whole_rows(d), "%s is not supported", mki_needs_whole_rows(d));
   MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
   p->k = mki_view_of(&d->k);
@@ -267,7 +303,9 @@ static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_seque
 }
 
 /* Whether keys may be hidden in ways that only the device knows. */
-static inline bool mki_attention_may_hide(const mk_attention_desc *d) { return mki_present(&d->mask) || d->pattern; }
+static inline bool mki_attention_may_hide(const mk_attention_desc *d) {
+  return mki_present(&d->mask) || d->pattern || mki_present(&d->kv_num_blocks);
+}
 
 /* Whether tiles may differ in how many keys they see. */
 static inline bool mki_attention_is_uneven(const mki_attention *a) {
@@ -297,6 +335,12 @@ static inline mk_status mki_attention_data(const mk_attention_desc *d) {
   MKI_CHECK_DATA(sinks, 0);
   MKI_CHECK_DATA(shared_prefix, 0);
   MKI_CHECK_DATA(qv, MKI_DATA_ALIGNMENT);
+  MKI_CHECK_DATA(kv_num_blocks, 0);
+  MKI_CHECK_DATA(kv_indices, 0);
+  MKI_CHECK_DATA(full_kv_num_blocks, 0);
+  MKI_CHECK_DATA(full_kv_indices, 0);
+  MKI_CHECK_DATA(leftpad_k, 0);
+  MKI_CHECK_DATA(dropout_seed, sizeof(uint64_t));
 #undef MKI_CHECK_DATA
   MKI_TRY(mki_pattern_data(d));
   return mki_check_latent_data(d);

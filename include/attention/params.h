@@ -46,6 +46,13 @@ typedef struct mk_pattern_values {
   mk_pattern_scalar scalars[MK_PATTERN_SLOTS];
 } mk_pattern_values;
 
+/* A weight is kept if its 32 random bits are at least `threshold`. */
+typedef struct mk_dropout {
+  const uint64_t *seed; /* and the offset; NULL without dropout */
+  uint32_t threshold;
+  float scale; /* 1 / the chance of being kept */
+} mk_dropout;
+
 typedef struct mk_attention_problem {
   mk_view q, k, v, out, lse;
   mk_sequences queries, keys;
@@ -60,4 +67,5 @@ typedef struct mk_attention_problem {
   mk_head_values alibi_slopes, sinks;       /* by query head */
   mk_mask_tensor mask;
   mk_pattern_values pattern;
+  mk_dropout dropout;
 } mk_attention_problem;

@@ -36,7 +36,8 @@ typedef enum mk_dtype {
   MK_BF16 = 3, /* bfloat16 */
   MK_E4M3 = 4, /* 8-bit floats up to 448, with no infinities */
   MK_I32 = 5,  /* signed, for indices and lengths */
-  MK_U8 = 6    /* bytes: codes of quantised weights, or e8m0 scales */
+  MK_U8 = 6,   /* bytes: codes of quantised weights, or e8m0 scales */
+  MK_I64 = 7   /* for seeds */
 } mk_dtype;
 
 /* The tensor-core instructions that a kernel is built on. */

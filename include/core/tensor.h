@@ -7,6 +7,8 @@
 #define MKI_DATA_ALIGNMENT 16
 #define MKI_MAX_STRIDE_BYTES ((int64_t)1 << 40)
 
+#define MKI_LAST_DTYPE MK_I64
+
 /* Sets of dtypes. */
 #define MKI_DTYPE(dtype) (1u << (dtype))
 #define MKI_HALVES (MKI_DTYPE(MK_F16) | MKI_DTYPE(MK_BF16))
@@ -26,13 +28,13 @@ static inline mk_divisor mki_divisor(int64_t d) {
 }
 
 MK_API size_t mk_dtype_bytes(mk_dtype dtype) {
-  static const size_t bytes[] = {0, 4, 2, 2, 1, 4, 1};
-  return (size_t)dtype <= MK_U8 ? bytes[dtype] : 0;
+  static const size_t bytes[] = {0, 4, 2, 2, 1, 4, 1, 8};
+  return (size_t)dtype <= MKI_LAST_DTYPE ? bytes[dtype] : 0;
 }
 
 MK_API const char *mk_dtype_name(mk_dtype dtype) {
-  static const char *const names[] = {"absent", "f32", "f16", "bf16", "e4m3", "i32", "u8"};
-  return (size_t)dtype <= MK_U8 ? names[dtype] : "unknown";
+  static const char *const names[] = {"absent", "f32", "f16", "bf16", "e4m3", "i32", "u8", "i64"};
+  return (size_t)dtype <= MKI_LAST_DTYPE ? names[dtype] : "unknown";
 }
 
 MK_API mk_tensor mk_tensor_of(const void *data, mk_dtype dtype, int32_t rank, const int64_t *shape,
@@ -127,10 +129,10 @@ static inline mk_view mki_view_of(const mk_tensor *tensor) {
 
 /* Where real numbers belong, any precision makes sense, and we only lack the kernel. */
 static inline mk_status mki_refuse_dtype(const char *name, mk_dtype dtype, uint32_t dtypes) {
-  const bool makes_sense = (size_t)dtype <= MK_U8 && (MKI_DTYPE(dtype) & MKI_REALS) && (dtypes & MKI_REALS);
+  const bool makes_sense = (size_t)dtype <= MKI_LAST_DTYPE && (MKI_DTYPE(dtype) & MKI_REALS) && (dtypes & MKI_REALS);
   char legal[64] = "";
   size_t used = 0;
-  for (int32_t each = MK_F32; each <= MK_U8; each++)
+  for (int32_t each = MK_F32; each <= MKI_LAST_DTYPE; each++)
     if (dtypes & MKI_DTYPE(each))
       used += (size_t)snprintf(legal + used, sizeof legal - used, "%s%s", used ? " or " : "",
                                mk_dtype_name((mk_dtype)each));
@@ -141,7 +143,7 @@ static inline mk_status mki_refuse_dtype(const char *name, mk_dtype dtype, uint3
 /* The tensor is present, with one of these dtypes, a rank in this range, and sizes and strides that make sense. */
 static inline mk_status mki_check_tensor(const char *name, const mk_tensor *tensor, uint32_t dtypes, int32_t min_rank,
                                          int32_t max_rank) {
-  if ((size_t)tensor->dtype > MK_U8 || !(dtypes & MKI_DTYPE(tensor->dtype)))
+  if ((size_t)tensor->dtype > MKI_LAST_DTYPE || !(dtypes & MKI_DTYPE(tensor->dtype)))
     return mki_refuse_dtype(name, tensor->dtype, dtypes);
   MKI_REQUIRE(min_rank < max_rank || tensor->rank == min_rank, "%s.rank is %d; it must be %d", name, tensor->rank,
               min_rank);
