@@ -18,15 +18,32 @@ local function quote(words)
   return table.concat(quoted, " ")
 end
 
+---@param how "exit"|"signal"|nil
+---@param code integer?
+---@return integer status
+local function status_of(_, how, code)
+  if how == "signal" and code == 2 then
+    os.exit(130) -- Ctrl-C ends the whole run, not only this command.
+  end
+  return (how == "exit" and 0 or 128) + code
+end
+
 ---@param words string[]
 ---@return integer status
 function shell.run(words)
   io.stdout:flush()
-  local _, how, status = os.execute(quote(words))
-  if how == "signal" and status == 2 then
-    os.exit(130) -- Ctrl-C ends the whole run, not only this command.
+  return status_of(os.execute(quote(words)))
+end
+
+---Starts a command at the lowest priority, so that it takes only the time that other work leaves idle.
+---@param words string[]
+---@return fun(): integer finish Waits for it, prints its output, and returns its status.
+function shell.start_idle(words)
+  local pipe = assert(io.popen("nice -n 19 " .. quote(words) .. " 2>&1"))
+  return function()
+    io.write(pipe:read("a"))
+    return status_of(pipe:close())
   end
-  return how == "exit" and status or 128 + status
 end
 
 ---@param words string[]

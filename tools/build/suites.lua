@@ -6,6 +6,7 @@
 --   *.cu           more kernels
 --   emulator_only  an empty file that keeps it off the GPU
 --   test_*         executables, each one test: status 0 passes, 77 is a skip
+--   when_idle      an empty file; in a run of everything, those executables run beside the other suites
 --   kit            an executable that adds to the GPU kit whose folder it is given
 -- A suite that includes a header from tests/attention/ is linked with that folder too.
 
@@ -25,6 +26,7 @@ local units = require("tools.build.units")
 ---@field has_kernels boolean
 ---@field has_sweep boolean
 ---@field runs_on_gpu boolean
+---@field runs_when_idle boolean
 
 local suites = {}
 
@@ -48,6 +50,7 @@ local function describe(name)
     name = name,
     sources = files_in(folder, "%.c$"),
     has_sweep = disk.kind(folder .. "/sweep.c") ~= nil,
+    runs_when_idle = disk.kind(folder .. "/when_idle") ~= nil,
     manifest = files_in(folder, "^manifest%.lua$")[1],
     generator = files_in(folder, "^generate%.lua$")[1],
     scripts = tables.map(files_in(folder, "^test_"), function(path)

@@ -124,13 +124,18 @@ local function run_criterion(title, describe, environment, flags)
 end
 
 ---@param script string
+---@param status integer
+local function count_script(script, status)
+  count(status == 0 and "passed" or status == STATUS_SKIPPED and "skipped" or "failed", script)
+end
+
+---@param script string
 local function run_script(script)
   local is_built = build(script, function()
     return script:match("%.lua$") and {} or { suites.emulator() }
   end)
   if is_built then
-    local status = shell.run({ "env", "CXX=" .. SCRIPTS_CXX, script })
-    count(status == 0 and "passed" or status == STATUS_SKIPPED and "skipped" or "failed", script)
+    count_script(script, shell.run({ "env", "CXX=" .. SCRIPTS_CXX, script }))
   end
 end
 
@@ -229,24 +234,46 @@ local function run_on_host(suite, options)
   end
 end
 
-local options = parse({ ... })
-local is_everything = #options.names == 0 and not options.gpu
-for _, suite in ipairs(suites.find(options.names)) do
+---@param suite Suite
+---@param options TestOptions
+---@param is_everything boolean
+local function run_suite(suite, options, is_everything)
   if options.nvcc then
     if suite.manifest and not is_everything then
       compile_kernels(suite.manifest, options)
     end
-  else
-    if not options.gpu then
-      run_on_host(suite, options)
-    end
-    if suite.runs_on_gpu and (options.gpu or is_everything) then
-      run_on_gpu(suite, options)
-    end
+    return
   end
+  if not options.gpu then
+    run_on_host(suite, options)
+  end
+  if suite.runs_on_gpu and (options.gpu or is_everything) then
+    run_on_gpu(suite, options)
+  end
+end
+
+local options = parse({ ... })
+local is_everything = #options.names == 0 and not options.gpu
+local uses_idle_time = is_everything and not options.nvcc and #options.criterion == 0
+local in_turn, started = {}, {}
+for _, suite in ipairs(suites.find(options.names)) do
+  if uses_idle_time and suite.runs_when_idle then
+    for _, script in ipairs(suite.scripts) do
+      started[#started + 1] = { script = script, finish = shell.start_idle({ script }) }
+    end
+  else
+    in_turn[#in_turn + 1] = suite
+  end
+end
+for _, suite in ipairs(in_turn) do
+  run_suite(suite, options, is_everything)
 end
 if is_everything then
   compile_kernels(units.DEFAULT_MANIFEST, options)
+end
+for _, job in ipairs(started) do
+  print("== " .. job.script)
+  count_script(job.script, job.finish())
 end
 
 remarks[#remarks + 1] = ("%d passed, %d failed, %d skipped"):format(totals.passed, totals.failed, totals.skipped)
