@@ -8,14 +8,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 import moonkiln.torch as mk
+from moonkiln.compat._padding import aligned
 from moonkiln.transformers._documents import split_into_documents
 from moonkiln.transformers._keywords import check_keywords, passed_on
 from moonkiln.transformers._visibility import MOST_DECODED_TOKENS, NO_WINDOW, Visibility, additive
-
-HEAD_DIM_STEP = 8
 
 
 def visibility_of(module: Any, q: Tensor, k: Tensor, mask: Tensor | None, keywords: Mapping[str, Any]) -> Visibility:
@@ -79,9 +77,3 @@ def attention_forward(
     seen = visibility_of(module, q, k, attention_mask, keywords)
     out = attend(q, k, v, seen, passed_on(keywords), bool(keywords.get("deterministic")))
     return out if out.shape[-1] == value.shape[-1] else out[..., : value.shape[-1]].contiguous(), None
-
-
-def aligned(tensor: Tensor) -> Tensor:
-    """With columns of zeros, if the kernels cannot take its head dim."""
-    missing = -tensor.shape[-1] % HEAD_DIM_STEP
-    return pad(tensor, (0, missing)) if missing else tensor
