@@ -20,11 +20,12 @@ static void write_config(const char *fields) {
   write_file("config.json", text);
 }
 
-/* The entries of the manifest that `init` writes, each as its values alone. */
+/* The entries of the manifest that `init` writes, each as its values alone. Every decoder has cache_append besides. */
 static const char *entries(const char *flags) {
   char command[512];
   snprintf(command, sizeof command,
            "rm -f m.lua; moonkiln init --model . --arch sm_90a -o m.lua %s >notes 2>&1 && grep '^ *{ op' m.lua |"
+           "grep -v cache_append |"
            "sed -E 's/(op|head_dim|dtype|form) = |attention_| = true|[{},\"]//g; s/ = /=/g; s/ +/ /g; s/ $/;/' | tr -d "
            "'\\n'",
            flags);
@@ -194,6 +195,13 @@ Test(models, take_train_and_dtype) {
   cr_expect_str_eq(entries("--train --dtype half"), " backward 128 f16; decode 128 f16; forward 128 f16;");
   write_config("'model_type': 'bloom', 'hidden_size': 1024, 'n_head': 16" BF16);
   cr_expect_str_eq(entries("--train"), " backward 64 bf16 alibi; decode 64 bf16; forward 64 bf16 alibi;");
+}
+
+Test(models, append_to_a_cache_only_if_they_generate) {
+  write_config(LLAMA BF16);
+  run(0, "moonkiln init --model . --arch 90 -o decoder.lua && grep cache_append decoder.lua");
+  write_config("'model_type': 'bert', 'head_dim': 64" BF16);
+  run(0, "moonkiln init --model . --arch 90 -o encoder.lua && ! grep cache_append encoder.lua");
 }
 
 Test(models, give_the_same_bundle_directly_or_through_init) {

@@ -1,0 +1,67 @@
+/* Planning and launching an append. */
+#pragma once
+
+#include "../core/launch.h"
+#include "desc.h"
+
+typedef struct mki_cache_append {
+  mk_cache_append_desc desc;
+  mk_cache_append_params params;
+  const mki_row *row;
+  mk_plan plan;
+} mki_cache_append;
+
+typedef struct mki_cache_append_traits {
+  bool quantized;
+} mki_cache_append_traits;
+
+static inline bool mki_append_is_quantized(const void *call) {
+  const mk_cache_append_desc *d = &((const mki_cache_append *)call)->desc;
+  return d->k_format != MK_CACHE_PLAIN || d->v_format != MK_CACHE_PLAIN;
+}
+
+static inline double mki_append_cost(const mki_row *row, const mk_device *device, const void *call) {
+  (void)device;
+  if (((const mki_cache_append_traits *)row->traits)->quantized) return 2;
+  return mki_append_is_quantized(call) ? MKI_NO_FIT : 1;
+}
+
+static inline void mki_append_describe(const void *call, char *text, size_t size) {
+  snprintf(text, size, "%s", mki_append_is_quantized(call) ? "quantized = true" : "");
+}
+
+static inline mk_status mki_append_prepare(const mk_device *their_device, const mk_cache_append_desc *desc,
+                                           mki_cache_append *a) {
+  const mki_request request = {"cache_append", "cache_append",  MK_FAMILY_ANY,      NULL,
+                               a,              mki_append_cost, mki_append_describe};
+  const mk_tensor *q = &a->desc.q;
+  mk_device device;
+  a->plan = mk_plan_init();
+  MKI_TRY(mki_append_validate(desc, &a->desc, &a->params));
+  MKI_TRY(mki_import_device(their_device, &device));
+  if (mki_present(q)) a->plan.outputs[a->plan.output_count++] = mk_tensor_of(NULL, q->dtype, q->rank, q->shape, NULL);
+  return mki_select(&device, &request, &a->plan, &a->row);
+}
+
+MK_API mk_status mk_cache_append_plan(const mk_device *device, const mk_cache_append_desc *desc, mk_plan *plan) {
+  mki_cache_append append;
+  return mki_export_plan(mki_append_prepare(device, desc, &append), &append.plan, plan);
+}
+
+MK_API mk_status mk_cache_append(mk_context *context, const mk_cache_append_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream) {
+  mki_cache_append append;
+  int64_t blocks = 0;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_append_prepare(&context->device, desc, &append));
+  MKI_TRY(mki_append_data(&append.desc));
+  MKI_TRY(mki_check_workspace(&append.plan, workspace, workspace_bytes));
+  for (mk_append_part *part = append.params.parts; part < append.params.parts + MK_APPEND_PARTS; part++) {
+    part->first_block = (int32_t)blocks;
+    blocks += mki_ceil_div(part->all_heads, append.row->info.threads >> part->log2_lanes);
+  }
+  if (blocks == 0) return MK_OK;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_launch(context, append.row, &append.params, blocks, 1, stream));
+}

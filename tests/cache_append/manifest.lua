@@ -1,0 +1,1 @@
+return { arch = "portable", kernels = { { op = "cache_append", quantized = { false, true } } } }
