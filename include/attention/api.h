@@ -1,6 +1,7 @@
 /* Attention: out = softmax(scale * q k^T) v, over the keys that each query sees. */
 #pragma once
 
+#include "../caches/api.h"
 #include "../core/api.h"
 
 /* A value for one of the tensors or scalars that a pattern declares. */
@@ -84,6 +85,10 @@ typedef struct mk_attention_desc {
   int32_t block_q;  /* queries in a block of the lists: a multiple of 128, which is the default */
   int32_t block_k;  /* the same for keys */
   bool reserved[4]; /* must be false */
+
+  /* Optional, for forward and decode. In a format, the tensor is u8, and its last axis holds the bytes of a row. */
+  mk_cache_format k_format;
+  mk_cache_format v_format; /* the same for v, which may differ */
 } mk_attention_desc;
 
 /* A descriptor with its size set and all else absent. */

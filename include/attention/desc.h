@@ -4,6 +4,7 @@
 #include "../core/tensor.h"
 #include "api.h"
 #include "block_lists.h"
+#include "caches.h"
 #include "latent.h"
 #include "params.h"
 #include "pattern.h"
@@ -33,11 +34,8 @@ static inline int32_t mki_size_from_end(const mk_tensor *tensor, int32_t axes) {
 static inline mk_status mki_attention_heads(mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
-  const uint32_t stored = MKI_HALVES | MKI_DTYPE(MK_E4M3);
-  MKI_TRY(mki_check_tensor("q", &d->q, stored | MKI_DTYPE(MK_F32), 3, 4));
-  MKI_TRY(mki_check_tensor("k", &d->k, stored, 3, 4));
-  a->v_in_k = mki_find_values_in_keys(&a->desc);
-  MKI_TRY(mki_check_tensor("v", &d->v, MKI_DTYPE(d->k.dtype), d->k.rank, d->k.rank));
+  MKI_TRY(mki_check_tensor("q", &d->q, MKI_REALS, 3, 4));
+  MKI_TRY(mki_attention_caches(&a->desc, p, &a->v_in_k));
   p->heads = mki_size_from_end(&d->q, 2);
   p->kv_heads = mki_size_from_end(&d->k, 2);
   p->head_dim = mki_size_from_end(&d->q, 1);
@@ -56,8 +54,8 @@ static inline mk_status mki_attention_heads(mki_attention *a) {
   MKI_SUPPORT(p->v_head_dim > 0 && p->v_head_dim % step == 0,
               "the head dim of v is %d; it must be a positive multiple of %d", p->v_head_dim, step);
   MKI_TRY(mki_check_rows("q", &d->q));
-  MKI_TRY(mki_check_rows("k", &d->k));
-  MKI_TRY(mki_check_rows("v", &d->v));
+  if (!d->k_format) MKI_TRY(mki_check_rows("k", &d->k));
+  if (!d->v_format) MKI_TRY(mki_check_rows("v", &d->v));
   return mki_check_qv(d);
 }
 
@@ -267,8 +265,6 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
   MKI_SUPPORT(!mki_needs_whole_rows(d), "%s is not supported", mki_needs_whole_rows(d));
   MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
-  p->k = mki_view_of(&d->k);
-  p->v = mki_view_of(&d->v);
   const mk_dtype dtype = mki_present(&d->out) ? d->out.dtype : d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
   const int64_t out_shape[] = {p->batch, p->queries.rows, p->heads, p->v_head_dim};
   const int64_t lse_shape[] = {p->batch, p->heads, p->queries.rows};
@@ -281,6 +277,7 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
 static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
   MKI_TRY(mki_attention_inputs_with_qv(desc, a));
   MKI_SUPPORT(!mki_present(&a->desc.qv), "qv is for mk_attention_forward");
+  MKI_SUPPORT(!mki_has_formats(&a->desc), "k_format and v_format are for mk_attention_forward and mk_attention_decode");
   return MK_OK;
 }
 
@@ -317,8 +314,8 @@ static inline bool mki_attention_is_uneven(const mki_attention *a) {
 static inline mk_status mki_attention_data(const mk_attention_desc *d) {
 #define MKI_CHECK_DATA(field, alignment) MKI_TRY(mki_check_data(#field, &d->field, alignment))
   MKI_CHECK_DATA(q, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(k, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(v, MKI_DATA_ALIGNMENT);
+  MKI_TRY(mki_check_cache_data("k", &d->k, d->k_format));
+  MKI_TRY(mki_check_cache_data("v", &d->v, d->v_format));
   MKI_CHECK_DATA(out, MKI_DATA_ALIGNMENT);
   MKI_CHECK_DATA(lse, 0);
   MKI_CHECK_DATA(cu_seqlens_q, 0);

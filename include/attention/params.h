@@ -68,4 +68,5 @@ typedef struct mk_attention_problem {
   mk_mask_tensor mask;
   mk_pattern_values pattern;
   mk_dropout dropout;
+  mk_view k_row_scales, v_row_scales; /* of a quantised cache: where each row's scales start */
 } mk_attention_problem;

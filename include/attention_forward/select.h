@@ -28,6 +28,7 @@ typedef struct mki_forward_call {
 static inline mk_status mki_forward_supported(const mki_attention *a, const mk_device *device) {
   const mk_attention_desc *d = &a->desc;
   const mk_dtype q = d->q.dtype, k = d->k.dtype, out = a->out.dtype;
+  MKI_SUPPORT(!mki_has_formats(d), "forward has no kernel for a k_format or a v_format");
   MKI_TRY(mki_check_latent_strides(d));
   MKI_SUPPORT(
       a->problem.head_dim <= MKI_WIDEST_V || (k != MK_E4M3 && q == k),
