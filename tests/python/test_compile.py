@@ -63,6 +63,12 @@ def in_pools(q, k, v, g, beta, states, x, weight, last_inputs, slots):
     return *results[0], *results[1], *mk.causal_conv(x, weight, state=last_inputs.clone(), slots=slots)
 
 
+def appends(q, k, v, cache, positions):
+    choices = [(values, queries) for values in (v, None) for queries in (q, None)]
+    calls = [mk.cache_append(k, v, cache.clone(), v if v is None else cache.clone(), positions, q=q) for v, q in choices]
+    return tuple(result for call in calls for result in call if result is not None)
+
+
 def bytes_near(value, *shape):
     return (f32(*shape) + value).to(torch.uint8)
 
@@ -90,6 +96,7 @@ CASES = {
         lambda q, k, v, lengths, cu, table: split(q, k, v, lengths, cu_seqlens_q=cu, page_table=table),
         lambda n: [*qkv((3,), (n, 16)), ints([n, 5]), starts([1, 2]), ints([list(range(n))] * 2)],
     ),
+    "append": (appends, lambda n: [*(normal(2, 3, 2, 8) for _ in "qkv"), normal(2, n, 2, 8), ints([4, 0])]),
     "merge": (mk.merge, lambda n: [normal(3, n, 2, 8, grad=True), f32(3, 2, n, grad=True)]),
     "gemm": (
         lambda x, w, sizes: mk.grouped_gemm(x, w, sizes=sizes),

@@ -1,5 +1,6 @@
 """Moonkiln for JAX, with the functions of moonkiln.torch except ring_attention."""
 
+from moonkiln._cache_append import Appending
 from moonkiln._delta import Delta
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
@@ -10,6 +11,7 @@ from moonkiln.jax._ops import JAX
 
 __all__ = [
     "attention",
+    "cache_append",
     "call",
     "causal_conv",
     "decode",
@@ -30,6 +32,8 @@ decode = _functions.decode
 grouped_gemm = _functions.grouped_gemm
 merge = _functions.merge
 route = _functions.route
+
+cache_append = Appending(JAX).cache_append
 
 _experts = Experts(JAX)
 moe = _experts.moe

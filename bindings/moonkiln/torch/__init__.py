@@ -1,5 +1,6 @@
 """Moonkiln for PyTorch."""
 
+from moonkiln._cache_append import Appending
 from moonkiln._delta import Delta
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
@@ -10,6 +11,7 @@ from moonkiln.torch._ring import ring_attention, thd
 
 __all__ = [
     "attention",
+    "cache_append",
     "call",
     "causal_conv",
     "decode",
@@ -31,6 +33,8 @@ decode = _functions.decode
 grouped_gemm = _functions.grouped_gemm
 merge = _functions.merge
 route = _functions.route
+
+cache_append = Appending(PYTORCH).cache_append
 
 _experts = Experts(PYTORCH)
 moe = _experts.moe

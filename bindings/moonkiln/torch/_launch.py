@@ -20,6 +20,7 @@ MOST_PREPARED = 4096
 CHECKS = {
     "attention_forward": "mk_attention_check",
     "attention_decode": "mk_attention_decode_check",
+    "cache_append": "mk_cache_append_check",
     "grouped_gemm": "mk_grouped_gemm_check",
     "thd": "mk_thd_check",
 }
