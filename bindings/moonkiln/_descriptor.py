@@ -16,6 +16,7 @@ DTYPES = {
     "bfloat16": "BF16",
     "float8_e4m3fn": "E4M3",
     "int32": "I32",
+    "int64": "I64",
     "uint8": "U8",
 }
 DTYPE_NAMES = {API.constants[f"MK_{constant}"]: name for name, constant in DTYPES.items()}

@@ -24,6 +24,9 @@ class Framework(Protocol[T]):
 
     def is_deterministic(self) -> bool: ...
 
+    def seed(self, like: T, given: T | None) -> T:
+        """16 bytes for dropout, from what the user gave, on the device of `like`."""
+
     def cast(self, array: T, dtype: str) -> T: ...
 
     def full(self, like: T, shape: tuple[int, ...], value: float) -> T: ...

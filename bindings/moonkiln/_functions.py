@@ -55,6 +55,9 @@ class Functions(Generic[T]):
         shared_prefix: T | None = None,
         batch_invariant: bool = False,
         qv: T | None = None,
+        leftpad_k: T | None = None,
+        dropout: float = 0.0,
+        dropout_seed: T | None = None,
         out: T | None = None,
     ) -> Any:
         """softmax(scale q k^T) v. Gives out, shaped like q with v's head dim, or (out, lse) with return_lse.
@@ -86,6 +89,9 @@ class Functions(Generic[T]):
             shared_prefix: [1], with page_table: how many keys at the start of every sequence are in the same pages.
             batch_invariant: A token's bits depend neither on the batch nor on how its prompt was cut into chunks.
             qv: For MLA in two caches, like q with v's head dim: qv v^T is added to q k^T. It has no gradient.
+            leftpad_k: [B], with a dense k and seqlens_k: the rows before each sequence's keys. It has no gradient.
+            dropout: Under 1: the chance that a weight becomes 0. The others are divided by 1 - dropout.
+            dropout_seed: In PyTorch int64 [2], by default from the device's generator. JAX needs a PRNG key.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
         """
         if chunk and pattern is not None:
@@ -111,9 +117,12 @@ class Functions(Generic[T]):
             "sinks": sinks,
             "shared_prefix": shared_prefix,
             "qv": qv,
+            "leftpad_k": leftpad_k,
+            "dropout_seed": self.framework.seed(q, dropout_seed) if dropout else None,
         }
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options |= {"fast_fp8": fast_fp8, "deterministic": deterministic, "batch_invariant": batch_invariant}
+        options["dropout"] = float(dropout)
         results = self.attend("attention", arrays, options, pattern, out)
         return tuple(results) if return_lse else results[0]
 
@@ -144,6 +153,7 @@ class Functions(Generic[T]):
         k_scale: T | None = None,
         v_scale: T | None = None,
         pattern: Pattern | None = None,
+        leftpad_k: T | None = None,
         out: T | None = None,
     ) -> Any:
         """Attention of a few new tokens over the first `seqlens` keys of a cache that already holds them.
@@ -169,6 +179,7 @@ class Functions(Generic[T]):
             "k": k,
             "v": v,
             "seqlens_k": seqlens,
+            "leftpad_k": leftpad_k,
             "page_table": page_table,
             "batch_idx": batch_idx,
             "cu_seqlens_q": cu_seqlens_q,

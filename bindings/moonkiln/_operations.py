@@ -55,9 +55,9 @@ def widened(dtype: str) -> str:
 
 
 ATTENTION = """q k v cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k page_table batch_idx q_scale k_scale v_scale
-    alibi_slopes mask sinks shared_prefix qv"""
+    alibi_slopes mask sinks shared_prefix qv leftpad_k dropout_seed"""
 # Each of these numbers turns on a feature of the logits, and fills the descriptor's field of its name.
-FEATURES: Options = {"softcap": float}
+FEATURES: Options = {"softcap": float, "dropout": float}
 LOGITS: Options = {
     "causal": bool,
     "window_left": int,

@@ -1,1 +1,1 @@
-"""Moonkiln under the names of other libraries: moonkiln.compat.fbgemm and moonkiln.compat.transformer_engine."""
+"""Moonkiln under the names of other libraries, with a module for each. Importing one patches nothing."""

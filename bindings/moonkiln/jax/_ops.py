@@ -27,7 +27,7 @@ class Static(NamedTuple):
 
 
 def layout_of(static: Static, arrays: Sequence[jax.Array]) -> Layout | None:
-    if static.operation not in SPLITTABLE:
+    if static.operation not in SPLITTABLE or "dropout_seed" in static.arrays:  # its mask depends on b and h
         return None
     return Layout.of(OPERATIONS[static.operation], dict(zip(static.arrays, arrays, strict=True)), dict(static.options))
 
@@ -109,6 +109,11 @@ class Jax:
 
     def is_deterministic(self) -> bool:
         return False
+
+    def seed(self, like: jax.Array, given: jax.Array | None) -> jax.Array:
+        if given is None:
+            raise ValueError("dropout needs a PRNG key as dropout_seed")
+        return jax.random.bits(given, (4,), jnp.uint32).view(jnp.int32)
 
     def cast(self, array: jax.Array, dtype: str) -> jax.Array:
         return array.astype(dtype)

@@ -26,7 +26,7 @@ AXES = {
     "bh..": "mask dmask",
     "bh": "q_scale k_scale v_scale alibi_slopes",
     "b.": "page_table",
-    "b": "seqlens_q seqlens_k batch_idx",
+    "b": "seqlens_q seqlens_k batch_idx leftpad_k",
     "h": "sinks dsinks",
 }
 AXES_OF = {name: axes for axes, names in AXES.items() for name in names.split()}

@@ -172,6 +172,9 @@ class PyTorch:
     def is_deterministic(self) -> bool:
         return torch.are_deterministic_algorithms_enabled()
 
+    def seed(self, like: Tensor, given: Tensor | None) -> Tensor:
+        return torch.randint(2**62, (2,), device=like.device) if given is None else given
+
     def cast(self, array: Tensor, dtype: str) -> Tensor:
         return array.to(getattr(torch, dtype))
 
