@@ -5,6 +5,8 @@
 #include "check.h"
 #include "round.h"
 
+#define MKI_THIN_TILE_M 8 /* of the kernel whose operands go straight to registers, in whole chunks */
+
 typedef struct mki_grouped_gemm_traits {
   mk_dtype dtype;
   mk_gemm_form form;
@@ -48,7 +50,7 @@ static inline bool mki_gemm_fits(const mki_row *row, const mki_gemm *g) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)row->traits;
   return traits->dtype == g->x.dtype && traits->form == g->kernel_form && (g->desc.fast_accum || !traits->fast_accum) &&
          traits->format == g->desc.format && traits->f32_out == (g->out.dtype == MK_F32) &&
-         (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
+         (g->problem.aligned || (row->info.family == MK_FAMILY_MMA && traits->tile_m > MKI_THIN_TILE_M)) &&
          (!traits->n || traits->n == mki_gemm_kernel_n(g)) && (!traits->k || traits->k == mki_gemm_kernel_k(g));
 }
 

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "../grouped_gemm/quantize_rows.h"
-#include "steps.h"
+#include "thin.h"
 
 typedef struct mki_moe_launch {
   mki_moe_pass pass;
   mki_gemm_launch down;
+  const mki_row *thin_down;
   mki_quantizing x_codes, activation_codes; /* with no blocks where there is nothing to do */
 } mki_moe_launch;
 
@@ -67,6 +68,7 @@ static inline mk_status mki_moe_prepare(const mk_device *device, const mk_moe_de
   pass->fused.gemm.problem.up_column = m->columns > m->units && !d->interleaved ? (int32_t)m->units : 0;
   pass->epilogue.activations = mki_matrices_of(&activations);
   pass->epilogue.bias = mki_matrices_of(&d->up_bias);
+  if (mki_moe_is_thin(pass)) return mki_moe_find_helper(pass, "moe_thin_down", &l->thin_down);
 
   mk_grouped_gemm_desc down = mki_moe_product(pass, MK_GEMM_FORWARD, activations, m->quantized.w_down, outputs);
   down.bias = d->down_bias;
@@ -80,6 +82,7 @@ static inline mk_status mki_moe_prepare(const mk_device *device, const mk_moe_de
 
 static inline mk_status mki_moe_run(mk_context *context, mki_moe_launch *l, mk_stream stream) {
   const mk_moe_desc *d = &l->pass.moe.desc;
+  if (mki_moe_is_thin(&l->pass)) return mki_moe_run_thin(context, &l->pass, l->thin_down, stream);
   MKI_TRY(mki_quantize_run(context, &l->x_codes, stream));
   MKI_TRY(mki_moe_run_fused(context, &l->pass, stream));
   MKI_TRY(mki_quantize_run(context, &l->activation_codes, stream));

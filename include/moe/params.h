@@ -27,6 +27,26 @@ typedef struct mk_moe_params {
   mk_moe_epilogue epilogue;
 } mk_moe_params;
 
+/* The thin kernels take the choices unsorted. */
+typedef struct mk_moe_choices {
+  const int32_t *experts;
+  int32_t per_token, first_expert, groups;
+} mk_moe_choices;
+
+typedef struct mk_moe_thin_up_params {
+  mk_gemm_problem problem;
+  mk_moe_epilogue epilogue;
+  mk_moe_choices choices;
+  int32_t column_tiles;
+} mk_moe_thin_up_params;
+
+typedef struct mk_moe_thin_down_params {
+  mk_matrices activations, w, bias, y;
+  mk_moe_choices choices;
+  const float *weights;
+  int32_t width, units, column_tiles;
+} mk_moe_thin_down_params;
+
 typedef struct mk_moe_combine_params {
   mk_matrices in, out;
   const int32_t *rows;  /* of each choice, or MK_NO_ROW */

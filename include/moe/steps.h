@@ -20,6 +20,8 @@ typedef struct mki_moe_combine_traits {
   mk_dtype dtype;
 } mki_moe_combine_traits;
 
+typedef mki_moe_combine_traits mki_moe_thin_down_traits;
+
 /* What both passes plan. The workspace's tensors have their addresses only in a launch. */
 typedef struct mki_moe_pass {
   mki_moe moe;
@@ -107,6 +109,16 @@ static inline mk_status mki_moe_plan_product(mki_moe_pass *pass, const mk_groupe
   return mki_moe_adopt(pass, mki_gemm_prepare(&pass->device, d, l), &l->plan);
 }
 
+/* The thin kernels read an expert's weights once for each choice, so choices should seldom coincide. Backward could
+ * not use their pre-activations, which are not sorted. */
+static inline bool mki_moe_suits_thin(const mki_moe *m) {
+  enum { MOST_TOKENS = 4, MOST_NAMED_TOKENS = 1024, EXPERTS_FOR_EACH = 8 };
+  const mk_moe_desc *d = &m->desc;
+  if (mki_present(&d->pre_activations) || d->w_down.stride[2] != 1) return false;
+  if (d->kernel) return m->tokens <= MOST_NAMED_TOKENS;
+  return m->tokens <= MOST_TOKENS && (m->tokens - 1) * d->experts.shape[1] * EXPERTS_FOR_EACH <= m->groups;
+}
+
 /* The rows of both operands that an expert's tiles load, over speed. Experts are uneven, so take a busy one. */
 static inline double mki_moe_cost(const mki_row *row, const mk_device *device, const void *call) {
   const mki_moe_traits *traits = (const mki_moe_traits *)row->traits;
@@ -115,6 +127,7 @@ static inline double mki_moe_cost(const mki_row *row, const mk_device *device, c
   if (traits->dtype != pass->moe.desc.x.dtype || traits->activation != pass->moe.activation ||
       traits->transposed != pass->transposed || traits->format != pass->moe.desc.format)
     return MKI_NO_FIT;
+  if (traits->tile_m == 1) return mki_moe_suits_thin(&pass->moe) ? 0 : MKI_NO_FIT;
   const int64_t tiles = mki_ceil_div(2 * mki_gemm_typical_rows(&pass->fused.gemm), traits->tile_m);
   return (double)tiles * (traits->tile_m + traits->tile_n) / traits->tile_n / traits->speed;
 }

@@ -7,6 +7,7 @@ local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
 local portable = require("templates.shared.portable")
 local route = require("templates.grouped_gemm.route")
+local thin = require("templates.grouped_gemm.thin")
 
 local FAMILIES = {
   mma = require("templates.grouped_gemm.mma"),
@@ -14,7 +15,7 @@ local FAMILIES = {
   tcgen05 = require("templates.grouped_gemm.tcgen05"),
 }
 
-local TILE_N, DECODE_TILE_M = 128, 64
+local TILE_N, DECODE_TILE_M, THIN_WARPS = 128, 64, 8
 
 ---@param variant Variant
 ---@param tile_m integer?
@@ -29,9 +30,13 @@ local function product(variant, tile_m)
   elseif variant.f32_in and (is_fp8 or variant.form == "dw") then
     fault.raise("f32_in takes neither e4m3 nor form = dw")
   end
+  local is_thin = tile_m == thin.TILE_M
+  if is_thin and (is_fp8 or variant.format or variant.form ~= "forward") then
+    fault.raise("tile_m = %d takes only plain bf16 or f16 weights, and form = forward", tile_m)
+  end
   local narrow_dtype = is_fp8 and dtype.find("bf16") or variant.dtype
   local k = {
-    template = "grouped_gemm/" .. variant.family,
+    template = "grouped_gemm/" .. (is_thin and "thin" or variant.family),
     params = "mk_grouped_gemm_params",
     dtype = variant.dtype,
     out_dtype = variant.f32_out and dtype.find("f32") or narrow_dtype,
@@ -47,10 +52,14 @@ local function product(variant, tile_m)
     tile_k = layout.PANEL_WIDTH // variant.dtype.bytes,
     fixed = { rows = variant[form.rows], columns = variant[form.columns], depth = variant[form.depth] },
   }
-  family.configure(k, variant)
+  if is_thin then
+    thin.configure(k, THIN_WARPS)
+  else
+    family.configure(k, variant)
+  end
   k.shared_bytes = k.memory.size
   k.name = naming.kernel(
-    variant,
+    is_thin and k or variant,
     "grouped_gemm",
     variant.form ~= "forward" and variant.form,
     variant.dtype.name,
@@ -104,7 +113,7 @@ return {
   families = { "wgmma", "mma", "tcgen05" },
   covers = {
     tcgen05 = function(variant)
-      return not (variant.format or variant.f32_out)
+      return not (variant.format or variant.f32_out or variant.tile_m == thin.TILE_M)
     end,
   },
   parameters = {
@@ -122,11 +131,9 @@ return {
     {
       name = "tile_m",
       kind = "integer",
-      min = 64,
-      max = 256,
-      multiple_of = 64,
+      values = { thin.TILE_M, 64, 128, 192, 256 },
       optional = true,
-      about = "the most rows in a tile; 64 suits groups of few rows",
+      about = "the most rows in a tile; 64 suits groups of few rows, and 8 a single token",
     },
     formats.PARAMETER,
     { name = "f32_in", kind = "boolean", optional = true, about = "also take f32 rows, which are rounded first" },

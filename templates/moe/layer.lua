@@ -8,16 +8,17 @@ local mma = require("templates.grouped_gemm.mma")
 local naming = require("templates.shared.naming")
 local portable = require("templates.shared.portable")
 local tables = require("gen.tables")
+local thin = require("templates.grouped_gemm.thin")
 local tma = require("templates.grouped_gemm.tma")
 local wgmma = require("templates.grouped_gemm.wgmma")
 
 local layer = {}
 
 local ACTIVATION_NAMES = tables.names(activations)
-local CONSUMER_WARPS = 8
+local CONSUMER_WARPS, THIN_UP_WARPS, THIN_DOWN_WARPS = 8, 8, 16
 
 layer.HELPER_THREADS = 256
-layer.DECODE_TILE_M = 64
+layer.THIN_TILE_M, layer.DECODE_TILE_M = 1, 64
 layer.TILE_M = { wgmma = 192, mma = mma.TILE_M }
 
 --- Rows that are staged at a time: the most that leave the tile's ring its stages.
@@ -65,6 +66,13 @@ function FAMILIES.mma(k)
   k.w_part = layout.new():tile("w_half", k.tile_n // 2, k.tile_k, k.dtype) -- a square, if w may be stored either way
 end
 
+function FAMILIES.thin_up(k)
+  k.params = "mk_moe_thin_up_params"
+  thin.configure(k, THIN_UP_WARPS, function(memory)
+    memory:tile("staging", thin.TILE_M, thin.TILE_N, k.out_dtype)
+  end)
+end
+
 --- A decoding step has few tiles, so narrow ones reach more SMs. Packed weights are unpacked once for each tile, so
 --- theirs are tall and narrow.
 function FAMILIES.wgmma(k, variant)
@@ -101,8 +109,9 @@ end
 ---@return table kernel
 function layer.fused_product(variant, form, tile_m)
   local activation, operands = layer.activation_named(variant.activation), operand_dtype(variant)
+  local family = tile_m == layer.THIN_TILE_M and "thin_up" or variant.family
   local k = {
-    template = "moe/" .. variant.family,
+    template = "moe/" .. family,
     params = "mk_moe_params",
     epilogue = variant.op .. "/epilogue",
     activation = activation,
@@ -116,12 +125,12 @@ function layer.fused_product(variant, form, tile_m)
     tile_k = layout.PANEL_WIDTH // operands.bytes,
     fixed = {},
   }
-  FAMILIES[variant.family](k, variant)
+  FAMILIES[family](k, variant)
   k.shared_bytes = k.memory.size
   k.requantizes = k.scaled and activation.gate ~= nil and k.tile_n == 256 -- its units are then one block
   local tile = ("%dx%d"):format(k.tile_m, k.tile_n)
   local weights = variant.transposed and "transposed" or variant.format
-  k.name = naming.kernel(variant, variant.op, activation.name, variant.dtype.name, weights, tile)
+  k.name = naming.kernel(k.arch and k or variant, variant.op, activation.name, variant.dtype.name, weights, tile)
   k.traits = {
     dtype = variant.dtype,
     activation = activation,
@@ -170,6 +179,15 @@ function layer.helper(variant, template, memory)
     memory = memory,
     traits = { dtype = variant.dtype },
   })
+end
+
+--- What follows the fused product of THIN_TILE_M rows.
+---@param variant Variant
+---@return table kernel
+function layer.thin_down(variant)
+  return thin.configure(layer.helper(variant, "moe/thin_down"), THIN_DOWN_WARPS, function(memory)
+    memory:region("outputs", 8 * thin.TILE_N, THIN_DOWN_WARPS)
+  end)
 end
 
 return layer

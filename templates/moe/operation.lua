@@ -30,6 +30,10 @@ local function kernels(variant)
   local products = tables.map(tiles(variant), function(tile_m)
     return layer.fused_product(variant, "forward", tile_m)
   end)
+  if not (variant.tile_m or variant.format or variant.transposed) then
+    local thin = { layer.fused_product(variant, "forward", layer.THIN_TILE_M), layer.thin_down(variant) }
+    products = tables.join(products, thin)
+  end
   return tables.join(products, { layer.helper(variant, "moe/combine") })
 end
 

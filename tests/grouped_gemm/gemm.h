@@ -43,7 +43,9 @@ typedef struct {
   size_t workspace_bytes;
 } gemm;
 
-static inline bool takes_any_alignment(const test_kernel *kernel) { return kernel->info->family == MK_FAMILY_MMA; }
+static inline bool takes_any_alignment(const test_kernel *kernel) {
+  return kernel->info->family == MK_FAMILY_MMA && tile_m(kernel) > 8;
+}
 static inline bool has_fixed_sizes(const test_kernel *kernel) { return kernel_trait(kernel->info, "n", 0); }
 
 // A plain case in the kernel's form and dtype, and with its N and K if it has any. The sizes end in a negative number.

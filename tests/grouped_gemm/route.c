@@ -92,6 +92,9 @@ KERNEL_TEST(grouped_gemm, route, "route") {
   check_routing(5, 2, 4, 0, 3, true);
   check_routing(0, 2, 3, 0, 2, true);
   check_routing(1, 1, 1, 0, 0, true);
+  check_routing(4, 8, 5, -2, 6, true); // as many as a warp sorts by itself
+  check_routing(3, 11, 5, -2, 6, true);
+  check_routing(2, 8, 1100, -3, 1103, true);
   check_routing(100, 3, 5, 0, 4, false);
   check_routing(300, 8, 6, -2, 8, true); // some are dropped
   check_routing(2049, 2, 3, 1, 1, true); // one group gets them all

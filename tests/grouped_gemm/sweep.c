@@ -29,6 +29,7 @@ static void sweep_every_height(const test_kernel *kernel) {
     for (c.n = 56; !has_fixed_sizes(kernel) && c.n < tile_m(kernel); c.n += 64) gemm_check(kernel, &c);
     return;
   }
+  if (tile_m(kernel) < 16) return;
   for (c.groups = 0; c.groups < tile_m(kernel) / 16; c.groups++) c.sizes[c.groups] = 16 * (c.groups + 1) - c.groups % 3;
   c.groups *= 4; // empty ones, so that dispatch expects small groups and leaves the tiles whole
   gemm_check(kernel, &c);

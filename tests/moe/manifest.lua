@@ -10,5 +10,6 @@ return {
     { op = both, dtype = "f16", activation = "geglu", tile_m = 64, arch = "portable" },
     { op = both, dtype = "bf16", activation = "clamped_swiglu", tile_m = 64, arch = "sm_90a" },
     { op = both, dtype = "bf16", activation = "capped_swiglu", arch = "portable" },
+    { op = "moe", dtype = "f16", activation = "relu2", arch = "portable" },
   },
 }

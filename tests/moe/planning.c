@@ -41,7 +41,8 @@ static mk_plan plan_of(int compute_capability, int64_t tokens, bool backward) {
 
 Test(moe, the_tile_follows_the_rows_of_an_expert) {
   require_all_kernels();
-  cr_expect_str_eq(plan_of(90, 1, false).kernel, "moe_swiglu_bf16_64x128_wgmma_sm90a");
+  cr_expect_str_eq(plan_of(90, 1, false).kernel, "moe_swiglu_bf16_1x16_mma_portable");
+  cr_expect_str_eq(plan_of(90, 4, false).kernel, "moe_swiglu_bf16_64x128_wgmma_sm90a");
   cr_expect_str_eq(plan_of(90, 16384, false).kernel, "moe_swiglu_bf16_192x256_wgmma_sm90a");
   cr_expect_str_eq(plan_of(89, 16384, false).kernel, "moe_swiglu_bf16_128x128_mma_portable");
   cr_expect_str_eq(plan_of(100, 16384, true).kernel, "moe_backward_swiglu_bf16_128x128_mma_portable");

@@ -7,6 +7,8 @@
 
 enum { FULL_RANDOM_CASES = 12, SHORT_RANDOM_CASES = 2 };
 
+static bool is_thin(const test_kernel *kernel) { return tile_m(kernel) == 1; }
+
 static void run(layer *l) {
   layer_upload(l);
   if (EXPECT_OK(layer_launch(l, l->kernel->context, NULL))) layer_verify(l);
@@ -45,9 +47,18 @@ static void sweep_every_height(const test_kernel *kernel) {
   check_sizes(kernel, "every height", sizes, groups, 8);
 }
 
+// Each warp of the thin kernels takes several runs of the depth, and the last run is short.
+static void sweep_depths(const test_kernel *kernel) {
+  const layer_case wide = layer_case_for(kernel, "wide", 1, 1, 2, 1160, 8);
+  const layer_case many_units = layer_case_for(kernel, "many units", 1, 6, 2, 8, 296);
+  layer_check(kernel, &wide);
+  layer_check(kernel, &many_units);
+}
+
 static void sweep_extremes(const test_kernel *kernel) {
-  const int shapes[][2] = {{0, 2}, {3, 0}, {1, 11}, {2100, 2}}; // the last is sorted in several chunks
+  const int shapes[][2] = {{0, 2}, {3, 0}, {1, 19}, {2100, 2}}; // the last is sorted in several chunks
   for (int i = 0; i < COUNT_OF(shapes); i++) {
+    if (is_thin(kernel) && shapes[i][0] > 100) continue;
     layer_case c = layer_case_for(kernel, "few or many", shapes[i][0], shapes[i][1], 3, 8, 8);
     c.has_biases = true;
     c.strangers = shapes[i][0] > 100 ? 20 : 0;
@@ -90,7 +101,8 @@ static void sweep_random(const test_kernel *kernel) {
   rng r = rng_named(kernel->info->name);
   for (int i = 0; i < (kernel->thorough && !kernel->emulated ? FULL_RANDOM_CASES : SHORT_RANDOM_CASES); i++) {
     const bool deep = i % 2; // enough to go round the deepest ring
-    layer_case c = layer_case_for(kernel, "random", rng_between(&r, 1, deep ? 40 : 150), rng_between(&r, 1, 4),
+    const int most_tokens = is_thin(kernel) ? 3 : deep ? 40 : 150;
+    layer_case c = layer_case_for(kernel, "random", rng_between(&r, 1, most_tokens), rng_between(&r, 1, 4),
                                   rng_between(&r, 1, 3), 8, 8);
     c.width = 8 * (deep ? rng_between(&r, 66, 80) : rng_between(&r, 1, 12));
     c.units = 8 * rng_between(&r, 1, deep ? 4 : 20);
@@ -108,7 +120,7 @@ static void sweep(const test_kernel *kernel) {
   sweep_tile_edges(kernel);
   sweep_random(kernel);
   if (!kernel->thorough) return;
-  sweep_every_height(kernel);
+  (is_thin(kernel) ? sweep_depths : sweep_every_height)(kernel);
   if (!strstr(kernel->info->traits, "activation=swiglu")) return; // the rest is the same code for all
   sweep_extremes(kernel);
   dropped_choices_are_not_read(kernel);
