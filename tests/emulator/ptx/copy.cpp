@@ -48,6 +48,11 @@ void ptx_copy_async(uint32_t address, const void *source, bool present, Site sit
   start_copy(address, source, 16, present);
 }
 
+void ptx_copy_async_word(uint32_t address, const void *source, bool present, Site site) {
+  EMU_ENTER(80);
+  start_copy(address, source, 4, present);
+}
+
 void ptx_copy_commit() { own_copies().committed++; }
 
 void emu::ptx_copy_wait(int pending, Site site) {
