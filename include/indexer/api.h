@@ -3,9 +3,9 @@
 
 #include "../core/api.h"
 
-/* score[t][j] = k_scale[j] * (the sum over h of weights[t][h] * max(0, dot(q[t][h], k[j]))), for start[t] <= j < end[t].
- * The queries are [T], over N keys that all share; or [B, S], and each of the B sequences has N keys of its own.
- * H may be up to 64, and D up to 128. Rows of q and k, and their strides, are multiples of 16 bytes. */
+/* score[t][j] = k_scale[j] * (the sum over h of weights[t][h] * max(0, dot(q[t][h], k[j]))), for start[t] <= j <
+ * end[t]. The queries are [T], over N keys that all share; or [B, S], and each of the B sequences has N keys of its
+ * own. H may be up to 64, and D up to 128. Rows of q and k, and their strides, are multiples of 16 bytes. */
 typedef struct mk_indexer_desc {
   uint32_t size;      /* of this struct */
   mk_family family;   /* use only this instruction family */

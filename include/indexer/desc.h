@@ -10,9 +10,9 @@
 
 typedef struct mki_indexer {
   mk_indexer_desc desc;
-  int32_t query_axes;          /* 1 for [T], and 2 for [B, S] */
-  int64_t sequences, queries;  /* 1 and T, or B and S */
-  int64_t heads, columns;      /* H and D */
+  int32_t query_axes;         /* 1 for [T], and 2 for [B, S] */
+  int64_t sequences, queries; /* 1 and T, or B and S */
+  int64_t heads, columns;     /* H and D */
   int64_t pages, page_size, keys;
 } mki_indexer;
 

@@ -141,9 +141,14 @@ static inline mk_status mki_indexer_write_lists(mk_context *context, const mki_i
   const int64_t query_bytes = l->slab_stride * (int64_t)sizeof(float);
   const mk_view slab = {(char *)workspace, x->queries * query_bytes, query_bytes, 0};
   mk_indexer_params p = mki_indexer_params(l);
-  mk_indexer_select_params select = {(const float *)workspace, mki_indexer_view(x, indices),
-                                     p.keys, (int32_t)l->slab_stride, 0, p.queries,
-                                     (int32_t)indices->shape[x->query_axes], x->desc.physical};
+  mk_indexer_select_params select = {(const float *)workspace,
+                                     mki_indexer_view(x, indices),
+                                     p.keys,
+                                     (int32_t)l->slab_stride,
+                                     0,
+                                     p.queries,
+                                     (int32_t)indices->shape[x->query_axes],
+                                     x->desc.physical};
   p.scores = slab;
   p.width = p.keys.count;
   for (int64_t tile = 0; tile < l->tiles; tile += l->slab_tiles) {

@@ -42,7 +42,8 @@ static void draw_ranges(indexer_call *call, rng *r) {
   call->inputs[END] = array_like(&call->inputs[START]);
   for (int query = 0; query < c->sequences * c->queries; query++) {
     call->inputs[START].values[query] = rng_between(r, -3, c->keys / 2);
-    call->inputs[END].values[query] = rng_one_in(r, 8) ? rng_between(r, -3, 3) : rng_between(r, c->keys / 3, c->keys + 3);
+    call->inputs[END].values[query] =
+        rng_one_in(r, 8) ? rng_between(r, -3, 3) : rng_between(r, c->keys / 3, c->keys + 3);
   }
 }
 

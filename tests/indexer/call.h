@@ -11,10 +11,10 @@ typedef struct {
   keeping keeping;
   int sequences, queries, keys, top;
   int heads, columns, page_size;
-  int spare_scores;  // columns past the keys; if negative, the call asks for no lists
-  int slab_queries;  // that slab_bytes has room for, or 0
-  bool has_ranges;   // random ones, some of them empty or out of bounds
-  bool integers;     // every score is exact, and many are equal
+  int spare_scores; // columns past the keys; if negative, the call asks for no lists
+  int slab_queries; // that slab_bytes has room for, or 0
+  bool has_ranges;  // random ones, some of them empty or out of bounds
+  bool integers;    // every score is exact, and many are equal
   bool no_scales, physical;
   layout layout;
   mk_dtype dtype;

@@ -1,4 +1,4 @@
-"""DeepGEMM's products over groups of rows, in its contiguous and masked layouts, and its dense fp8 product."""
+"""DeepGEMM's products over groups of rows, its dense fp8 product, and its indexer's logits."""
 
 from __future__ import annotations
 
@@ -120,3 +120,49 @@ def fp8_gemm_nt(
         raise ValueError("c is given, but Moonkiln's fp8_gemm_nt adds to nothing")
     operands = _operands(a, (b[0][None], b[1][None]), recipe)
     PYTORCH.run("quantized_gemm_into", {"y": d, **operands}, {"format": "fp8_block"})
+
+
+# Logits outside a query's range are always -inf, which is one of the things that clean_logits=False allows.
+
+
+def fp8_mqa_logits(
+    q: Tensor,
+    kv: Scaled,
+    weights: Tensor,
+    cu_seq_len_k_start: Tensor,
+    cu_seq_len_k_end: Tensor,
+    clean_logits: bool = True,
+    max_seqlen_k: int = 0,
+) -> Tensor:
+    if max_seqlen_k:
+        raise ValueError(f"max_seqlen_k is {max_seqlen_k}, but Moonkiln's logits have a column for every key")
+    return mk.index_scores(q, kv[0], weights, k_scale=kv[1], start=cu_seq_len_k_start, end=cu_seq_len_k_end)
+
+
+def get_num_sms() -> int:
+    return torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count
+
+
+def get_paged_mqa_logits_metadata(context_lens: Tensor, block_kv: int, num_sms: int) -> Tensor:
+    """Has DeepGEMM's shape, for engines that copy it into a buffer. The kernel makes its own schedule."""
+    return context_lens.new_zeros((num_sms + 1, 2))
+
+
+def fp8_paged_mqa_logits(
+    q: Tensor,
+    kv_cache: Tensor,
+    weights: Tensor,
+    context_lens: Tensor,
+    block_table: Tensor,
+    schedule_meta: Tensor | None,
+    max_context_len: int,
+    clean_logits: bool = False,
+) -> Tensor:
+    """context_lens has an end for each query, or one for each sequence, which is then that of its last query."""
+    if q.dim() != 4 or weights.shape != (q.shape[0] * q.shape[1], q.shape[2]):
+        raise ValueError(f"q is {list(q.shape)} and weights {list(weights.shape)}; they must be [B, S, H, D], [B S, H]")
+    end = context_lens[:, None] if context_lens.dim() == 1 else context_lens
+    if context_lens.dim() == 1 and q.shape[1] != 1:
+        end = end + torch.arange(1 - q.shape[1], 1, dtype=end.dtype, device=end.device)
+    weights = weights.unflatten(0, q.shape[:2])
+    return mk.index_scores(q, kv_cache, weights, end=end, page_table=block_table, width=max_context_len).flatten(0, 1)
