@@ -7,7 +7,7 @@ local tables = require("gen.tables")
 ---@field name string
 ---@field summary string
 ---@field families string[]
----@field covers table<string, fun(variant: Variant): boolean>? By opt-in family, if that serves only some variants.
+---@field covers table<string, fun(variant: Variant): boolean>? By family, if that serves only some variants.
 ---@field parameters Parameter[]
 ---@field kernels fun(variant: Variant): Kernel[] Refuses an illegal variant by raising a fault.
 ---@field uses (fun(variant: Variant): table[])? The `op` and parameters of other operations that its calls launch.

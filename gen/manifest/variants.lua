@@ -71,7 +71,16 @@ local function combine(request)
   return combinations
 end
 
----Fills in the family and the parameters that were left out.
+---@param operation Operation
+---@param family string
+---@param variant Variant
+---@return boolean
+local function covers(operation, family, variant)
+  local test = operation.covers and operation.covers[family]
+  return not test or test(variant)
+end
+
+---Fills in the parameters that were left out, and the first family that covers them.
 ---@param variant Variant
 ---@param operation Operation
 local function complete(variant, operation)
@@ -82,8 +91,7 @@ local function complete(variant, operation)
     end)
     fault.raise("%s has no kernel for %s; legal values: %s", variant.op, variant.arch.name, table.concat(served, ", "))
   end
-  variant.family = variant.family or families[1]
-  if not tables.index_of(families, variant.family) then
+  if variant.family and not tables.index_of(families, variant.family) then
     local legal = table.concat(families, ", ")
     fault.raise("%s on %s has no family %s; legal values: %s", variant.op, variant.arch.name, variant.family, legal)
   end
@@ -95,6 +103,10 @@ local function complete(variant, operation)
       fault.raise("%s needs %s; legal values: %s", variant.op, declared.name, parameter.legal_values(declared))
     end
   end
+  for _, family in ipairs(families) do
+    variant.family = variant.family or covers(operation, family, variant) and family or nil
+  end
+  variant.family = variant.family or families[1]
 end
 
 ---Completes a combination. Where an opt-in family is asked for and has no kernel, the GPU's default family serves.
@@ -107,8 +119,7 @@ local function resolve(combination, operation)
   local variant = tables.copy(combination)
   if not is_opt_in or tables.index_of(operation.families, family) then
     complete(variant, operation)
-    local covers = is_opt_in and operation.covers and operation.covers[family]
-    if not covers or covers(variant) then
+    if not is_opt_in or covers(operation, family, variant) then
       return variant
     end
   end

@@ -21,8 +21,8 @@ typedef struct mki_gradients {
 
 static inline mk_status mki_backward_supported(const mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
-  MKI_SUPPORT(a->problem.head_dim <= 256 && a->problem.v_head_dim <= 256,
-              "the head dims are %d and %d; for attention_backward they may be at most 256", a->problem.head_dim,
+  MKI_SUPPORT(a->problem.head_dim <= 512 && a->problem.v_head_dim <= 512,
+              "the head dims are %d and %d; for attention_backward they may be at most 512", a->problem.head_dim,
               a->problem.v_head_dim);
   MKI_SUPPORT(MKI_DTYPE(d->q.dtype) & MKI_HALVES && d->k.dtype == d->q.dtype && a->out.dtype == d->q.dtype,
               "q, k and out are %s, %s and %s; for attention_backward they must be all bf16 or all f16",

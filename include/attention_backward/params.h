@@ -21,7 +21,7 @@ typedef struct mk_attention_backward_params {
   int32_t slots, slot_rows;
 
   /* If tiles of keys are cut into parts, these arrays have an entry for every 16 of their keys and each head. */
-  uint32_t *dkv_arrivals; /* for each half of dK and of dV: how many parts have added to it */
+  uint32_t *dkv_arrivals; /* for each warp's columns of dK and of dV: how many parts have added to it */
   float *dkv_accum;       /* dK, then dV, so far */
   int32_t parts, part_bits, dkv_counters;
 

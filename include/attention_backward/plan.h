@@ -138,7 +138,7 @@ static inline mk_status mki_backward_workspace(mki_backward *b, int64_t cut_tile
   const bool has_accum = a->problem.keys.rows > tile_n;
   b->dq_accum_at = mki_reserve(&b->plan, has_accum ? entries * slot_rows * b->traits->accum_columns * word : 0);
 
-  b->dkv_counters = cut_tiles * tile_n / 16 * 4;
+  b->dkv_counters = cut_tiles * tile_n / 16 * b->traits->dkv_counters;
   b->dkv_arrivals_at = mki_reserve(&b->plan, b->dkv_counters * word);
   b->dkv_accum_at = mki_reserve(&b->plan, cut_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
   return MK_OK;

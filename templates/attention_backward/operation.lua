@@ -33,6 +33,7 @@ local function main_kernel(variant)
   }
   FAMILIES[variant.family].configure(k, variant)
   k.shared_bytes = k.memory.size
+  k.dkv_counters = math.max(k.qk_dim, k.v_dim) > 256 and 8 or 4
   local block_keys = k.tile_n // k.cluster
   k.name = naming.kernel(
     variant,
@@ -51,6 +52,7 @@ local function main_kernel(variant)
     tile_n = block_keys,
     cluster = k.cluster,
     accum_columns = k.accum_columns,
+    dkv_counters = k.dkv_counters,
     speed = k.speed,
   })
   return k
@@ -104,11 +106,11 @@ end
 return {
   summary = "the gradients of attention, with an option to repeat them bit for bit",
   families = { "wgmma", "mma", "tcgen05" },
-  covers = { tcgen05 = FAMILIES.tcgen05.covers },
+  covers = { wgmma = FAMILIES.wgmma.covers, tcgen05 = FAMILIES.tcgen05.covers },
   parameters = tables.join(
     {
-      parameters.head_dim(256, "the largest head dim served"),
-      parameters.v_head_dim(256, "the same for v, if it differs"),
+      parameters.head_dim(512, "the largest head dim served"),
+      parameters.v_head_dim(512, "the same for v, if it differs"),
       { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, about = "of q, k, v, out and their gradients" },
     },
     features.parameters(),
@@ -116,14 +118,14 @@ return {
       {
         name = "tile_m",
         kind = "integer",
-        values = { 32, 64, 128 },
+        values = { 16, 32, 64, 128 },
         optional = true,
         about = "queries in a step, in place of the tuned choice",
       },
       {
         name = "tile_n",
         kind = "integer",
-        values = { 64, 128 },
+        values = { 32, 64, 128 },
         optional = true,
         about = "keys in a tile, in place of the tuned choice",
       },

@@ -13,11 +13,25 @@ local MOST_PANELS_WITH_DQ_STAGE = 6
 local WIDEST_FOR_BOTH_GRADIENTS = 128 -- dK and dV take half of the head dim each
 local WIDEST_FOR_128_QUERIES = 64 -- S and dP then take 128, which leaves none for a feature
 
+local WIDEST_HEAD = 256
+
+---@param variant Variant
+---@return boolean
+function wgmma.covers(variant)
+  return math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
+end
+
 --- Fills in the tile, which has 128 keys. Each warpgroup takes 64 if it can hold their dK and dV. If not, each block of
 --- a pair does, which the manifest calls tile_n = 64, and one of its warpgroups takes each gradient.
 ---@param k table
 local function choose_tile(k)
   local widest = math.max(k.qk_dim, k.v_dim)
+  if widest > WIDEST_HEAD then
+    fault.raise("wgmma serves head dims up to %d; leave the family out", WIDEST_HEAD)
+  end
+  if k.tile_n == 32 then
+    fault.raise("tile_n = 32 does not suit wgmma; legal values: 64, 128")
+  end
   k.tile_n = k.tile_n or (widest <= WIDEST_FOR_BOTH_GRADIENTS and 128 or 64)
   if k.tile_n == 128 and widest > WIDEST_FOR_BOTH_GRADIENTS then
     fault.raise("tile_n = 128 is over the register budget at this head dim; legal values: 64")

@@ -28,6 +28,8 @@ return {
     { op = "attention_backward", head_dim = 64, dtype = "f16", softcap = true, alibi = true, mask = true },
     { op = "attention_backward", head_dim = 64, dtype = "f16", tile_n = 64, arch = "sm_90a" },
     { op = "attention_backward", head_dim = 80, dtype = "bf16" },
+    { op = "attention_backward", head_dim = 96, dtype = "bf16", arch = "sm_90a" },
+    { op = "attention_backward", head_dim = 512, dtype = "bf16" },
     { op = "attention_backward", head_dim = 192, v_head_dim = 128, dtype = "bf16" },
     { op = "attention_backward", head_dim = 128, dtype = "bf16", arch = "sm_80" },
     { op = "attention_backward", head_dim = { 64, 128 }, dtype = "bf16", arch = "sm_100a", family = "tcgen05" },

@@ -62,7 +62,7 @@ Test(planning, refuses_what_backward_lacks_by_name) {
   REFUSED((c.forward.mask = mk_tensor4(NULL, MK_F32, 1, 1, 1, 1000), c.forward.softcap = 30), MK_ERROR_NOT_IN_BUNDLE,
           "softcap = true, mask = true");
   REFUSED(c.forward.k.dtype = c.forward.v.dtype = MK_E4M3, MK_ERROR_UNSUPPORTED, "e4m3");
-  REFUSED(c = call_of(1000, 512), MK_ERROR_UNSUPPORTED, "at most 256");
+  REFUSED(c = call_of(1000, 520), MK_ERROR_UNSUPPORTED, "at most 512");
   REFUSED(c.desc.reserved[6] = true, MK_ERROR_UNSUPPORTED, "does not know");
   REFUSED(c.forward.softcap = 30, MK_ERROR_NOT_IN_BUNDLE,
           "{ op = \"attention_backward\", head_dim = 128, dtype = \"bf16\", softcap = true, arch = \"sm_90a\" }");

@@ -13,6 +13,9 @@ local TOY = {
   name = "toy",
   families = { "wgmma", "mma", "tcgen05" },
   covers = {
+    wgmma = function(variant)
+      return variant.kilobytes ~= 7
+    end,
     tcgen05 = function(variant)
       return variant.kilobytes ~= 2
     end,
@@ -95,6 +98,11 @@ local function test_tcgen05_comes_only_when_asked_for_and_where_it_covers_the_va
   assert_refused("arch = 100, family = 'tcgen05', kilobytes = 16", "toy_sm_100a_16 needs 1024 columns")
 end
 
+local function test_the_default_family_is_the_first_that_covers_the_variant()
+  assert(kernels_of("arch = 90, kilobytes = 1")[1].family == "wgmma")
+  assert(kernels_of("arch = 90, kilobytes = 7")[1].family == "mma")
+end
+
 local function random_entry()
   local function some(...)
     local values = { ... }
@@ -147,6 +155,7 @@ end
 math.randomseed(1)
 test_a_shared_helper_comes_once_in_the_family_that_runs_everywhere()
 test_illegal_variants_are_refused_with_their_line()
+test_the_default_family_is_the_first_that_covers_the_variant()
 test_tcgen05_comes_only_when_asked_for_and_where_it_covers_the_variant()
 test_the_canonical_manifest_keeps_the_variants_and_ignores_their_order()
 test_a_damaged_manifest_is_read_or_refused_but_never_a_crash()
