@@ -56,7 +56,8 @@ MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_atte
   mki_decode decode;
   mk_plan forward;
   const mk_status status = mki_decode_prepare(device, desc, false, &decode);
-  if (status == MK_OK && decode.attention.desc.pattern) return mk_attention_forward_plan(device, desc->attention, plan);
+  if (status == MK_OK && mki_needs_forward(&decode.attention.desc))
+    return mk_attention_forward_plan(device, desc->attention, plan);
   const bool defers = status == MK_OK && mki_decode_defers(&decode, &forward);
   return mki_export_plan(status, defers ? &forward : &decode.plan, plan);
 }
@@ -66,7 +67,8 @@ MK_API mk_status mk_attention_decode_workspace_bound(const mk_device *device, co
   mki_decode decode;
   size_t forward = 0;
   MKI_TRY(mki_decode_prepare(device, largest, false, &decode));
-  if (decode.attention.desc.pattern) return mk_attention_forward_workspace_bound(device, largest->attention, bytes);
+  if (mki_needs_forward(&decode.attention.desc))
+    return mk_attention_forward_workspace_bound(device, largest->attention, bytes);
   const mki_request request = mki_decode_request(&decode);
   MKI_TRY(mki_bound_workspace(&decode.device, &request, mki_decode_reserve_most, &decode, bytes));
   if (!decode.desc.split_size && mk_attention_forward_workspace_bound(device, largest->attention, &forward) == MK_OK &&
@@ -83,7 +85,7 @@ MK_API mk_status mk_attention_decode(mk_context *context, const mk_attention_dec
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_decode_prepare(&context->device, desc, false, &decode));
   MKI_TRY(mki_decode_data(&decode));
-  if (decode.attention.desc.pattern)
+  if (mki_needs_forward(&decode.attention.desc))
     return mk_attention_forward(context, desc->attention, workspace, workspace_bytes, stream);
   const bool defers = mki_decode_defers(&decode, &forward);
   if (defers && !mki_falls_short(&forward, workspace, workspace_bytes))

@@ -27,6 +27,11 @@ typedef struct mki_decode {
   mk_plan plan;
 } mki_decode;
 
+/* The first argument for which only forward has kernels, or NULL. */
+static inline const char *mki_needs_forward(const mk_attention_desc *d) {
+  return d->pattern ? "pattern" : mki_needs_whole_rows(d);
+}
+
 MK_API mk_attention_decode_desc mk_attention_decode_desc_init(void) {
   mk_attention_decode_desc desc;
   memset(&desc, 0, sizeof desc);
@@ -243,8 +248,8 @@ static inline mk_status mki_decode_prepare(const mk_device *device, const mk_att
   c->frugal = frugal;
   c->plan = mk_plan_init();
   MKI_TRY(mki_decode_outputs(c));
-  if (c->attention.desc.pattern) { /* only forward has kernels for it */
-    MKI_SUPPORT(!c->desc.split_size, "split_size does not go with pattern");
+  if (mki_needs_forward(&c->attention.desc)) {
+    MKI_SUPPORT(!c->desc.split_size, "split_size does not go with %s", mki_needs_forward(&c->attention.desc));
     return MK_OK;
   }
   const mki_request request = mki_decode_request(c);
