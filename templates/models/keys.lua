@@ -66,6 +66,7 @@ keys.SPELLINGS = {
     position_embedding_type=relative_key position_embedding_type=relative_key_query
     position_embeddings_type=relative position_embeddings_type=relative_key]]),
   sparse = words("index_topk index_topk_blocks indexer_budget sparse_attention_config"),
+  index_heads = words("index_n_heads"),
   sinks = words("sinks add_swa_attention_sink_bias add_full_attention_sink_bias"),
 }
 
@@ -84,7 +85,7 @@ keys.FEATURES = {
     quantity = "sparse",
     parameter = "mask",
     about = "mask, which sparse attention needs",
-    note = "attention is sparse: pass the chosen keys as a mask; the indexer that chooses them gets no kernels",
+    note = "attention is sparse: pass the chosen keys as a mask",
   },
 }
 
