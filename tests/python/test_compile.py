@@ -65,7 +65,9 @@ def in_pools(q, k, v, g, beta, states, x, weight, last_inputs, slots):
 
 def appends(q, k, v, cache, positions):
     choices = [(values, queries) for values in (v, None) for queries in (q, None)]
-    calls = [mk.cache_append(k, v, cache.clone(), v if v is None else cache.clone(), positions, q=q) for v, q in choices]
+    calls = [
+        mk.cache_append(k, v, cache.clone(), v if v is None else cache.clone(), positions, q=q) for v, q in choices
+    ]
     return tuple(result for call in calls for result in call if result is not None)
 
 
@@ -97,6 +99,10 @@ CASES = {
         lambda n: [*qkv((3,), (n, 16)), ints([n, 5]), starts([1, 2]), ints([list(range(n))] * 2)],
     ),
     "append": (appends, lambda n: [*(normal(2, 3, 2, 8) for _ in "qkv"), normal(2, n, 2, 8), ints([4, 0])]),
+    "indexer": (
+        lambda q, k, weights: (mk.index_scores(q, k, weights), mk.index_topk(q, k, weights, 4)),
+        lambda n: [normal(3, 40, 32, dtype=FP8), normal(n, 32, dtype=FP8), f32(3, 40)],
+    ),
     "merge": (mk.merge, lambda n: [normal(3, n, 2, 8, grad=True), f32(3, 2, n, grad=True)]),
     "gemm": (
         lambda x, w, sizes: mk.grouped_gemm(x, w, sizes=sizes),

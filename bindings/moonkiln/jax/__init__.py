@@ -4,6 +4,7 @@ from moonkiln._cache_append import Appending
 from moonkiln._delta import Delta
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
+from moonkiln._indexer import Indexer
 from moonkiln._quantized import Quantizing
 from moonkiln._thd import Thd
 from moonkiln.jax._call import call
@@ -17,6 +18,8 @@ __all__ = [
     "decode",
     "gated_delta",
     "grouped_gemm",
+    "index_scores",
+    "index_topk",
     "merge",
     "moe",
     "pack_weights",
@@ -38,6 +41,10 @@ cache_append = Appending(JAX).cache_append
 _experts = Experts(JAX)
 moe = _experts.moe
 router = _experts.router
+
+_indexer = Indexer(JAX)
+index_scores = _indexer.index_scores
+index_topk = _indexer.index_topk
 
 _quantizing = Quantizing(JAX)
 pack_weights = _quantizing.pack_weights

@@ -4,6 +4,7 @@ from moonkiln._cache_append import Appending
 from moonkiln._delta import Delta
 from moonkiln._experts import Experts
 from moonkiln._functions import Functions
+from moonkiln._indexer import Indexer
 from moonkiln._quantized import Quantizing
 from moonkiln.torch._call import call
 from moonkiln.torch._ops import PYTORCH
@@ -17,6 +18,8 @@ __all__ = [
     "decode",
     "gated_delta",
     "grouped_gemm",
+    "index_scores",
+    "index_topk",
     "merge",
     "moe",
     "pack_weights",
@@ -39,6 +42,10 @@ cache_append = Appending(PYTORCH).cache_append
 _experts = Experts(PYTORCH)
 moe = _experts.moe
 router = _experts.router
+
+_indexer = Indexer(PYTORCH)
+index_scores = _indexer.index_scores
+index_topk = _indexer.index_topk
 
 _quantizing = Quantizing(PYTORCH)
 pack_weights = _quantizing.pack_weights
