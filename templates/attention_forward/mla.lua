@@ -15,13 +15,11 @@ function mla.tile(variant)
   return { m = variant.tile_m or ROWS, n = variant.tile_n or KEYS, speed = 700 }
 end
 
----@param k ForwardKernel gains its threads, registers and memory
-function mla.configure(k)
-  if k.tile_m ~= ROWS or k.tile_n ~= KEYS then
-    fault.raise("a tile of %d x %d does not suit MLA; legal values: %d x %d", k.tile_m, k.tile_n, ROWS, KEYS)
-  end
-  k.q_pipe = false -- the warps that multiply Q fetch it themselves
-  k.threads, k.blocks_per_sm, k.prob_dtype = 512, 1, k.dtype
+--- What the dense and the sparse kernel have in common.
+---@param k table with a dtype; gains its threads, registers and memory
+---@param writers integer the arrivals that fill a stage
+function mla.lay_out(k, writers)
+  k.threads, k.blocks_per_sm = 512, 1
   k.producer_registers, k.score_registers, k.output_registers = 40, 152, 160
 
   local memory = layout.new()
@@ -32,14 +30,24 @@ function mla.configure(k)
   local rope = memory:tile("rope", KEYS, mla.ROPE, k.dtype, 3)
   k.factors = memory:region("factors", 8 * ROWS, rope.count)
   k.work = memory:region("work", 80, 8)
-  k.low_pipe = memory:pipeline("low", low, WARPS)
-  k.high_pipe = memory:pipeline("high", high, WARPS)
-  k.rope_pipe = memory:pipeline("rope", rope, 2 * WARPS)
+  k.low_pipe = memory:pipeline("low", low, WARPS, writers)
+  k.high_pipe = memory:pipeline("high", high, WARPS, writers)
+  k.rope_pipe = memory:pipeline("rope", rope, 2 * WARPS, writers)
   memory:barriers("probs_ready", WARPS, rope.count)
   memory:barriers("high_turn", WARPS, rope.count)
   memory:barriers("work_announced", 1, k.work.count)
-  memory:barriers("work_wanted", 1)
   k.memory = memory
+end
+
+---@param k ForwardKernel gains its threads, registers and memory
+function mla.configure(k)
+  if k.tile_m ~= ROWS or k.tile_n ~= KEYS then
+    fault.raise("a tile of %d x %d does not suit MLA; legal values: %d x %d", k.tile_m, k.tile_n, ROWS, KEYS)
+  end
+  k.q_pipe = false -- the warps that multiply Q fetch it themselves
+  k.prob_dtype, k.has_rope = k.dtype, true
+  mla.lay_out(k, 1)
+  k.memory:barriers("work_wanted", 1)
 end
 
 return mla

@@ -40,6 +40,11 @@ uint32_t ptx_multiply_bf16(uint32_t pair, uint32_t factors) { return multiply(pa
 uint32_t ptx_multiply_f16(uint32_t pair, uint32_t factors) { return multiply(pair, factors, Format::f16); }
 uint32_t ptx_add_bf16(uint32_t pair, uint32_t terms) { return add(pair, terms, Format::bf16); }
 uint32_t ptx_add_f16(uint32_t pair, uint32_t terms) { return add(pair, terms, Format::f16); }
+uint32_t ptx_multiply_add_bf16(uint32_t pair, uint32_t factors, uint32_t terms) {
+  const float2 a = widen_pair(pair, Format::bf16), b = widen_pair(factors, Format::bf16);
+  const float2 c = widen_pair(terms, Format::bf16);
+  return pack(std::fma(a.x, b.x, c.x), std::fma(a.y, b.y, c.y), Format::bf16);
+}
 uint32_t ptx_pack_bf16(float low, float high) { return pack(low, high, Format::bf16); }
 uint32_t ptx_pack_f16(float low, float high) { return pack(low, high, Format::f16); }
 float2 ptx_unpack_bf16(uint32_t pair) { return widen_pair(pair, Format::bf16); }

@@ -28,6 +28,7 @@ uint32_t ptx_multiply_bf16(uint32_t pair, uint32_t factors);
 uint32_t ptx_multiply_f16(uint32_t pair, uint32_t factors);
 uint32_t ptx_add_bf16(uint32_t pair, uint32_t terms);
 uint32_t ptx_add_f16(uint32_t pair, uint32_t terms);
+uint32_t ptx_multiply_add_bf16(uint32_t pair, uint32_t factors, uint32_t terms);
 uint32_t ptx_pack_bf16(float low, float high);
 uint32_t ptx_pack_f16(float low, float high);
 uint32_t ptx_pack_e4m3(float a, float b, float c, float d, EMU_SITE);
