@@ -166,8 +166,9 @@ def append(
         given |= rotary | {"cos": widened(rotary["cos"]), "sin": widened(rotary["sin"])}
         given |= {"q": widened(aligned(q, step)), "cu_seqlens_q": options.get("cu_seqlens_q")}
         given["one_query_position"] = not is_local
-    wide_caches = [aligned(cache, step) for cache in caches]
-    *_, rotated = mk.cache_append(widened(aligned(k, step)), widened(aligned(v, step)), *wide_caches, lengths, **given)
+    k, v = widened(aligned(k, step)), widened(aligned(v, step))
+    wide_caches = aligned(caches[0], step), aligned(caches[1], step)
+    *_, rotated = mk.cache_append(k, v, *wide_caches, lengths, **given)
     for cache, wide in zip(caches, wide_caches, strict=True):
         if wide is not cache:
             cache.copy_(wide[..., : cache.shape[-1]])
