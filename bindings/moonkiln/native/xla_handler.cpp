@@ -63,8 +63,10 @@ ffi::Error emulate(ffi::RemainingArgs operands, ffi::RemainingRets results, int6
 #define BIND_CALL                                                                                                      \
   RemainingArgs().RemainingRets().Attr<int64_t>("key").Attr<Words>("descriptor").Attr<Words>("addresses")
 
+// A launch only puts kernels on the stream, so XLA may capture it in a graph.
 XLA_FFI_DEFINE_HANDLER_SYMBOL(moonkiln_gpu, launch,
-                              ffi::Ffi::Bind().Ctx<ffi::PlatformStream<void *>>().Ctx<ffi::DeviceOrdinal>().BIND_CALL);
+                              ffi::Ffi::Bind().Ctx<ffi::PlatformStream<void *>>().Ctx<ffi::DeviceOrdinal>().BIND_CALL,
+                              {ffi::Traits::kCmdBufferCompatible});
 XLA_FFI_DEFINE_HANDLER_SYMBOL(moonkiln_cpu, emulate, ffi::Ffi::Bind().BIND_CALL);
 
 extern "C" void moonkiln_add_target(int64_t key, int32_t device, decltype(Target::launch) function,
