@@ -138,7 +138,9 @@ def test_the_helpers_of_padding_and_rotation():
     rotate = partial(rotary.apply_rotary_emb, cos=angles.cos().to(x.dtype), sin=angles.sin().to(x.dtype))
     expected = rotated(tokens, angles, ints([*itertools.chain(range(1, 5), range(3, 9))]))
     assert torch.equal(rotate(x, interleaved=True, seqlen_offsets=ints([1, 2, 3]))[mask], expected)
-    assert torch.equal(rotate(tokens, interleaved=True, seqlen_offsets=ints([1, 2, 3]), cu_seqlens=cu_seqlens), expected)
+    assert torch.equal(
+        rotate(tokens, interleaved=True, seqlen_offsets=ints([1, 2, 3]), cu_seqlens=cu_seqlens), expected
+    )
 
 
 @pytest.mark.skipif(importlib.util.find_spec("flash_attn") is not None, reason="flash_attn is installed")

@@ -132,3 +132,26 @@ def test_what_cannot_be_split_is_gathered(kind):
     for function, arrays, specs in cases:
         sharded = jax.device_put(arrays, tuple(NamedSharding(mesh_of(kind), spec) for spec in specs))
         assert_same(jax.jit(function)(*sharded), function(*arrays))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_ring_gives_unsplit_attention(packed):
+    mesh = jax.make_mesh((4,), ("ring",), axis_types=(AxisType.Auto,), devices=jax.devices()[:4])
+    cu_seqlens, seqlens, tokens = ints(0, 16, 32), ints(16, 11), (32,) if packed else (2, 16)
+    order = np.arange(32 if packed else 16).reshape(-1, 8, 2)[:, [0, 7, 1, 6, 2, 5, 3, 4]]
+    order = order.reshape(-1, 4, 4).swapaxes(0, 1).ravel()
+    rows, starts = (P("ring"), cu_seqlens) if packed else (P(None, "ring"), None)
+
+    def whole(q, k, sinks):
+        lengths = {"cu_seqlens_q": starts, "cu_seqlens_k": starts, "seqlens_q": seqlens, "seqlens_k": seqlens}
+        return mk.attention(q, k, -k, causal=True, sinks=sinks, **lengths).take(order, -3)
+
+    def shard(q, k, sinks):
+        return mk.ring_attention(q, k, -k, starts, axis_name="ring", seqlens=seqlens, causal=True, sinks=sinks)
+
+    def ring(q, k, sinks):
+        mapped = jax.shard_map(shard, mesh=mesh, in_specs=(rows, rows, WHOLE), out_specs=rows)
+        return mapped(q.take(order, -3), k.take(order, -3), sinks)
+
+    arrays = normal(*tokens, 4, 64), normal(*tokens, 2, 64), normal(4, dtype="float32")
+    assert_same(with_gradients(ring, arrays)(*arrays), with_gradients(whole, arrays)(*arrays))

@@ -52,6 +52,31 @@ def check_dense_with_sinks():
         ref.assert_near(total, *pair)
 
 
+def check_dtensors():
+    from torch.distributed.tensor import Replicate, Shard, distribute_tensor, init_device_mesh
+
+    mesh = init_device_mesh(DEVICE, (2, 2))
+    both, by_batch, by_tokens = (Shard(0), Shard(2)), (Shard(0), Replicate()), (Shard(1), Replicate())
+    for kv_heads, of_q, of_kv, kept in [
+        (2, both, both, both),
+        (1, both, by_batch, both),
+        (2, by_tokens, by_tokens, (Replicate(), Replicate())),
+    ]:
+        whole = [*qkv((2, 6), (2, 8), kv_heads=kv_heads, grad=True), normal(4, dtype=torch.float32, grad=True)]
+        placements = [of_q, of_kv, of_kv, (Replicate(), Replicate())]
+        spread = [
+            distribute_tensor(t.detach(), mesh, p).requires_grad_() for t, p in zip(whole, placements, strict=True)
+        ]
+        attend = partial(mk.attention, causal=True, seqlens_k=ints([8, 5]))
+        expected, out = (attend(q, k, v, sinks=sinks) for q, k, v, sinks in (whole, spread))
+        assert out.placements == kept
+        results = [out, *torch.autograd.grad(out.full_tensor().square().sum(), spread)]
+        expected = [expected, *torch.autograd.grad(expected.square().sum(), whole)]
+        torch.testing.assert_close([each.full_tensor() for each in results], expected, atol=0.06, rtol=0.03)
+    compiled = torch.compile(attend, backend="aot_eager", fullgraph=True)(*spread[:3], sinks=spread[3])
+    assert torch.equal(compiled.full_tensor(), out.full_tensor())
+
+
 def run_rank(rank, ranks, backend, meeting_place):
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
     timeout = datetime.timedelta(minutes=3)
@@ -62,10 +87,12 @@ def run_rank(rank, ranks, backend, meeting_place):
     check_dense_with_sinks()
     if ranks == 4:
         check_packed(causal=True, group=[dist.new_group(members) for members in ([0, 2], [1, 3])][rank % 2])
+    if ranks == 4 and DEVICE == "cpu":  # gloo gathers no CUDA tensors
+        check_dtensors()
     dist.barrier()
     dist.destroy_process_group()
 
 
 @pytest.mark.parametrize("backend, ranks", [("gloo", 2), ("gloo", 4), pytest.param("nccl", 1, marks=pytest.mark.gpu)])
-def test_a_ring_gives_unsplit_attention(backend, ranks, tmp_path):
+def test_rings_and_dtensors_give_unsplit_attention(backend, ranks, tmp_path):
     torch.multiprocessing.spawn(run_rank, (ranks, backend, tmp_path / "store"), nprocs=ranks)

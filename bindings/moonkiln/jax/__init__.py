@@ -1,4 +1,4 @@
-"""Moonkiln for JAX, with the functions of moonkiln.torch except ring_attention."""
+"""Moonkiln for JAX, with the functions of moonkiln.torch."""
 
 from moonkiln._cache_append import Appending
 from moonkiln._delta import Delta
@@ -9,6 +9,7 @@ from moonkiln._quantized import Quantizing
 from moonkiln._thd import Thd
 from moonkiln.jax._call import call
 from moonkiln.jax._ops import JAX
+from moonkiln.jax._ring import ring_attention
 
 __all__ = [
     "attention",
@@ -24,6 +25,7 @@ __all__ = [
     "moe",
     "pack_weights",
     "quantize",
+    "ring_attention",
     "route",
     "router",
     "thd",

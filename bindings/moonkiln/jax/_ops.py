@@ -13,9 +13,10 @@ from jax.custom_derivatives import SymbolicZero
 from moonkiln import _bundles
 from moonkiln._dtypes import converted
 from moonkiln._gradients import Forward, gradients, kept_results
+from moonkiln._layout import Layout, layout_of
 from moonkiln._operations import OPERATIONS
 from moonkiln.jax._launch import launch
-from moonkiln.jax._sharding import SPLITTABLE, Layout, explicitly_sharded, has_explicit_axes, partitioned, varying_like
+from moonkiln.jax._sharding import explicitly_sharded, has_explicit_axes, partitioned, varying_like
 
 
 class Static(NamedTuple):
@@ -26,10 +27,9 @@ class Static(NamedTuple):
     options: tuple[tuple[str, Any], ...]
 
 
-def layout_of(static: Static, arrays: Sequence[jax.Array]) -> Layout | None:
-    if static.operation not in SPLITTABLE or "dropout_seed" in static.arrays:  # its mask depends on b and h
-        return None
-    return Layout.of(OPERATIONS[static.operation], dict(zip(static.arrays, arrays, strict=True)), dict(static.options))
+def layout_for(static: Static, arrays: Sequence[jax.Array]) -> Layout | None:
+    layout = layout_of(static.operation, dict(zip(static.arrays, arrays, strict=True)), dict(static.options))
+    return layout and layout.without_broadcasts()
 
 
 def evaluate(static: Static, *arrays: jax.Array) -> list[jax.Array]:
@@ -38,7 +38,7 @@ def evaluate(static: Static, *arrays: jax.Array) -> list[jax.Array]:
 
     mesh = jax.sharding.get_abstract_mesh()
     is_manual = bool(mesh.manual_axes) and len(mesh.manual_axes) == len(mesh.axis_names)
-    if jax.device_count() > 1 and not is_manual and (layout := layout_of(static, arrays)):
+    if jax.device_count() > 1 and not is_manual and (layout := layout_for(static, arrays)):
         return partitioned(call, layout)(*arrays)
     return call(*arrays)
 
@@ -72,7 +72,7 @@ def moonkiln(static: Static, *arrays: jax.Array) -> list[jax.Array]:
     def call(*parts: jax.Array) -> list[jax.Array]:
         return differentiable(static, *varying_like(parts, parts))
 
-    return explicitly_sharded(call, layout_of(static, arrays), arrays) if has_explicit_axes(arrays) else call(*arrays)
+    return explicitly_sharded(call, layout_for(static, arrays), arrays) if has_explicit_axes(arrays) else call(*arrays)
 
 
 _bundles.on_load.append(jax.clear_caches)

@@ -6,9 +6,10 @@ from moonkiln._experts import Experts
 from moonkiln._functions import Functions
 from moonkiln._indexer import Indexer
 from moonkiln._quantized import Quantizing
+from moonkiln._thd import Thd
 from moonkiln.torch._call import call
 from moonkiln.torch._ops import PYTORCH
-from moonkiln.torch._ring import ring_attention, thd
+from moonkiln.torch._ring import ring_attention
 
 __all__ = [
     "attention",
@@ -50,6 +51,8 @@ index_topk = _indexer.index_topk
 _quantizing = Quantizing(PYTORCH)
 pack_weights = _quantizing.pack_weights
 quantize = _quantizing.quantize
+
+thd = Thd(PYTORCH)
 
 _delta = Delta(PYTORCH)
 causal_conv = _delta.causal_conv

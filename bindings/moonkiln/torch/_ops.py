@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C._functorch import TransformType, peek_interpreter_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
@@ -21,8 +23,10 @@ from moonkiln._dtypes import USUAL, converted
 from moonkiln._framework import dtype_name
 from moonkiln._gradients import Forward, gradients, kept_results
 from moonkiln._operations import INTO, OPERATIONS, Operation, check_out
+from moonkiln.torch._dtensor import is_distributed, run_on_shards
 from moonkiln.torch._gaps import plan_call
 from moonkiln.torch._launch import Prepared, Tensors, prepare
+from moonkiln.torch._vmap import mapped
 
 SCHEMA_TYPES = {bool: "bool", int: "SymInt", float: "float", str: "str"}
 AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -104,8 +108,60 @@ class Eager(torch.autograd.Function):
         return None, *map(differentiate(ctx, ctx.call.operation, needs, ctx.call.options, incoming).get, needs)
 
 
-# All that Function.apply adds to this is for functorch's transforms, whose calls go through the dispatcher.
+# All that Function.apply adds to this is for the transforms of torch.func.
 record = super(torch.autograd.Function, Eager).apply
+
+
+@dataclass
+class Call:
+    """All of a call but its tensors."""
+
+    operation: Operation
+    names: list[str]
+    options: Mapping[str, Any]
+
+    def named(self, values: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip(self.names, values, strict=True))
+
+
+class Transformed(torch.autograd.Function):
+    """A call under torch.func.grad or vmap, which a custom op's own gradient does not serve."""
+
+    @staticmethod
+    def forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        return tuple(PYTORCH.run(call.operation.name, call.named(tensors), call.options))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.call = inputs[0]
+        save(ctx, ctx.call.operation, inputs[1:], output)
+
+    backward = staticmethod(Eager.backward)
+
+    @staticmethod
+    def jvp(ctx: Any, *_: Any) -> Any:
+        raise RuntimeError(f"Moonkiln's {ctx.call.operation.name} has no forward-mode derivative")
+
+    @staticmethod
+    def vmap(_: Any, dims: tuple[Any, ...], call: Call, *tensors: Tensor) -> tuple[tuple[Tensor, ...], int]:
+        return mapped(PYTORCH, call.operation.name, call.named(tensors), call.options, dims[1:]), 0
+
+
+@torch.compiler.allow_in_graph
+def run_transformed(name: str, tensors: Tensors, options: Mapping[str, Any]) -> Sequence[Tensor]:
+    if peek_interpreter_stack().key() == TransformType.Functionalize:  # which has no rule for a Function
+        return dispatch(name, tensors, options)
+    return Transformed.apply(Call(OPERATIONS[name], list(tensors), options), *tensors.values())
+
+
+@torch.compiler.allow_in_graph
+def run_distributed(name: str, tensors: Tensors, options: Mapping[str, Any]) -> Sequence[Tensor]:
+    return run_on_shards(PYTORCH, name, tensors, options)
+
+
+def dispatch(name: str, tensors: Tensors, options: Mapping[str, Any]) -> Sequence[Tensor]:
+    operation = OPERATIONS[name]
+    return OPS[name](*map(tensors.get, operation.arrays), *map(options.get, operation.options))
 
 
 def is_watched() -> bool:
@@ -146,8 +202,11 @@ class PyTorch:
             result, *others = self.run(name, {**tensors, "out": None}, options)
             check_out(out, result)
             return out.copy_(result), *others
+        if dispatches and any(map(is_distributed, tensors.values())):
+            return run_distributed(name, tensors, options)
         if dispatches:
-            results = OPS[name](*map(tensors.get, operation.arrays), *map(options.get, operation.options))
+            is_transformed = _are_functorch_transforms_active() and not operation.updated
+            results = (run_transformed if is_transformed else dispatch)(name, tensors, options)
         elif records:
             results = record(prepare(operation, tensors, options, plan_call), *tensors.values())
         else:
@@ -167,7 +226,8 @@ class PyTorch:
         return torch.is_grad_enabled()
 
     def records_gradient(self, *arrays: Tensor) -> bool:
-        return torch.is_grad_enabled() and any(getattr(tensor, "requires_grad", False) for tensor in arrays)
+        is_wanted = any(getattr(tensor, "requires_grad", False) for tensor in arrays)
+        return torch.is_grad_enabled() and (is_wanted or _are_functorch_transforms_active())  # vmap hides it
 
     def is_deterministic(self) -> bool:
         return torch.are_deterministic_algorithms_enabled()
