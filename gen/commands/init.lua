@@ -8,7 +8,8 @@ local operations = require("gen.operations")
 local tables = require("gen.tables")
 local variants = require("gen.manifest.variants")
 
----@class Need A manifest entry, without its op and arch.
+---@class Need A manifest entry, without its arch.
+---@field op string? If it is not the operation that asks.
 ---@field why string Its comment.
 ---@field note string? What the user must be told.
 ---@field [string] any
@@ -62,8 +63,9 @@ local function lines_for(tower, options, notes, written)
     local refusal, needs =
       fault.catch(operations.hook(operation, "model") or function() end, tower, options.train or false)
     for _, need in ipairs(needs or {}) do
-      local entry = entry_text(operation, need)
-      local problem = not written[entry] and fault.catch(try_entry, operation, need, options.archs) or nil
+      local needed = need.op and assert(operations.find(need.op)) or operation
+      local entry = entry_text(needed, need)
+      local problem = not written[entry] and fault.catch(try_entry, needed, need, options.archs) or nil
       if not problem then
         lines[#lines + 1] = not written[entry] and ("    -- %s%s\n    %s,"):format(part, need.why, entry) or nil
         notes[#notes + 1], written[entry] = need.note and part .. need.note, true

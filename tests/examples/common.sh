@@ -37,9 +37,11 @@ printed() {
   return 1
 }
 
-# emulated_program BUNDLE SOURCE PROGRAM: quicker than tests/emulator/compile, as the library is built already.
+# emulated_program BUNDLE SOURCE PROGRAM [FLAG...]: quicker than tests/emulator/compile, as the library is built.
 emulated_program() {
   export LD_LIBRARY_PATH="$project/build/emulator" MOONKILN_EMULATE=sm_90a
-  ${CXX:-c++} -std=c++17 -w -fno-strict-aliasing -DMOONKILN_EMULATOR -I"$project/tests/emulator" -I"$1" -x c++ "$2" \
-    -x none "$project/build/emulator/libcuda.so.1" -ldl -o "$3"
+  bundle=$1 source=$2 program=$3
+  shift 3
+  ${CXX:-c++} -std=c++17 -w -fno-strict-aliasing -DMOONKILN_EMULATOR -I"$project/tests/emulator" -I"$bundle" \
+    -x c++ "$source" -x none "$@" "$project/build/emulator/libcuda.so.1" -ldl -o "$program"
 }
