@@ -66,7 +66,7 @@ void checkpoint_take(json_t *checkpoint, const char *name, mk_tensor to) {
           name, dtype, json_dumps(shape, JSON_ENCODE_ANY), wanted_dtype, json_dumps(wanted, 0));
   const size_t wanted_bytes = bytes_of(mk_tensor_of(NULL, to.dtype, to.rank, to.shape, NULL));
   REQUIRE((size_t)bytes == wanted_bytes, "%s has %lld bytes, but its shape takes %zu", name, bytes, wanted_bytes);
-  device_write(to.data, (const void *)(intptr_t)address, wanted_bytes); /* NOLINT(performance-no-int-to-ptr) */
+  device_write(to.data, (const void *)(intptr_t)address, wanted_bytes);
   json_decref(wanted);
   json_object_del(checkpoint, name);
 }

@@ -8,6 +8,6 @@ return function(tower)
     { why = "The kernels between the products.", dtype = dtype },
     { why = "Prefill, from pages.", op = "attention_forward", head_dim = tower.head_dim, dtype = dtype, paged = true },
     { why = "The projections in prefill.", op = "grouped_gemm", dtype = dtype },
-    { why = "The projections in decode.", op = "grouped_gemm", dtype = dtype, tile_m = 64 },
+    { why = "The projections in decode.", op = "grouped_gemm", dtype = dtype, tile_m = 8 },
   }
 end
