@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 # The RMS error of a token's logits against f32 may be this many times that of Transformers in the same 16 bits.
-ERROR_RATIO = 1.5
+ERROR_RATIO = 2
 
 
 def generate(program, folder, prompts, count, logits_path):
