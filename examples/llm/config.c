@@ -70,10 +70,10 @@ model_config config_read(const char *folder) {
   REQUIRE(root, "%s: %s", path, error.text);
 
   const int family = choice(root, "model_type", "\"llama\" \"qwen3\" \"qwen3_moe\" ");
-  static const char *const fixed[][2] = {
-      {"hidden_act", "\"silu\" "},   {"attention_bias", "false "}, {"mlp_bias", "false "},
-      {"use_sliding_window", "false "}, {"decoder_sparse_step", "1 "}, {"mlp_only_layers", "[] "},
-      {"quantization_config", "null "}};
+  static const char *const fixed[][2] = {{"hidden_act", "\"silu\" "},     {"attention_bias", "false "},
+                                         {"mlp_bias", "false "},          {"use_sliding_window", "false "},
+                                         {"decoder_sparse_step", "1 "},   {"mlp_only_layers", "[] "},
+                                         {"quantization_config", "null "}};
   for (size_t i = 0; i < sizeof fixed / sizeof *fixed; i++) choice(root, fixed[i][0], fixed[i][1]);
 
   model_config c = {0};

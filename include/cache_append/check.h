@@ -14,8 +14,8 @@ static inline mk_status mki_append_check_span(const char *name, const int32_t *s
                                               int32_t *length) {
   const int32_t start = starts ? starts[sequence] : 0, end = starts ? starts[sequence + 1] : rows;
   MKI_REQUIRE(start >= 0, "%s[%d] is %d; it must not be negative", name, sequence, start);
-  MKI_REQUIRE(end >= start && end <= rows, "%s[%d] is %d; it must be from %d, the entry before it, to the %d rows", name,
-              sequence + 1, end, start, rows);
+  MKI_REQUIRE(end >= start && end <= rows, "%s[%d] is %d; it must be from %d, the entry before it, to the %d rows",
+              name, sequence + 1, end, start, rows);
   *length = end - start;
   return MK_OK;
 }

@@ -32,8 +32,8 @@ static inline void mki_append_describe(const void *call, char *text, size_t size
 
 static inline mk_status mki_append_prepare(const mk_device *their_device, const mk_cache_append_desc *desc,
                                            mki_cache_append *a) {
-  const mki_request request = {"cache_append", "cache_append",  MK_FAMILY_ANY,      NULL,
-                               a,              mki_append_cost, mki_append_describe};
+  const mki_request request = {"cache_append",  "cache_append",     MK_FAMILY_ANY, NULL, a,
+                               mki_append_cost, mki_append_describe};
   const mk_tensor *q = &a->desc.q;
   mk_device device;
   a->plan = mk_plan_init();

@@ -67,7 +67,9 @@ def test_three_layers_of_smollm2_give_transformers_logits(tmp_path):
 
 
 def test_qwen3_moe_gives_transformers_logits(tmp_path):
-    config = Qwen3MoeConfig(**SIZES, moe_intermediate_size=64, num_experts=8, num_experts_per_tok=3, norm_topk_prob=True)
+    config = Qwen3MoeConfig(
+        **SIZES, moe_intermediate_size=64, num_experts=8, num_experts_per_tok=3, norm_topk_prob=True
+    )
     check(random_model(config, tmp_path), tmp_path, [[5, 3, 8, 1, 9], [7, 2]], 4)
 
 

@@ -48,4 +48,6 @@ def test_jax_gives_a_new_cache_in_the_format_asked_for():
 
 def test_an_unknown_format_is_named():
     with pytest.raises(ValueError, match="k_format is 'q5_0'; it must be one of .*q8_0"):
-        mk.cache_append(draw(1, 1, 1, 32), None, draw(1, 2, 1, 32), None, torch.zeros(1).int().to(DEVICE), k_format="q5_0")
+        mk.cache_append(
+            draw(1, 1, 1, 32), None, draw(1, 2, 1, 32), None, torch.zeros(1).int().to(DEVICE), k_format="q5_0"
+        )

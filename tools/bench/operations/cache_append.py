@@ -16,7 +16,7 @@ def rotated(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tens
 
 
 class CacheAppend(Problem):
-    """Packed prompts, as one projection leaves q, k and v, go into empty pages. The bytes are those read and written."""
+    """Packed prompts, as one projection leaves q, k and v, go into empty pages. Reads and writes both count."""
 
     title = "Cache append"
     workloads = "cache_append"
