@@ -19,6 +19,7 @@ local unread = require("templates.models.unread")
 ---@field experts Experts?
 ---@field format string? Of the experts' weights.
 ---@field linear LinearHeads?
+---@field sparse boolean? Each token attends to a list of keys.
 ---@field index_heads integer? Of the indexer that chooses each token's keys.
 
 ---@class Model
@@ -88,7 +89,8 @@ local function towers_of(section, chosen_dtype, notes)
     towers[index].experts, towers[index].format = experts and experts[index], format
   end
   towers[1].linear = sizes.linear_heads(section)
-  towers[1].index_heads = section:is_set("sparse") and section:sizes("index_heads", 0)[1] or nil
+  towers[1].sparse = section:is_set("sparse")
+  towers[1].index_heads = towers[1].sparse and section:sizes("index_heads", 0)[1] or nil
   for _, feature in ipairs(towers[1].features) do
     notes[#notes + 1] = feature.note
   end

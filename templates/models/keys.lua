@@ -85,7 +85,7 @@ keys.FEATURES = {
     quantity = "sparse",
     parameter = "mask",
     about = "mask, which sparse attention needs",
-    note = "attention is sparse: pass the chosen keys as a mask",
+    note = "attention is sparse: pass the chosen keys to sparse_attention, or as a mask",
   },
 }
 

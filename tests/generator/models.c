@@ -157,9 +157,11 @@ Test(models, get_the_format_of_their_checkpoint) {
 Test(models, get_the_features_and_experts_that_they_use) {
   static const char *const cases[][3] = {
       {"'model_type': 'mt5', 'd_model': 512, 'num_heads': 6" BF16, " decode 64 bf16; forward 64 bf16 mask;", ""},
-      {"'head_dim': 64, 'index_topk': 512" BF16, " decode 64 bf16; forward 64 bf16 mask;", "attention is sparse"},
+      {"'head_dim': 64, 'index_topk': 512" BF16, " decode 64 bf16; forward 64 bf16 mask; sparse_attention 64 bf16;",
+       "attention is sparse"},
       {"'head_dim': 64, 'index_topk': 512, 'index_n_heads': 24" BF16,
-       " decode 64 bf16; forward 64 bf16 mask; indexer e4m3 bf16 heads=32;", "attention is sparse"},
+       " decode 64 bf16; forward 64 bf16 mask; indexer e4m3 bf16 heads=32; sparse_attention 64 bf16;",
+       "attention is sparse"},
       {"'head_dim': 64, 'attn_config': {'alibi': true}" BF16, " decode 64 bf16; forward 64 bf16 alibi;", ""},
       {"'model_type': 'mpt', 'head_dim': 64, 'attn_config': {'alibi': false}" BF16, D64, ""},
       {"'head_dim': 64, 'position_embedding_type': 'rotary'" BF16, D64, ""},
