@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../caches/formats.h"
+#include "../core/missing.h"
 #include "latent.h"
 #include "params.h"
 
@@ -9,6 +10,12 @@ static inline bool mki_has_formats(const mk_attention_desc *d) { return d->k_for
 
 /* The dtype of whichever of k and v is plain, or u8 if neither is. */
 static inline mk_dtype mki_plain_dtype(const mk_attention_desc *d) { return d->k_format ? d->v.dtype : d->k.dtype; }
+
+/* Adds the manifest keys that ask for them. */
+static inline void mki_describe_formats(const mk_attention_desc *d, char *text, size_t size) {
+  if (d->k_format) mki_describe_text(text, size, "k_format", mki_cache_format_of(d->k_format)->name);
+  if (d->v_format != d->k_format) mki_describe_text(text, size, "v_format", mki_cache_format_of(d->v_format)->name);
+}
 
 static inline mk_status mki_values_in_quantised_keys(mk_attention_desc *d, mk_attention_problem *p) {
   const char *format = mki_cache_format_of(d->k_format)->name;

@@ -18,6 +18,7 @@ typedef struct mk_attention_decode_params {
   int32_t gap;                    /* the units that beginning and ending a sequence count for */
   int32_t split_size, max_splits; /* 0 if splits end where the workers' ranges do */
   int32_t unmerged;
+  int32_t mask_keys;      /* that the mask has, whatever the lengths say */
   int32_t jobs_by_worker; /* a job for the last sequence that each worker begins; otherwise one for each sequence */
   int64_t out_split_stride, lse_split_stride;
 

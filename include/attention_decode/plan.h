@@ -11,6 +11,7 @@ typedef struct mki_attention_decode_traits {
   mk_dtype kv_dtype;
   int32_t tile_m;
   int32_t tile_n;
+  mk_cache_format k_format, v_format;
 } mki_attention_decode_traits;
 
 typedef struct mki_decode {
@@ -43,7 +44,13 @@ static inline bool mki_is_half(mk_dtype dtype) { return dtype == MK_F16 || dtype
 
 static inline mk_dtype mki_decode_dtype(const mki_attention *a) {
   if (mki_is_half(a->desc.q.dtype)) return a->desc.q.dtype;
-  return mki_is_half(a->desc.k.dtype) ? a->desc.k.dtype : mki_is_half(a->out.dtype) ? a->out.dtype : MK_BF16;
+  const mk_dtype plain = mki_plain_dtype(&a->desc);
+  return mki_is_half(plain) ? plain : mki_is_half(a->out.dtype) ? a->out.dtype : MK_BF16;
+}
+
+/* Of whichever of k and v has no format. If both have, it is only a manifest's way to name that of the products. */
+static inline mk_dtype mki_decode_cache_dtype(const mki_attention *a, mk_dtype products) {
+  return a->desc.k_format && a->desc.v_format ? products : mki_plain_dtype(&a->desc);
 }
 
 /* The narrowest kernel wins. Nothing about the batch may count, or a sequence's bits would depend on it. */
@@ -54,7 +61,8 @@ static inline double mki_decode_cost(const mki_row *row, const mk_device *device
   (void)device;
   if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
       (traits->head_dim > MKI_WIDEST_V) != (a->problem.head_dim > MKI_WIDEST_V) ||
-      traits->kv_dtype != a->desc.k.dtype || (!same_dtype && mki_is_half(a->desc.q.dtype)))
+      traits->k_format != a->desc.k_format || traits->v_format != a->desc.v_format ||
+      traits->kv_dtype != mki_decode_cache_dtype(a, traits->dtype) || (!same_dtype && mki_is_half(a->desc.q.dtype)))
     return MKI_NO_FIT;
   return traits->head_dim + !same_dtype;
 }
@@ -63,15 +71,22 @@ static inline void mki_decode_describe(const void *call, char *text, size_t size
   const mki_attention *a = (const mki_attention *)call;
   (void)snprintf(text, size, "head_dim = %d, dtype = \"%s\", kv_dtype = \"%s\"",
                  (int)mki_max(a->problem.head_dim, a->problem.v_head_dim), mk_dtype_name(mki_decode_dtype(a)),
-                 mk_dtype_name(a->desc.k.dtype));
+                 mk_dtype_name(mki_decode_cache_dtype(a, mki_decode_dtype(a))));
+  mki_describe_formats(&a->desc, text, size);
 }
 
 static inline mk_status mki_decode_supported(const mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
   MKI_TRY(mki_check_latent_strides(d));
-  MKI_SUPPORT(!mki_is_half(d->q.dtype) || !mki_is_half(d->k.dtype) || d->q.dtype == d->k.dtype,
-              "q is %s and k is %s; if both have 16 bits they must be the same", mk_dtype_name(d->q.dtype),
-              mk_dtype_name(d->k.dtype));
+  const mk_dtype plain = mki_plain_dtype(d);
+  MKI_SUPPORT(!mki_is_half(d->q.dtype) || !mki_is_half(plain) || d->q.dtype == plain,
+              "q is %s and %s is %s; if both have 16 bits they must be the same", mk_dtype_name(d->q.dtype),
+              d->k_format ? "v" : "k", mk_dtype_name(plain));
+  MKI_SUPPORT(!d->k_format == !d->v_format || mki_max(a->problem.head_dim, a->problem.v_head_dim) <= 256,
+              "over a head dim of 256, k_format and v_format must both be given, or neither");
+  MKI_SUPPORT(!mki_has_formats(d) || d->family != MK_FAMILY_TCGEN05,
+              "family is tcgen05, whose kernels take no k_format or v_format");
+  MKI_SUPPORT(!mki_present(&d->qv), "qv is for mk_attention_forward");
   MKI_SUPPORT(!d->batch_invariant, "batch_invariant is for mk_attention_forward; here, give a split_size");
   MKI_SUPPORT(!mki_present(&d->shared_prefix), "shared_prefix is for mk_attention_forward");
   MKI_SUPPORT(!d->zero_rest, "zero_rest is for mk_attention_forward");
@@ -90,7 +105,7 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
   MKI_REQUIRE(d->attention, "attention is NULL");
   MKI_REQUIRE(d->max_seqlen_q >= 0, "max_seqlen_q is %d; it must not be negative", d->max_seqlen_q);
   MKI_REQUIRE(d->split_size >= 0, "split_size is %d; it must not be negative", d->split_size);
-  MKI_TRY(mki_attention_inputs(d->attention, &c->attention));
+  MKI_TRY(mki_attention_inputs_with_qv(d->attention, &c->attention));
   MKI_TRY(mki_attention_outputs(&c->attention));
   MKI_TRY(mki_decode_supported(&c->attention));
 
@@ -101,6 +116,7 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
   c->max_keys = p->top_left ? p->keys.rows : mki_min(p->keys.rows, p->window_left + queries);
   c->params.problem = *p;
   c->params.max_queries = (int32_t)queries;
+  c->params.mask_keys = (int32_t)c->attention.desc.mask.shape[3];
   c->params.q_element = c->attention.desc.q.dtype;
   c->params.out_element = c->attention.out.dtype;
   c->params.split_size = (int32_t)mki_min(d->split_size, MK_MAX_ROWS);
@@ -176,7 +192,7 @@ static inline bool mki_decode_goes_alone(const mki_decode *c, int64_t worker_siz
   const int64_t workers = c->device.sm_count / worker_size;
   const bool pages_are_slow = mki_present(&d->page_table) && p->pages.page_size < 16;
   const bool is_light =
-      mki_is_half(d->k.dtype) && c->params.max_queries * p->group <= 16 && (c->frugal || !pages_are_slow);
+      mki_is_half(d->k.dtype) && !d->v_format && c->params.max_queries * p->group <= 16 && (c->frugal || !pages_are_slow);
   const bool fills_the_gpu = 10 * workers * worker_size >= 9 * (int64_t)c->device.sm_count;
   return is_light && fills_the_gpu && p->batch <= workers && !c->params.split_size &&
          c->row->info.family == MK_FAMILY_MMA;

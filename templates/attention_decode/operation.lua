@@ -2,8 +2,10 @@
 local arch = require("gen.arch")
 local fault = require("gen.fault")
 local features = require("templates.attention.features")
+local formats = require("templates.caches.formats")
 local naming = require("templates.shared.naming")
 local parameters = require("templates.attention.parameters")
+local tables = require("gen.tables")
 
 local FAMILIES = {
   mma = require("templates.attention_decode.mma"),
@@ -62,8 +64,10 @@ local function kernels(variant)
     features = features.ALL, -- memory bounds these kernels, so they can afford to ask each call
     extra_gencode = variant.arch == PORTABLE and HOPPER_CODE or nil,
   }
+  k.k_format, k.v_format = formats.of(variant, k.kv_dtype)
   FAMILIES[variant.family].configure(k, variant)
-  k.name = naming.kernel(variant, "attention_decode", "d" .. k.qk_dim, k.dtype.name, k.kv_dtype.bytes == 1 and "e4m3")
+  local cache = k.kv_dtype.bytes == 1 and "e4m3" or formats.label(k.k_format, k.v_format)
+  k.name = naming.kernel(variant, "attention_decode", "d" .. k.qk_dim, k.dtype.name, cache)
   k.shared_bytes = k.memory.size
   k.traits = {
     head_dim = k.qk_dim,
@@ -72,6 +76,8 @@ local function kernels(variant)
     kv_dtype = k.kv_dtype,
     tile_m = k.tile_m,
     tile_n = k.tile_n,
+    k_format = k.k_format or nil,
+    v_format = k.v_format or nil,
   }
   return {
     k,
@@ -90,7 +96,7 @@ return {
   summary = "attention of a few new tokens over a contiguous or paged cache, and the merge of partial results",
   families = { "mma", "tcgen05" },
   covers = { tcgen05 = FAMILIES.tcgen05.covers },
-  parameters = {
+  parameters = tables.join({
     parameters.head_dim(576, "the largest head dim served; over 512, v is the first 512 columns of k (MLA)"),
     { name = "dtype", kind = "dtype", default = "bf16", about = "what q_dtype and kv_dtype default to" },
     { name = "q_dtype", kind = "dtype", default = common_dtype, about = "of q" },
@@ -102,6 +108,6 @@ return {
       about = "of k and v",
     },
     parameters.out_dtype("of out"),
-  },
+  }, formats.PARAMETERS),
   kernels = kernels,
 }

@@ -1,5 +1,6 @@
 --- Tiles, warps and memory of the tcgen05 decode kernel.
 local attention_tcgen05 = require("templates.attention.tcgen05")
+local formats = require("templates.caches.formats")
 local layout = require("templates.shared.layout")
 
 local tcgen05 = {}
@@ -13,7 +14,7 @@ local ROW_PADDING = 16 -- holds an offset and a sum, and spreads rows over the b
 ---@param variant Variant
 ---@return boolean
 function tcgen05.covers(variant)
-  return variant.head_dim <= WIDEST_HEAD
+  return variant.head_dim <= WIDEST_HEAD and not (formats.find(variant.k_format) or formats.find(variant.v_format))
 end
 
 ---@param k table

@@ -20,6 +20,8 @@ local tables = require("gen.tables")
 
 local formats = {}
 
+local WIDEST_V = 512 -- wider keys are MLA's, and hold the values
+
 formats.CODE_BITS = { int8 = 8, e4m3 = 8, int4 = 4 }
 formats.SCALE_BYTES = { f32 = 4, f16 = 2, e8m0 = 1 }
 
@@ -30,15 +32,20 @@ formats.ALL = tables.map(assets.list("templates/caches/formats/"), function(path
   return format
 end)
 
+local NAMES = tables.join({ "plain" }, tables.names(formats.ALL))
+
 --- A manifest key such as k_format. Its value is a name, for formats.find.
 ---@param name string
 ---@param about string
----@param default (fun(variant: Variant): string)?
 ---@return Parameter
-function formats.parameter(name, about, default)
-  local values = tables.join({ "plain" }, tables.names(formats.ALL))
-  return { name = name, kind = "choice", values = values, default = default or "plain", about = about }
+function formats.parameter(name, about)
+  return { name = name, kind = "choice", values = NAMES, optional = true, about = about }
 end
+
+formats.PARAMETERS = {
+  formats.parameter("k_format", "how k is quantised"),
+  formats.parameter("v_format", "how v is quantised; by default as k"),
+}
 
 ---@param name string?
 ---@return CacheFormat|false format false for a plain cache
@@ -87,6 +94,29 @@ function formats.rotary_offset(format)
   return formats.code_bytes(format, format.columns - format.rotary) + scales
 end
 
+---@class Staged Rows in shared memory as they are stored, each in a slot; see staging.cu.in.
+---@field format CacheFormat
+---@field chunks integer of 16 bytes, the most that a row touches
+---@field slot_bytes integer an odd number of chunks, which spreads the rows over the banks
+---@field table integer its offset
+---@field bytes integer
+
+---@param format CacheFormat|false
+---@param rows integer
+---@param columns integer
+---@return Staged|false
+function formats.staged(format, rows, columns)
+  if not format then
+    return false
+  end
+  local apart = format.scales_lie == "after_page" -- so that they take a chunk of their own
+  local bytes = formats.row_bytes(format, columns) - (apart and formats.scale_bytes(format) or 0)
+  local chunks = layout.round_up(bytes + 16 - format.alignment, 16) // 16
+  local slot_bytes = 16 * (chunks + (apart and 1 or 0) | 1)
+  local size = layout.round_up(rows * (slot_bytes + 4), layout.PANEL_WIDTH)
+  return { format = format, chunks = chunks, slot_bytes = slot_bytes, table = rows * slot_bytes, bytes = size }
+end
+
 --- Refuses a head dim that the format does not have.
 ---@param format CacheFormat|false
 ---@param key string that named the format
@@ -95,6 +125,34 @@ function formats.check(format, key, head_dim)
   if format and format.columns and head_dim ~= format.columns then
     fault.raise("%s = %s does not go with head_dim = %d; legal values: %d", key, format.name, head_dim, format.columns)
   end
+end
+
+--- The formats that an attention variant asks for, if they are legal.
+---@param variant Variant
+---@param plain Dtype of a k or v that has no format
+---@return CacheFormat|false k
+---@return CacheFormat|false v
+function formats.of(variant, plain)
+  local k, v = formats.find(variant.k_format), formats.find(variant.v_format or variant.k_format)
+  local latent = k and k.columns or v and v.columns
+  if (k or v) and plain.bytes ~= 2 then
+    fault.raise("k_format and v_format do not go with a cache of %s; legal values: bf16, f16", plain.name)
+  elseif k ~= v and (latent or variant.head_dim > WIDEST_V) then
+    fault.raise("v is the first columns of k here, so v_format must be k_format")
+  end
+  formats.check(k, "k_format", variant.head_dim)
+  return k, v
+end
+
+--- Part of a kernel's name.
+---@param k CacheFormat|false
+---@param v CacheFormat|false
+---@return string|false
+function formats.label(k, v)
+  if k == v then
+    return k and k.name
+  end
+  return ("k%s_v%s"):format(k and k.name or "plain", v and v.name or "plain")
 end
 
 return formats

@@ -4,6 +4,7 @@
 
 void ptx_copy_async(uint32_t address, const void *source, bool present, EMU_SITE);
 void ptx_copy_async_word(uint32_t address, const void *source, bool present, EMU_SITE);
+void ptx_copy_async_bytes(uint32_t address, const void *source, int bytes, EMU_SITE);
 void ptx_copy_commit();
 void ptx_mbarrier_arrive_after_copies(uint32_t barrier, EMU_SITE);
 

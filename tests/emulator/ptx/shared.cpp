@@ -57,6 +57,11 @@ template <bool storing, bool transposed> void move_matrices(uint32_t address, co
 
 uint32_t ptx_shared_base() { return shared_address(self->block->rank, SHARED_START); }
 
+uint32_t ptx_load_shared_u16(uint32_t address, Site site) {
+  EMU_ENTER(80);
+  return load<uint16_t>(address);
+}
+
 #define LOAD_AND_STORE(suffix, Type)                                                                                   \
   Type ptx_load_shared##suffix(uint32_t address, Site site) {                                                          \
     EMU_ENTER(80);                                                                                                     \

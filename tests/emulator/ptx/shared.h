@@ -5,6 +5,7 @@
 uint32_t ptx_shared_base();
 
 uint32_t ptx_load_shared(uint32_t address, EMU_SITE);
+uint32_t ptx_load_shared_u16(uint32_t address, EMU_SITE);
 uint2 ptx_load_shared_x2(uint32_t address, EMU_SITE);
 uint4 ptx_load_shared_x4(uint32_t address, EMU_SITE);
 void ptx_store_shared(uint32_t address, uint32_t x, EMU_SITE);
