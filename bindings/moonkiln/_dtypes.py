@@ -10,7 +10,8 @@ from moonkiln._framework import Framework, dtype_name
 
 INT32_MAX = 2**31 - 1
 INDICES = """cu_seqlens cu_seqlens_q cu_seqlens_k seqlens seqlens_q seqlens_k page_table batch_idx start end
-    leftpad_k shared_prefix slots final_slots experts sizes offsets x_rows y_rows positions rotary_positions"""
+    leftpad_k shared_prefix slots final_slots experts sizes offsets x_rows y_rows positions rotary_positions
+    indices lengths extra_indices extra_lengths"""
 FACTORS = """sinks alibi_slopes q_scale k_scale v_scale x_scale w_scale weights token_weights choice_bias
     up_scale down_scale global_scale global_divisor a_log dt_bias"""
 

@@ -6,6 +6,7 @@ from moonkiln._experts import Experts
 from moonkiln._functions import Functions
 from moonkiln._indexer import Indexer
 from moonkiln._quantized import Quantizing
+from moonkiln._sparse import Sparse
 from moonkiln._thd import Thd
 from moonkiln.torch._call import call
 from moonkiln.torch._ops import PYTORCH
@@ -28,6 +29,7 @@ __all__ = [
     "ring_attention",
     "route",
     "router",
+    "sparse_attention",
     "thd",
 ]
 
@@ -39,6 +41,8 @@ merge = _functions.merge
 route = _functions.route
 
 cache_append = Appending(PYTORCH).cache_append
+
+sparse_attention = Sparse(PYTORCH).sparse_attention
 
 _experts = Experts(PYTORCH)
 moe = _experts.moe
