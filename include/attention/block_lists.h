@@ -11,7 +11,8 @@ static inline int32_t mki_block_size(int32_t given) { return given ? given : MKI
 
 static inline mk_status mki_check_block_size(const char *name, int32_t size) {
   MKI_REQUIRE(size >= 0, "%s is %d; it must not be negative", name, size);
-  MKI_SUPPORT(size % MKI_LIST_BLOCK == 0, "%s is %d; it must be a multiple of %d", name, size, MKI_LIST_BLOCK);
+  MKI_SUPPORT(size % MKI_LIST_BLOCK == 0 && size <= MK_MAX_ROWS, "%s is %d; it must be a multiple of %d, up to 2^28",
+              name, size, MKI_LIST_BLOCK);
   return MK_OK;
 }
 

@@ -262,7 +262,6 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
   MKI_TRY(mki_attention_dropout(d, p));
   MKI_TRY(mki_check_pattern(d));
   MKI_TRY(mki_check_block_lists(d, p));
-  MKI_SUPPORT(!mki_needs_whole_rows(d), "%s is not supported", mki_needs_whole_rows(d));
   MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
   const mk_dtype dtype = mki_present(&d->out) ? d->out.dtype : d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
@@ -310,35 +309,42 @@ static inline bool mki_attention_is_uneven(const mki_attention *a) {
          mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_attention_may_hide(&a->desc);
 }
 
+#define MKI_CHECK_DATA(field, alignment) MKI_TRY(mki_check_data(#field, &d->field, alignment))
+
+/* The pointers of all that decides which keys a query sees. */
+static inline mk_status mki_visibility_data(const mk_attention_desc *d) {
+  MKI_CHECK_DATA(cu_seqlens_q, 0);
+  MKI_CHECK_DATA(cu_seqlens_k, 0);
+  MKI_CHECK_DATA(seqlens_q, 0);
+  MKI_CHECK_DATA(seqlens_k, 0);
+  MKI_CHECK_DATA(leftpad_k, 0);
+  MKI_CHECK_DATA(mask, 0);
+  MKI_CHECK_DATA(kv_num_blocks, 0);
+  MKI_CHECK_DATA(kv_indices, 0);
+  MKI_CHECK_DATA(full_kv_num_blocks, 0);
+  MKI_CHECK_DATA(full_kv_indices, 0);
+  return mki_pattern_data(d);
+}
+
 /* What only a launch needs: the pointers. */
 static inline mk_status mki_attention_data(const mk_attention_desc *d) {
-#define MKI_CHECK_DATA(field, alignment) MKI_TRY(mki_check_data(#field, &d->field, alignment))
   MKI_CHECK_DATA(q, MKI_DATA_ALIGNMENT);
   MKI_TRY(mki_check_cache_data("k", &d->k, d->k_format));
   MKI_TRY(mki_check_cache_data("v", &d->v, d->v_format));
   MKI_CHECK_DATA(out, MKI_DATA_ALIGNMENT);
   MKI_CHECK_DATA(lse, 0);
-  MKI_CHECK_DATA(cu_seqlens_q, 0);
-  MKI_CHECK_DATA(cu_seqlens_k, 0);
-  MKI_CHECK_DATA(seqlens_q, 0);
-  MKI_CHECK_DATA(seqlens_k, 0);
   MKI_CHECK_DATA(page_table, 0);
   MKI_CHECK_DATA(batch_idx, 0);
   MKI_CHECK_DATA(q_scale, 0);
   MKI_CHECK_DATA(k_scale, 0);
   MKI_CHECK_DATA(v_scale, 0);
   MKI_CHECK_DATA(alibi_slopes, 0);
-  MKI_CHECK_DATA(mask, 0);
   MKI_CHECK_DATA(sinks, 0);
   MKI_CHECK_DATA(shared_prefix, 0);
   MKI_CHECK_DATA(qv, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(kv_num_blocks, 0);
-  MKI_CHECK_DATA(kv_indices, 0);
-  MKI_CHECK_DATA(full_kv_num_blocks, 0);
-  MKI_CHECK_DATA(full_kv_indices, 0);
-  MKI_CHECK_DATA(leftpad_k, 0);
   MKI_CHECK_DATA(dropout_seed, sizeof(uint64_t));
-#undef MKI_CHECK_DATA
-  MKI_TRY(mki_pattern_data(d));
+  MKI_TRY(mki_visibility_data(d));
   return mki_check_latent_data(d);
 }
+
+#undef MKI_CHECK_DATA

@@ -6,7 +6,6 @@
 #include "../core/workspace.h"
 #include "gaps.h"
 #include "params.h"
-#include "pattern_tiles.h"
 #include "select.h"
 #include "split.h"
 
@@ -17,10 +16,8 @@ typedef struct mki_forward {
   int64_t blocks;
   mki_schedule_plan schedule;
   mki_split_plan split;
-  mk_tensor mask_tiles; /* the shape of the flags, as a tensor of bytes */
-  int64_t mask_tile_count;
-  size_t mask_tiles_offset;
-  mki_pattern_tiles_plan pattern_tiles; /* which take the place of the mask's */
+  mki_tile_map_plan map;
+  bool frugal;
   mk_plan plan;
 } mki_forward;
 
@@ -44,17 +41,12 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
                            &f->plan);
 }
 
-static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
-  const int64_t *shape = f->call.attention.desc.mask.shape;
+static inline mk_status mki_forward_map(mki_forward *f) {
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
-  f->mask_tiles = mk_tensor4(NULL, MK_E4M3, shape[0], shape[1], mki_ceil_div(shape[2], traits->tile_m),
-                             mki_ceil_div(shape[3], traits->tile_n));
-  const double count =
-      (double)shape[0] * (double)shape[1] * (double)f->mask_tiles.shape[2] * (double)f->mask_tiles.shape[3];
-  MKI_SUPPORT(count < 0x1p31, "mask has %.0f tiles; it must have fewer than 2^31", count);
-  f->mask_tile_count = (int64_t)count;
-  f->mask_tiles_offset = mki_reserve(&f->plan, f->mask_tile_count);
-  return MK_OK;
+  f->map.row = NULL;
+  if (!traits->walks) return MK_OK;
+  return mki_plan_tile_map(&f->device, f->row, &f->call.attention, traits->tile_m, traits->tile_n, MKI_MAP_FOR_FORWARD,
+                           f->frugal, &f->map, &f->plan);
 }
 
 static inline mki_request mki_forward_request(const mki_forward *f) {
@@ -71,9 +63,7 @@ static inline mk_status mki_forward_lay_out(mki_forward *f) {
     f->blocks = f->split.blocks;
     return MK_OK;
   }
-  MKI_TRY(mki_plan_pattern_tiles(&f->device, f->row, &f->call.attention, &f->pattern_tiles, &f->plan));
-  f->mask_tile_count = 0;
-  if (!f->pattern_tiles.row) MKI_TRY(mki_plan_mask_tiles(f));
+  MKI_TRY(mki_forward_map(f));
   MKI_TRY(mki_forward_schedule(&f->device, f));
   f->blocks = f->schedule.blocks;
   return MK_OK;
@@ -98,6 +88,7 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
   MKI_TRY(mki_attention_outputs(a));
   MKI_TRY(mki_forward_supported(a, &f->device));
   MKI_TRY(mki_gaps_supported(a));
+  f->frugal = frugal;
   f->call.splitting = mki_forward_splitting(a, &f->device);
   if (frugal && f->call.splitting != MKI_MUST_SPLIT) f->call.splitting = MKI_NEVER_SPLIT;
   const mki_request request = mki_forward_request(f);
@@ -121,25 +112,6 @@ static inline mk_status mki_forward_maps(const mk_context *context, const mki_fo
   return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
 }
 
-static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_forward *f, void *workspace,
-                                              mk_stream stream, mk_mask_tiles *tiles) {
-  const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
-  const int64_t *shape = f->call.attention.desc.mask.shape;
-  mk_mask_tiles_params params = {f->call.attention.problem.mask,
-                                 (char *)workspace + f->mask_tiles_offset,
-                                 (int32_t)shape[1],
-                                 (int32_t)shape[2],
-                                 (int32_t)shape[3],
-                                 traits->tile_m,
-                                 traits->tile_n};
-  tiles->rows.data = params.flags;
-  tiles->rows.batch_stride = mki_stride(&f->mask_tiles, 0);
-  tiles->rows.head_stride = mki_stride(&f->mask_tiles, 1);
-  tiles->rows.row_stride = mki_stride(&f->mask_tiles, 2);
-  tiles->key_stride = (int32_t)mki_stride(&f->mask_tiles, 3);
-  return mki_launch(context, mki_helper(f->row, "mask_tiles", NULL), &params, f->mask_tile_count, 1, stream);
-}
-
 static inline mk_status mki_launch_split(mk_context *context, const mki_forward *f, mk_attention_forward_params *params,
                                          void *workspace, mk_stream stream) {
   mk_split_params helper_params = mki_split_params(&f->split, &f->call.attention, (char *)workspace);
@@ -157,9 +129,7 @@ static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, 
   params.problem = f->call.attention.problem;
   if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
   if (mki_forward_traits(f->row)->split) return mki_launch_split(context, f, &params, workspace, stream);
-  if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
-  if (f->pattern_tiles.blocks)
-    MKI_TRY(mki_launch_pattern_tiles(context, f->row, &f->pattern_tiles, workspace, stream, &params));
+  MKI_TRY(mki_launch_tile_map(context, &f->map, workspace, stream, &params.map));
   MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
   params.schedule = f->schedule.params.schedule;
   return mki_launch(context, f->row, &params, f->blocks, 1, stream);

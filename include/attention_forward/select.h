@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../attention/maps.h"
+#include "../attention/tile_map.h"
 #include "../core/dispatch.h"
 #include "mla.h"
 #include "traits.h"
@@ -44,6 +45,10 @@ static inline mk_status mki_forward_supported(const mki_attention *a, const mk_d
     MKI_SUPPORT((q == k || q == MK_F32) && (out == k || out == MK_F32),
                 "q.dtype is %s and out.dtype %s; each must be that of k, %s, or f32", mk_dtype_name(q),
                 mk_dtype_name(out), mk_dtype_name(k));
+  MKI_SUPPORT(!mki_needs_whole_rows(d) ||
+                  !(mki_needs_split_kernel(d) || a->problem.head_dim > MKI_WIDEST_V || mki_present(&d->qv)),
+              "%s does not go with batch_invariant, shared_prefix, qv or a head dim over 512", mki_needs_whole_rows(d));
+  MKI_SUPPORT(d->dropout == 0 || d->family != MK_FAMILY_TCGEN05, "dropout needs a family other than tcgen05");
   if (!mki_needs_split_kernel(d) || mki_suits_mla_kernel(a, device)) return MK_OK;
   MKI_SUPPORT(a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05,
               "%s needs a head dim of v up to %d, and a family other than tcgen05",
@@ -59,7 +64,7 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
   return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim &&
          t->dtype == d->k.dtype && t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype &&
          !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8 &&
-         mki_is_pattern(t->pattern, d->pattern);
+         mki_is_pattern(t->pattern, d->pattern) && mki_suits_lists(d, t->walks, t->tile_m, t->tile_n);
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
@@ -90,6 +95,7 @@ static inline mki_splitting mki_forward_splitting(const mki_attention *a, const 
   const mk_attention_desc *d = &a->desc;
   const mk_attention_problem *p = &a->problem;
   if (mki_needs_split_kernel(d)) return MKI_MUST_SPLIT;
+  if (mki_needs_whole_rows(d)) return MKI_NEVER_SPLIT;
   if (mki_suits_mla_kernel(a, device)) return MKI_RATHER_SPLIT;
   if (mki_present(&d->page_table) && !mki_attention_may_hide(d)) return MKI_RATHER_SPLIT;
   const int64_t queries = mki_typical_length(&d->q, &p->queries, p->batch);
@@ -113,7 +119,7 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const mk_attention_problem *p = &a->problem;
   if (!mki_forward_fits(t, call)) return MKI_NO_FIT;
   if (mki_is_mla_kernel(row) ? !mki_suits_mla_kernel(a, device) : mki_present(&a->desc.qv)) return MKI_NO_FIT;
-  double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)));
+  double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)) - 0.01 * t->walks);
   if (mki_present(&a->desc.page_table) && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
   if (t->split != (call->splitting >= MKI_RATHER_SPLIT)) speed /= UNWANTED;
@@ -143,5 +149,6 @@ static inline void mki_forward_describe(const void *call, char *text, size_t siz
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", head_dim, v_head_dim,
                  mk_dtype_name(d->k.dtype), q_dtype, out_dtype, mki_present(&d->page_table) ? ", paged = true" : "",
                  features, d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+  if (mki_present(&d->kv_num_blocks)) mki_append(text, size, ", block_mask = true");
   if (d->pattern) mki_describe_text(text, size, "pattern", d->pattern);
 }

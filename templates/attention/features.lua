@@ -1,4 +1,4 @@
---- Attention's features: each file in features/ changes the logits in one way. Manifest keys, kernel names, traits,
+--- Attention's features: each file in features/ changes the logits or the weights. Manifest keys, kernel names, traits,
 --- dispatch and the kernels' code all follow from it. A user's pattern gives features too: see patterns/.
 local assets = require("gen.assets")
 local parameters = require("templates.attention.parameters")
@@ -13,11 +13,12 @@ local tables = require("gen.tables")
 ---@field reads "score"|"place"|"tensor" the most that it needs for a logit; each takes more registers than the last
 ---@field wanted string? C over the descriptor `d`: whether a call uses it
 ---@field active string? the same over the kernel's problem `p`
----@field score string C over `p`, the logit's place `at`, and `s` and `scale`, whose product is the logit so far
+---@field score string? C over `p`, the logit's place `at`, and `s` and `scale`, whose product is the logit so far
 ---@field scale string? C over `p`: what turns `score` into the new logit; by default 1
 ---@field derivative string? of the new logit by the old one, over those and `y`, the value of `score`; by default 1
 ---@field may_be_nan boolean? even for a finite score, so backward must not multiply what it gives by 0
----@field has_tile_flags boolean? a helper kernel flags the tiles that it hides, or leaves alone
+---@field has_tile_flags boolean? the map of tiles says where it hides all, or changes nothing
+---@field after_softmax string? in place of `score`, the template that changes the weights; see dropout.cu.in
 ---@field switch { name: string, test: string }? a bool for `score` that is tested once, outside the loop over logits
 ---@field definitions string? C functions that `score` calls
 ---@field trial { about: string, set: string }? lets shapes of `explain` and `tune` use it; `set` fills descriptor `a`
@@ -39,12 +40,22 @@ features.ALL = tables.map(assets.list("templates/attention/features/"), function
 end)
 table.sort(features.ALL, by_order)
 
----@return Parameter[] parameters a flag for each feature, and the pattern
+--- Those that change logits. With `by_bits`, a pattern's `visible` is left to walk.cu.in.
+---@param list Feature[]
+---@param by_bits boolean?
+---@return Feature[]
+function features.of_logits(list, by_bits)
+  return tables.map(list, function(feature)
+    return feature.score and not (by_bits and feature.name == "visible") and feature or nil
+  end)
+end
+
+---@return Parameter[] parameters a flag for each feature, one for lists of blocks, and the pattern
 function features.parameters()
   local flags = tables.map(features.ALL, function(feature)
     return parameters.flag(feature.name, assert(feature.about))
   end)
-  return tables.join(flags, { pattern.PARAMETER })
+  return tables.join(flags, { parameters.flag("block_mask", "can take lists of blocks"), pattern.PARAMETER })
 end
 
 ---@param variant table<string, any> or a shape
@@ -68,6 +79,13 @@ function features.any(list, field)
     end
   end
   return false
+end
+
+--- Whether the variant's kernels walk a map of tiles, and so need the block_mask kernel.
+---@param variant table<string, any>
+---@return boolean
+function features.walks(variant)
+  return variant.block_mask or features.any(features.of(variant), "has_tile_flags")
 end
 
 --- Whether any of these features reads this much, or more.
@@ -94,11 +112,13 @@ function features.set(list)
 end
 
 ---@param list Feature[]
+---@param walks boolean?
 ---@return string|false part of a kernel's name
-function features.label(list)
+function features.label(list, walks)
   local words = tables.map(list, function(feature)
     return not feature.pattern and feature.name or nil
   end)
+  words[#words + 1] = walks and not features.any(list, "has_tile_flags") and "blocks" or nil
   local own = features.any(list, "pattern")
   words[#words + 1] = own and "pattern_" .. own.name or nil
   return #words > 0 and table.concat(words, "_")

@@ -11,7 +11,14 @@ local ACCUMULATOR_LIMIT = 192 -- of 255 registers; addresses and operands need t
 ---@param shape ForwardShape
 ---@return boolean
 local function is_plain(shape)
-  return not (features.read(shape.features, "place") or shape.paged or shape.split or shape.dtype.name == "e4m3")
+  return not (
+    features.read(shape.features, "place")
+    or shape.skips_tiles
+    or shape.after_softmax
+    or shape.paged
+    or shape.split
+    or shape.dtype.name == "e4m3"
+  )
 end
 
 ---@param shape ForwardShape

@@ -1,4 +1,5 @@
 --- attention_forward: its parameters, and the kernels for one choice of them.
+local block_mask = require("templates.block_mask.helper")
 local fault = require("gen.fault")
 local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
@@ -17,6 +18,7 @@ local FAMILIES = {
 }
 
 local MOST_OUTPUT_COLUMNS = 256 -- that registers hold
+local LIST_BLOCK = 128 -- as in include/attention/block_lists.h
 
 ---@class ForwardShape What the kernels of one variant have in common.
 ---@field qk_dim integer
@@ -26,10 +28,12 @@ local MOST_OUTPUT_COLUMNS = 256 -- that registers hold
 ---@field q_dtype Dtype
 ---@field qk_dtype Dtype in which Q and K are multiplied
 ---@field out_dtype Dtype
----@field features Feature[]
+---@field all_features Feature[]
+---@field features Feature[] those that the score hook applies
 ---@field has_features boolean
----@field skips_tiles boolean a helper kernel flags the tiles that the mask tensor hides, or leaves alone
----@field flags_pattern boolean it flags those of the pattern instead
+---@field skips_tiles boolean it walks a map of tiles
+---@field visible Feature|false a pattern's, if it is applied as bits
+---@field after_softmax string|false the template that changes the weights
 ---@field paged boolean
 ---@field split boolean heads are packed into rows, and keys are split by load; it serves caches paged or not
 ---@field work_blocks string the template that defines its unit of work
@@ -58,6 +62,8 @@ local function check_dtypes(variant)
     fault.raise(format, "out_dtype", out, stored, table.concat(out_dtypes, ", "))
   elseif variant.head_dim > mla.LATENT and (stored == "e4m3" or q ~= stored) then
     fault.raise("head_dim = %d needs one dtype for q and k; legal values: bf16, f16", variant.head_dim)
+  elseif variant.head_dim > mla.LATENT and (variant.dropout or variant.block_mask) then
+    fault.raise("dropout and block_mask do not go with head_dim = %d; legal values: up to 512", variant.head_dim)
   elseif variant.fast_fp8 and stored ~= "e4m3" then
     fault.raise("fast_fp8 does not go with dtype = %s; legal values: e4m3", stored)
   elseif variant.fast_fp8 and q ~= "e4m3" then
@@ -77,7 +83,8 @@ end
 local function shape_of(variant, split)
   local step = 32 // variant.dtype.bytes -- the columns that one tensor-core instruction takes
   local v_parts = variant.v_head_dim > MOST_OUTPUT_COLUMNS and 2 or 1
-  local used = features.of(variant)
+  local used, by_bits = features.of(variant), not split and variant.family ~= "tcgen05"
+  local of_logits = features.of_logits(used, by_bits)
   return {
     qk_dim = layout.round_up(variant.head_dim, step),
     v_dim = v_parts > 1 and layout.round_up(variant.v_head_dim, 128) // 2 or layout.round_up(variant.v_head_dim, step),
@@ -86,10 +93,13 @@ local function shape_of(variant, split)
     q_dtype = variant.q_dtype,
     qk_dtype = variant.q_dtype.bytes == 2 and variant.q_dtype or variant.dtype,
     out_dtype = variant.out_dtype,
-    features = used,
-    has_features = #used > 0,
-    skips_tiles = not split and features.any(used, "has_tile_flags"),
-    flags_pattern = variant.pattern ~= nil and variant.pattern.visible ~= nil,
+    all_features = used,
+    features = of_logits,
+    has_features = #of_logits > 0,
+    skips_tiles = not split and features.walks(variant),
+    visible = by_bits and variant.pattern and variant.pattern.visible and pattern.visible_feature(variant.pattern)
+      or false,
+    after_softmax = features.any(used, "after_softmax"),
     paged = variant.paged and not split,
     split = split,
     work_blocks = split and "attention_forward/split_work" or "attention_forward/work",
@@ -113,7 +123,7 @@ local function name_of(variant, k, tile)
     k.fast and "fast",
     k.paged and "paged",
     k.split and "split",
-    features.label(k.features),
+    features.label(k.all_features, k.skips_tiles),
     ("%dx%d"):format(tile.m, tile.n)
   )
 end
@@ -133,7 +143,8 @@ local function main_kernel(variant, shape, tile)
   for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts split"):gmatch("%S+") do
     k.traits[name] = k[name]
   end
-  features.with_traits(k.features, k.traits)
+  k.traits.walks = k.skips_tiles
+  features.with_traits(k.all_features, k.traits)
   local configure = is_mla(variant) and mla.configure or FAMILIES[variant.family].configure
   configure(k, variant)
   k.shared_bytes = k.memory.size
@@ -157,28 +168,35 @@ local function widest_kernel(variant, shape, tile)
   return main_kernel(variant, shape, { m = tile.m, n = 16, speed = tile.speed })
 end
 
+--- Lists of blocks need a tile that divides a block.
 ---@param variant Variant
----@return table kernel
-local function mask_tiles(variant)
-  local threads, memory = 256, layout.new()
-  memory:region("warp_flags", 4, threads // 32)
-  return {
-    name = naming.kernel(variant, "mask_tiles"),
-    role = "mask_tiles",
-    template = "attention_forward/mask_tiles",
-    params = "mk_mask_tiles_params",
-    threads = threads,
-    blocks_per_sm = 4,
-    memory = memory,
-    shared_bytes = memory.size,
-  }
+---@param shape ForwardShape
+---@param tile ForwardTile
+---@return ForwardKernel
+local function kernel_for_lists(variant, shape, tile)
+  local within = { m = math.min(tile.m, LIST_BLOCK), n = LIST_BLOCK, speed = tile.speed }
+  local widest = widest_kernel(variant, shape, { m = within.m, n = tile.n, speed = tile.speed })
+  while within.n > widest.tile_n do
+    within.n = within.n // 2
+  end
+  return within.m == widest.tile_m and within.n == widest.tile_n and widest or main_kernel(variant, shape, within)
+end
+
+--- Earlier releases evaluated `visible` for each logit, which took a narrower tile.
+---@param variant Variant
+---@param k ForwardKernel
+local function add_earlier_name(variant, k)
+  local shape = shape_of(variant, false)
+  shape.features, shape.has_features = features.of_logits(shape.all_features), true
+  local name = widest_kernel(variant, shape, FAMILIES[variant.family].tiles(shape, variant.arch)[1]).name
+  k.aliases = name ~= k.name and { name } or nil
 end
 
 ---@param variant Variant
 ---@return table[]
 local function split_kernels(variant)
   local shape = shape_of(variant, true)
-  if not variant.split or shape.v_parts > 1 or variant.family == "tcgen05" then
+  if not variant.split or shape.v_parts > 1 or shape.after_softmax or variant.family == "tcgen05" then
     return {}
   end
   local tile = FAMILIES[variant.family].tiles(shape, variant.arch)[1]
@@ -203,14 +221,20 @@ local function kernels(variant)
   end
   local shape = shape_of(variant, false)
   local tiles = FAMILIES[variant.family].tiles(shape, variant.arch)
-  if variant.tile_m or variant.tile_n then
+  local has_own_tile = variant.tile_m or variant.tile_n
+  if has_own_tile then
     tiles = { { m = variant.tile_m or tiles[1].m, n = variant.tile_n or tiles[1].n, speed = tiles[1].speed } }
   end
   local list = tables.map(tiles, function(tile)
-    return (variant.tile_n and main_kernel or widest_kernel)(variant, shape, tile)
+    local build = variant.tile_n and main_kernel or variant.block_mask and kernel_for_lists or widest_kernel
+    return build(variant, shape, tile)
   end)
-  local flagger = shape.flags_pattern and pattern.tiles_kernel or mask_tiles
-  local helpers = { tile_table(variant), shape.skips_tiles and flagger(variant) or nil }
+  if variant.block_mask and (LIST_BLOCK % list[1].tile_n ~= 0 or LIST_BLOCK % tiles[1].m ~= 0 and has_own_tile) then
+    fault.raise("block_mask needs a tile_m and a tile_n that divide %d", LIST_BLOCK)
+  elseif shape.visible and not variant.tile_n then
+    add_earlier_name(variant, list[1])
+  end
+  local helpers = { tile_table(variant), shape.skips_tiles and block_mask(variant) or nil }
   return tables.join(list, helpers, split_kernels(variant))
 end
 

@@ -14,11 +14,13 @@ local MOST_KEYS = 128 -- whose scores a thread's registers hold
 local CONVERTER_WARPS = 2
 local ASSUMED_SPEED = 1000 -- none has been measured
 
---- TMA cannot convert queries, and wider heads leave shared memory no room for keys.
+--- TMA cannot convert queries, and wider heads leave shared memory no room for keys. Dropout suits fragments.
 ---@param variant Variant
 ---@return boolean
 function tcgen05.covers(variant)
-  return variant.q_dtype == variant.dtype and math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
+  return variant.q_dtype == variant.dtype
+    and not variant.dropout
+    and math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
 end
 
 ---@param shape ForwardShape

@@ -28,11 +28,21 @@ end
 function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
   local reads_tensor = features.read(shape.features, "tensor")
-  local plain = not (fp8 or shape.has_features or shape.paged or shape.split or shape.q_dtype ~= shape.dtype)
+  local plain = not (
+    fp8
+    or #shape.all_features > 0
+    or shape.skips_tiles
+    or shape.paged
+    or shape.split
+    or shape.q_dtype ~= shape.dtype
+  )
   if dim > 256 or (shape.v_dim > 128 and reads_tensor) then
     return { tile(shape, 128, 32, 600) }
-  elseif shape.v_dim > 128 and (fp8 or features.read(shape.features, "place") or shape.paged or shape.split) then
-    return { tile(shape, 128, shape.fast and not shape.has_features and 96 or 64, 800) }
+  elseif
+    shape.v_dim > 128
+    and (fp8 or features.read(shape.all_features, "place") or shape.after_softmax or shape.paged or shape.split)
+  then
+    return { tile(shape, 128, shape.fast and #shape.all_features == 0 and 96 or 64, 800) }
   elseif shape.v_dim > 128 or dim > 192 then
     return { tile(shape, 128, dim > 192 and 80 or 96, 900) }
   elseif dim <= 64 and plain then
@@ -41,7 +51,7 @@ function wgmma.tiles(shape)
     local square = tile(shape, 128, 128, 945)
     square.succeeds = { m = 128, n = 160 }
     return { square, tile(shape, 192, 80, 990) }
-  elseif shape.fast and not shape.has_features then
+  elseif shape.fast and #shape.all_features == 0 and not shape.skips_tiles then
     return {
       tile(shape, 128, 192, 940),
       dim == 128 and not (shape.paged or shape.split) and tile(shape, 192, 96, 990) or nil,
@@ -106,11 +116,11 @@ end
 ---@param variant Variant
 function wgmma.configure(k, variant)
   k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
-  -- Where tiles are skipped, any step may prove the last. Wide heads have neither the registers nor much to gain.
-  k.has_steady_steps = not k.skips_tiles and k.v_dim <= 128 and k.qk_dim <= 192
+  -- Wide heads have neither the registers nor much to gain.
+  k.has_steady_steps = not (k.skips_tiles and k.has_features) and k.v_dim <= 128 and k.qk_dim <= 192
   k.speculates = k.has_steady_steps
     and k.qk_dim <= 128
-    and not (k.fast or k.is_biased or k.split and k.dtype.bytes == 1)
+    and not (k.fast or k.is_biased or k.after_softmax or k.split and k.dtype.bytes == 1)
   k.v_lag = 1
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1

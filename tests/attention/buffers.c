@@ -69,7 +69,30 @@ static void upload_keys(attention_buffers *b, const attention_case *c, const att
     if (is_packed(&c->k)) b->cu_seqlens_k = SEQUENCE_FIELD(p, k_start, c->batch + 1);
   }
   if (c->page_size || has_used_lengths(&c->k)) b->seqlens_k = SEQUENCE_FIELD(p, k_length, c->batch);
+  if (c->leftpad) b->leftpad_k = SEQUENCE_FIELD(p, k_start, c->batch);
   if (c->remapped) b->batch_idx = SEQUENCE_FIELD(p, k_batch, c->batch);
+}
+
+// Lists are in descending order, and what follows their entries would show a hidden block.
+static void upload_lists(attention_buffers *b, const array *blocks, block_kind kind) {
+  const int64_t *n = blocks->shape;
+  array counts = array_new(1, n[0], n[1], n[2]), indices = array_new(n[0], n[1], n[2], n[3]);
+  array_fill(&indices, 0);
+  for (int64_t row = 0; row < array_count(&counts); row++) {
+    int count = 0;
+    for (int64_t block = n[3] - 1; block >= 0; block--)
+      if (blocks->values[row * n[3] + block] == kind) indices.values[row * n[3] + count++] = (double)block;
+    counts.values[row] = count;
+  }
+  b->block_counts[kind == FULL_BLOCK] = tensor_input(&counts, MK_I32, CONTIGUOUS);
+  b->block_indices[kind == FULL_BLOCK] = tensor_input(&indices, MK_I32, CONTIGUOUS);
+  array_free(&counts);
+  array_free(&indices);
+}
+
+static tensor seed_input(const attention_problem *p) {
+  double words[] = {(int32_t)p->seed, (int32_t)(p->seed >> 32), (int32_t)p->offset, (int32_t)(p->offset >> 32)};
+  return tensor_input(&(array){.values = words, .shape = {1, 1, 1, 4}}, MK_I32, CONTIGUOUS);
 }
 
 static mk_tensor describe_head_values(const tensor *t) { return tensor_describe(t, t->shape[2] == 1 ? 1 : 2); }
@@ -104,24 +127,33 @@ static mk_attention_desc describe(const attention_buffers *b, const attention_ca
       .has_window_left = c->has_window_left,
       .has_window_right = c->has_window_right,
       .has_scale = c->has_scale,
+      .kv_num_blocks = tensor_describe(&b->block_counts[0], 3),
+      .kv_indices = tensor_describe(&b->block_indices[0], 4),
+      .full_kv_num_blocks = tensor_describe(&b->block_counts[1], 3),
+      .full_kv_indices = tensor_describe(&b->block_indices[1], 4),
+      .leftpad_k = tensor_describe(&b->leftpad_k, 1),
+      .dropout_seed = tensor_describe(&b->dropout_seed, 1),
+      .dropout = c->dropout,
+      .block_q = c->block_q,
+      .block_k = c->block_k,
   };
 }
 
 // Features that the case lacks get values with which they change nothing.
-static void pass_to_pattern(attention_buffers *b) {
+static void pass_to_pattern(attention_buffers *b, bool as_sieve) {
   mk_attention_desc *d = &b->desc;
   double zero = 0;
   const array nothing = {.values = &zero, .shape = {1, 1, 1, 1}};
   if (!b->slopes.data) b->slopes = tensor_input(&nothing, MK_F32, CONTIGUOUS);
   if (b->page_table.data && d->mask.shape[3] == 0) tensor_free(&b->mask); // it may be empty only if k is
   if (!b->mask.data) b->mask = tensor_input(&nothing, MK_F32, CONTIGUOUS);
-  const mk_pattern_argument arguments[] = {{.name = "slopes", .tensor = tensor_describe(&b->slopes, 2)},
+  const mk_pattern_argument arguments[] = {{.name = "mask", .tensor = tensor_describe(&b->mask, 4)},
                                            {.name = "cap", .scalar = d->softcap > 0 ? d->softcap : 0x1p60},
-                                           {.name = "mask", .tensor = tensor_describe(&b->mask, 4)},
+                                           {.name = "slopes", .tensor = tensor_describe(&b->slopes, 2)},
                                            {.name = "top_left", .scalar = d->top_left}};
-  d->pattern = "twin";
+  d->pattern = as_sieve ? "sieve" : "twin";
   d->pattern_arguments = b->pattern_arguments = memcpy(malloc(sizeof arguments), arguments, sizeof arguments);
-  d->pattern_argument_count = COUNT_OF(arguments);
+  d->pattern_argument_count = as_sieve ? 1 : COUNT_OF(arguments);
   d->softcap = 0;
   d->alibi_slopes = d->mask = (mk_tensor){0};
 }
@@ -142,17 +174,39 @@ attention_buffers attention_buffers_new(const attention_case *c, const attention
   if (is_packed(&c->q)) b.cu_seqlens_q = SEQUENCE_FIELD(p, q_start, c->batch + 1);
   if (has_used_lengths(&c->q)) b.seqlens_q = SEQUENCE_FIELD(p, q_length, c->batch);
   upload_keys(&b, c, p);
+  for (block_kind kind = PARTIAL_BLOCK; p->blocks.values && kind <= FULL_BLOCK; kind++)
+    upload_lists(&b, &p->blocks, kind);
+  if (c->dropout > 0) b.dropout_seed = seed_input(p);
   b.desc = describe(&b, c);
-  if (c->as_pattern) pass_to_pattern(&b);
+  if (c->as_pattern || c->as_sieve) pass_to_pattern(&b, c->as_sieve);
   return b;
 }
 
 void attention_buffers_free(attention_buffers *b) {
   free(b->pattern_arguments);
-  tensor *tensors[] = {
-      &b->q,         &b->k,         &b->v,          &b->out,       &b->lse,     &b->cu_seqlens_q, &b->cu_seqlens_k,
-      &b->seqlens_q, &b->seqlens_k, &b->page_table, &b->batch_idx, &b->q_scale, &b->k_scale,      &b->v_scale,
-      &b->slopes,    &b->mask,      &b->sinks};
+  tensor *tensors[] = {&b->q,
+                       &b->k,
+                       &b->v,
+                       &b->out,
+                       &b->lse,
+                       &b->cu_seqlens_q,
+                       &b->cu_seqlens_k,
+                       &b->seqlens_q,
+                       &b->seqlens_k,
+                       &b->page_table,
+                       &b->batch_idx,
+                       &b->q_scale,
+                       &b->k_scale,
+                       &b->v_scale,
+                       &b->slopes,
+                       &b->mask,
+                       &b->sinks,
+                       &b->leftpad_k,
+                       &b->dropout_seed,
+                       &b->block_counts[0],
+                       &b->block_counts[1],
+                       &b->block_indices[0],
+                       &b->block_indices[1]};
   for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
 }
 

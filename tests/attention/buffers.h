@@ -9,6 +9,8 @@ typedef struct {
   tensor q, k, v, out, lse;
   tensor cu_seqlens_q, cu_seqlens_k, seqlens_q, seqlens_k, page_table, batch_idx;
   tensor q_scale, k_scale, v_scale, slopes, mask, sinks;
+  tensor leftpad_k, dropout_seed;
+  tensor block_counts[2], block_indices[2]; // partial, then full
 } attention_buffers;
 
 // Uploads the inputs; out and lse start as NaN.

@@ -13,10 +13,12 @@ attention_case attention_case_for(const mk_kernel_info *info, int queries, int k
   c.kv_dtype = kernel_dtype(info, "kv_dtype", dtype);
   c.out_dtype = kernel_dtype(info, "out_dtype", c.q_dtype == MK_E4M3 ? MK_BF16 : c.q_dtype);
   c.as_pattern = strstr(info->traits, "pattern=twin");
+  c.as_sieve = strstr(info->traits, "pattern=sieve");
+  if (kernel_trait(info, "dropout", 0)) c.dropout = 0.3f;
   if (c.as_pattern || kernel_trait(info, "softcap", 0)) c.softcap = 2;
   if (c.as_pattern || kernel_trait(info, "alibi", 0)) c.alibi = PER_HEAD;
   if (kernel_trait(info, "paged", 0)) c.page_size = 16;
-  if (c.as_pattern || kernel_trait(info, "mask", 0)) {
+  if (c.as_pattern || c.as_sieve || kernel_trait(info, "mask", 0)) {
     c.mask_dtype = MK_F32;
     c.mask_axes = MASK_QUERIES | MASK_KEYS;
   }
@@ -43,7 +45,9 @@ bool attention_case_peaked(const test_kernel *kernel, int index, attention_case 
   return kernel->thorough || index == 0;
 }
 
-bool attention_case_is_plain(const attention_case *c) { return c->softcap == 0 && !c->alibi && !c->mask_dtype; }
+bool attention_case_is_plain(const attention_case *c) {
+  return c->softcap == 0 && !c->alibi && !c->mask_dtype && c->dropout == 0;
+}
 
 int attention_length(const attention_side *side, int sequence) {
   return side->lengths[side->storage == DENSE ? 0 : sequence % MAX_LENGTHS];
@@ -89,7 +93,7 @@ static void draw_visibility(attention_case *c, const mk_kernel_info *info, rng *
 }
 
 static void draw_features(attention_case *c, bool may_page, rng *r) {
-  static const float scales[] = {0, 0.01f, 0.2f, 0.5f}, softcaps[] = {0.5f, 2, 30};
+  static const float scales[] = {0, 0.01f, 0.2f, 0.5f}, softcaps[] = {0.5f, 2, 30}, dropouts[] = {0.1f, 0.5f, 0.9f};
   static const int page_sizes[] = {1, 3, 4, 16, 24, 64, 128, 256};
   static const mk_dtype mask_dtypes[] = {MK_F32, MK_F16, MK_BF16};
   c->has_scale = rng_one_in(r, 3);
@@ -101,14 +105,26 @@ static void draw_features(attention_case *c, bool may_page, rng *r) {
   if (c->softcap > 0) c->softcap = RNG_PICK(r, softcaps);
   if (c->alibi) c->alibi = rng_one_in(r, 2) ? PER_HEAD : PER_SEQUENCE_AND_HEAD;
   if (c->mask_dtype) {
-    c->mask_dtype = c->as_pattern ? MK_F32 : RNG_PICK(r, mask_dtypes);
+    c->mask_dtype = c->as_pattern || c->as_sieve ? MK_F32 : RNG_PICK(r, mask_dtypes);
     c->mask_axes = rng_between(r, 0, 15) | (rng_one_in(r, 2) ? MASK_QUERIES | MASK_KEYS : 0);
   }
-  if (c->as_pattern) return;
+  if (c->as_sieve) c->mask_axes &= ~MASK_HEADS;
+  if (c->dropout > 0) c->dropout = RNG_PICK(r, dropouts);
+  if (c->as_pattern || c->as_sieve) return;
   // A kernel with several features must also serve calls that use only some of them.
   if (c->softcap > 0 && (c->alibi || c->mask_dtype) && rng_one_in(r, 3)) c->softcap = 0;
   if (c->alibi && (c->softcap > 0 || c->mask_dtype) && rng_one_in(r, 3)) c->alibi = NO_VALUES;
   if (c->mask_dtype && (c->softcap > 0 || c->alibi) && rng_one_in(r, 3)) c->mask_dtype = MK_NONE;
+}
+
+static void draw_lists(attention_case *c, const mk_kernel_info *info, rng *r) {
+  static const int sizes[] = {128, 128, 256};
+  if (!kernel_trait(info, "walks", 0) || 128 % kernel_trait(info, "tile_m", 1) || 128 % kernel_trait(info, "tile_n", 1))
+    return;
+  if (rng_one_in(r, 2)) return;
+  c->block_q = RNG_PICK(r, sizes);
+  c->block_k = RNG_PICK(r, sizes);
+  c->list_axes = rng_between(r, 0, MASK_BATCH | MASK_HEADS);
 }
 
 static void draw_memory(attention_case *c, rng *r) {
@@ -128,6 +144,7 @@ attention_case attention_case_random(const mk_kernel_info *info, rng *r, int mos
   draw_sequences(&c, info, r, most_queries, most_keys);
   draw_visibility(&c, info, r);
   draw_features(&c, kernel_trait(info, "split", 0) && !is_packed(&c.k), r);
+  draw_lists(&c, info, r);
   draw_memory(&c, r);
   return c;
 }
@@ -169,6 +186,9 @@ const char *attention_case_text(const attention_case *c) {
   add(c->alibi, " alibi=%s", granularities[c->alibi]);
   add(c->descales, " descales=%s", granularities[c->descales]);
   add(c->mask_dtype, " mask=%s:%d", mk_dtype_name(c->mask_dtype), c->mask_axes);
+  add(c->block_q, " blocks=%dx%d:%d", c->block_q, c->block_k, c->list_axes);
+  add(c->dropout > 0, " dropout=%g", c->dropout);
+  add(c->leftpad, " leftpad=%d", c->leftpad);
   add(c->sinks, " sinks");
   add(c->split_size, " split=%d", c->split_size);
   add(c->no_lse, " no_lse");

@@ -31,6 +31,7 @@ typedef struct {
   int batch, heads, kv_heads, head_dim, v_head_dim;
   mk_dtype q_dtype, kv_dtype, out_dtype;
   attention_side q, k;
+  int leftpad;   // sequence b has b times as many rows before its keys, which are DENSE_USED
   bool remapped; // through batch_idx; needs keys that are not packed
   int page_size; // keys are paged, whatever k.storage says; k.spare widens the table
 
@@ -40,7 +41,11 @@ typedef struct {
   granularity alibi, descales;
   mk_dtype mask_dtype;
   int mask_axes;
-  bool as_pattern; // the cap, the slopes and an f32 mask go to the pattern `twin`, which does the same with them
+  bool as_pattern;      // the cap, the slopes and an f32 mask go to the pattern `twin`, which does the same with them
+  bool as_sieve;        // an f32 mask of 0 and -inf, which heads share, goes to the pattern `sieve` as its `visible`
+  int block_q, block_k; // of random lists of blocks
+  int list_axes;        // MASK_BATCH and MASK_HEADS, as for the mask
+  float dropout;
   bool sinks, no_lse;
   int split_size; // for decode
 

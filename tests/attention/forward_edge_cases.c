@@ -48,6 +48,13 @@ static void nan_in_the_next_sequence(const test_kernel *kernel) {
   forward_end(&f);
 }
 
+static void left_padding(const test_kernel *kernel) {
+  attention_case c = named(kernel, "left padding", 5, 0);
+  c.batch = 3, c.leftpad = 37, c.causal = c.remapped = true;
+  c.k = (attention_side){DENSE_USED, {20, 150, 3}, 0};
+  if (!c.page_size) forward_check(kernel, &c);
+}
+
 static void page_table_ends(const test_kernel *kernel) {
   attention_case c = named(kernel, "a page table with no column to spare", 3, 17);
   if (!c.page_size) return;
@@ -306,6 +313,7 @@ void check_edge_cases(const test_kernel *kernel) {
   sinks_count_once(kernel);
   nan_outside_the_lengths(kernel);
   nan_in_the_next_sequence(kernel);
+  left_padding(kernel);
   page_table_ends(kernel);
   empty_sequences(kernel);
   lse_of_an_early_exit(kernel);

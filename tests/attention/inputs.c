@@ -26,6 +26,7 @@ static attention_sequence *place_sequences(const attention_case *c, int q_axes[2
     *s = (attention_sequence){
         q_packed ? 0 : b,          q_rows, attention_length(&c->q, b), k_packed ? 0 : cache_row(c, b), k_rows,
         attention_length(&c->k, b)};
+    s->k_start += b * c->leftpad;
     if (q_packed) q_rows += s->q_length + (c->q.storage == PACKED_USED ? c->q.spare : 0);
     if (k_packed) k_rows += s->k_length + (c->k.storage == PACKED_USED ? c->k.spare : 0);
   }
@@ -33,7 +34,7 @@ static attention_sequence *place_sequences(const attention_case *c, int q_axes[2
   q_axes[0] = q_packed ? 1 : c->batch;
   k_axes[0] = k_packed ? 1 : c->batch + c->remapped;
   q_axes[1] = (q_packed ? q_rows : longest(&c->q, c->batch)) + c->q.spare;
-  k_axes[1] = (k_packed ? k_rows : longest(&c->k, c->batch)) + c->k.spare;
+  k_axes[1] = (k_packed ? k_rows : longest(&c->k, c->batch)) + c->k.spare + (c->batch - 1) * c->leftpad;
   return sequences;
 }
 
@@ -93,13 +94,23 @@ static array mask_values(const attention_case *c, rng *r) {
                          axes & MASK_QUERIES ? longest(&c->q, c->batch) + c->q.spare : 1,
                          axes & MASK_KEYS ? longest(&c->k, c->batch) + c->k.spare : 1);
   array_fill_normal(&mask, c->mask_dtype, r);
+  if (c->as_sieve) array_fill(&mask, 0);
   int phase = rng_between(r, 0, 2);
   for (int64_t i = 0; i < array_count(&mask); i++) {
     int64_t key = i % mask.shape[3], query = i / mask.shape[3] % mask.shape[2];
     bool block_hidden = mask.shape[3] > BLOCK && (key / BLOCK + query / BLOCK) % 3 == phase;
+    if (c->as_sieve && (key / BLOCK + query / BLOCK + 1) % 3 == phase) continue; // a block that is shown whole
     if (block_hidden || query % 29 == 7 || (i > 0 && rng_one_in(r, 5))) mask.values[i] = -INFINITY;
   }
   return mask;
+}
+
+static array block_kinds(const attention_case *c, rng *r) {
+  array blocks = array_new(c->list_axes & MASK_BATCH ? c->batch : 1, c->list_axes & MASK_HEADS ? c->heads : 1,
+                           (longest(&c->q, c->batch) + c->q.spare) / c->block_q + 1,
+                           (longest(&c->k, c->batch) + c->k.spare) / c->block_k + 1);
+  for (int64_t i = 0; i < array_count(&blocks); i++) blocks.values[i] = rng_between(r, HIDDEN_BLOCK, FULL_BLOCK);
+  return blocks;
 }
 
 static int64_t window_bound(int bound, bool is_set) { return bound == 0 && !is_set ? -1 : bound; }
@@ -123,6 +134,12 @@ attention_problem attention_inputs(const attention_case *c) {
       .window_left = window_bound(c->window_left, c->has_window_left),
       .window_right = c->causal ? 0 : window_bound(c->window_right, c->has_window_right),
       .softcap = c->softcap,
+      .block_q = c->block_q,
+      .block_k = c->block_k,
+      .mask_is_visible = c->as_sieve,
+      .dropout = c->dropout,
+      .seed = 0xfedcba9876543210,
+      .offset = 0x123456789 + c->heads,
   };
   p.q = array_new(q_axes[0], q_axes[1], c->heads, c->head_dim);
   p.k = array_new(k_axes[0], k_axes[1], c->kv_heads, c->head_dim);
@@ -134,6 +151,7 @@ attention_problem attention_inputs(const attention_case *c) {
   p.slopes = head_values(c->alibi, c->batch, c->heads, 0.002, 0.1, &r);
   p.sinks = head_values(c->sinks ? PER_HEAD : NO_VALUES, c->batch, c->heads, -2, 6, &r);
   if (c->mask_dtype) p.mask = mask_values(c, &r);
+  if (c->block_q) p.blocks = block_kinds(c, &r);
   return p;
 }
 
@@ -149,7 +167,8 @@ void attention_inputs_make_one_hot(attention_case *c, attention_problem *p, doub
 }
 
 void attention_inputs_free(attention_problem *p) {
-  array *arrays[] = {&p->q, &p->k, &p->v, &p->q_scale, &p->k_scale, &p->v_scale, &p->slopes, &p->sinks, &p->mask};
+  array *arrays[] = {&p->q,       &p->k,      &p->v,     &p->q_scale, &p->k_scale,
+                     &p->v_scale, &p->slopes, &p->sinks, &p->mask,    &p->blocks};
   for (int i = 0; i < COUNT_OF(arrays); i++) array_free(arrays[i]);
   free((void *)p->sequences);
 }

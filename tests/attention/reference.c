@@ -58,11 +58,35 @@ double attention_logit(const attention_problem *p, attention_row row, int key, d
     int64_t distance = llabs(diagonal(p, row.sequence, row.query) - key);
     logit -= array_row(&p->slopes, 0, 0, row.sequence)[row.head] * (double)distance;
   }
-  if (p->mask.values) {
+  block_kind block = PARTIAL_BLOCK;
+  if (p->blocks.values)
+    block = (block_kind)array_row(&p->blocks, row.sequence, row.head, row.query / p->block_q)[key / p->block_k];
+  if (block == HIDDEN_BLOCK) return -INFINITY;
+  if (p->mask.values && !(p->mask_is_visible && block == FULL_BLOCK)) {
     double bias = array_row(&p->mask, row.sequence, row.head, row.query)[p->mask.shape[3] > 1 ? key : 0];
     logit = bias == -INFINITY ? -INFINITY : logit + bias;
   }
   return logit;
+}
+
+static uint64_t split_mix(uint64_t x) {
+  x += 0x9e3779b97f4a7c15;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return x ^ x >> 31;
+}
+
+static uint32_t fold(uint64_t product) { return (uint32_t)(product ^ product >> 32); }
+
+double attention_dropout_factor(const attention_problem *p, attention_row row, int key) {
+  if (p->dropout == 0) return 1;
+  const uint64_t stream =
+      split_mix(split_mix(split_mix(p->seed) ^ p->offset) ^ ((uint64_t)row.sequence << 32 | row.head));
+  const uint32_t i = row.query, j = key, counter = (uint32_t)stream + (i & ~8u) * 0xc13fa9a9 + (j & ~8u) * 0x91e10da5;
+  uint32_t bits = fold((fold(counter * 0xd2511f53ull) ^ stream >> 32) * 0xcd9e8d57ull);
+  if (i & 8) bits *= 0x2c9277b5;
+  if (j & 8) bits *= 0x915f77f5;
+  return bits >= floor(p->dropout * 0x1p32) ? 1 / (1 - p->dropout) : 0;
 }
 
 // Turns logits into probabilities in place, and returns the log of their sum, the sink's included.
@@ -99,7 +123,8 @@ static void attend(const attention_problem *p, attention_row row, const array *s
   for (int64_t d = 0; d < dim; d++) exact[d] = twin[d] = magnitude[d] = 0;
   for (int j = 0; j < keys; j++) {
     if (weights[j] == 0) continue;
-    double weight = weights[j] * row.v_scale, twin_weight = dtype_round(p->dtype, twin_weights[j]) * row.v_scale;
+    double factor = row.v_scale * attention_dropout_factor(p, row, row.first_key + j);
+    double weight = weights[j] * factor, twin_weight = dtype_round(p->dtype, twin_weights[j]) * factor;
     vector_add_term(exact, twin, magnitude, weight, twin_weight, fabs(weight),
                     attention_value(p, row, row.first_key + j), dim);
   }

@@ -9,6 +9,8 @@ typedef struct {
   int k_batch, k_start, k_length;
 } attention_sequence;
 
+typedef enum { HIDDEN_BLOCK, PARTIAL_BLOCK, FULL_BLOCK } block_kind;
+
 typedef struct {
   array q, k, v; // [batch, tokens, heads, dim]; v's dim may differ
   const attention_sequence *sequences;
@@ -24,6 +26,12 @@ typedef struct {
   array slopes;                      // optional ALiBi: [1, 1, sequences or 1, heads]
   array mask;                        // optional, added: [sequences, heads, queries, keys]; any axis may be 1
   array sinks;                       // optional: [1, 1, 1, heads]
+
+  array blocks; // optional: [sequences, heads, blocks of queries, blocks of keys], each a block_kind; 1s broadcast
+  int block_q, block_k;
+  bool mask_is_visible; // the mask stands for a pattern's `visible`, so full blocks go without it
+  double dropout;
+  uint64_t seed, offset;
 } attention_problem;
 
 // Rows that belong to no sequence stay NaN.
@@ -51,3 +59,5 @@ const double *attention_key(const attention_problem *p, attention_row row, int k
 const double *attention_value(const attention_problem *p, attention_row row, int key);
 // The logit of a key whose product with the query is `dot`: scaled, capped and biased.
 double attention_logit(const attention_problem *p, attention_row row, int key, double dot);
+// What dropout multiplies a weight by.
+double attention_dropout_factor(const attention_problem *p, attention_row row, int key);

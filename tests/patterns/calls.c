@@ -71,6 +71,7 @@ Test(patterns, decode_leaves_a_pattern_to_forward) {
 // the reference knows; `doc` has one element, to which every index is clamped.
 KERNEL_TEST(patterns, hidden_tiles_are_skipped, "attention_forward") {
   enum { WIDTH = 300, KEYS = 700 };
+  if (!strstr(kernel->info->name, "pattern_band")) return;
   for (storage how = DENSE; how <= PACKED_USED; how++) {
     attention_case c = attention_case_for(kernel->info, 0, 0);
     c.q = (attention_side){how, {150, 3, 70}, 0};

@@ -1,5 +1,4 @@
---- What a user's pattern is to the kernels: up to two features, a trait, and a helper that flags its tiles.
-local naming = require("templates.shared.naming")
+--- What a user's pattern is to the kernels: up to two features, and a trait.
 local section = require("templates.attention.patterns.section")
 local tables = require("gen.tables")
 local template = require("gen.template")
@@ -52,7 +51,7 @@ end
 --- It comes last, so that it hides even a NaN.
 ---@param of Pattern
 ---@return Feature
-local function visible_feature(of)
+function pattern.visible_feature(of)
   return {
     name = "visible",
     order = math.huge,
@@ -68,7 +67,7 @@ end
 ---@param of Pattern
 ---@return Feature[]
 function pattern.features(of)
-  return tables.join({ of.score and score_feature(of) }, { of.visible and visible_feature(of) })
+  return tables.join({ of.score and score_feature(of) }, { of.visible and pattern.visible_feature(of) })
 end
 
 --- Host code knows a pattern by a signature such as "documents doc:i32:2", which gives each parameter's rank.
@@ -79,23 +78,6 @@ function pattern.trait(of)
     return (" %s:%s:%d"):format(parameter.name, parameter.dtype, parameter.rank or 0)
   end)
   return { name = of.name, enum = ('"%s%s"'):format(of.name, table.concat(parameters)) }
-end
-
----@param variant Variant one whose pattern has `visible`
----@return table kernel
-function pattern.tiles_kernel(variant)
-  local of = variant.pattern
-  return {
-    name = naming.kernel(variant, "pattern_tiles", of.name),
-    role = "pattern_tiles",
-    template = "attention_forward/pattern_tiles",
-    params = "mk_pattern_tiles_params",
-    threads = 256,
-    blocks_per_sm = 3,
-    shared_bytes = 0,
-    visible = visible_feature(of),
-    traits = { pattern = pattern.trait(of), by_batch = of.reads.visible.b, by_head = of.reads.visible.h },
-  }
 end
 
 return pattern
