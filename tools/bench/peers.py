@@ -32,9 +32,14 @@ def installed(*peers: str) -> list[str]:
     return [peer for peer in peers if module_of(peer)]
 
 
-def sdpa(peer: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False) -> torch.Tensor:
+def sdpa(
+    peer: str, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, causal: bool = False, dropout: float = 0
+) -> torch.Tensor:
     """One of PyTorch's back ends, on [batch, seq, heads, dim]."""
     with sdpa_kernel(SDPA_BACKENDS[peer]):
         return torch.nn.functional.scaled_dot_product_attention(
-            *(tensor.transpose(1, 2) for tensor in (q, k, v)), is_causal=causal, enable_gqa=q.shape[2] != k.shape[2]
+            *(tensor.transpose(1, 2) for tensor in (q, k, v)),
+            dropout_p=dropout,
+            is_causal=causal,
+            enable_gqa=q.shape[2] != k.shape[2],
         ).transpose(1, 2)

@@ -1,7 +1,9 @@
 from __future__ import annotations
 
-from patterns import PATTERN_KEYS, PatternInputs
-from problem import Case
+from collections.abc import Sequence
+
+import torch
+from patterns import PATTERN_KEYS, PatternInputs, check_dropped
 
 from operations.attention_backward import AttentionBackward
 
@@ -10,8 +12,11 @@ class PatternBackward(AttentionBackward):
     title = "Masks and biases, backward"
     workloads = "pattern"
     keys = PATTERN_KEYS
+    inputs: PatternInputs
     make_inputs = PatternInputs
 
-    @classmethod
-    def takes(cls, case: Case) -> bool:
-        return case["kind"] != "dropout"
+    def check(self, result: Sequence[torch.Tensor]) -> None:
+        if not self.inputs.dropout:
+            return super().check(result)
+        for expected, gradient in zip(self.expected, result, strict=True):
+            check_dropped(expected, gradient)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
-from patterns import PATTERN_KEYS, PatternInputs
-from problem import Case
+import torch
+from patterns import PATTERN_KEYS, PatternInputs, check_dropped
 
 from operations.attention_forward import AttentionForward
 
@@ -10,8 +10,10 @@ class PatternForward(AttentionForward):
     title = "Masks and biases, forward"
     workloads = "pattern"
     keys = PATTERN_KEYS
+    inputs: PatternInputs
     make_inputs = PatternInputs
 
-    @classmethod
-    def takes(cls, case: Case) -> bool:
-        return case["kind"] != "dropout"
+    def check(self, result: torch.Tensor) -> None:
+        if not self.inputs.dropout:
+            return super().check(result)
+        check_dropped(self.expected, result)
