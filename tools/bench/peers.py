@@ -16,6 +16,7 @@ MODULES = {
     "flashmla": "flash_mla",
     "deepgemm": "deep_gemm",
     "fla": "fla.ops.gated_delta_rule",
+    "sonicmoe": "sonicmoe",
 }
 
 
@@ -43,3 +44,20 @@ def sdpa(
             is_causal=causal,
             enable_gqa=q.shape[2] != k.shape[2],
         ).transpose(1, 2)
+
+
+def sonicmoe_layer(
+    top: int, x: torch.Tensor, w_router: torch.Tensor, w_up: torch.Tensor, w_down: torch.Tensor
+) -> torch.Tensor:
+    """A SwiGLU layer with its router. SonicMoE wants the experts as the last axis, but as the longest stride."""
+    weights = {"w1": w_up.permute(1, 2, 0), "w2": w_down.permute(1, 2, 0), "b1": None, "b2": None}
+    y: torch.Tensor = module_of("sonicmoe").moe_TC_softmax_topk_layer(
+        x,
+        w_router,
+        **weights,
+        K=top,
+        stream_id=torch.cuda.current_stream().cuda_stream,
+        is_inference_mode_enabled=not x.requires_grad,
+        concat_layout=True,  # the gate's rows come first
+    )[0]
+    return y
