@@ -6,8 +6,9 @@ from collections.abc import Callable
 from functools import cache, partial
 from types import ModuleType
 
+import peers
 import torch
-from problem import Case, Expected, Problem, normal
+from problem import Case, Expected, Peers, Problem, Run, normal
 from torch import Tensor
 from torch.nn.functional import silu
 
@@ -69,8 +70,15 @@ class ExpertsProblem(Problem):
         last_in, first_out = self.logits.topk(self.top + 1).values[:, -2:].T
         self.sampled = (last_in > first_out).nonzero()[:SAMPLED_TOKENS, 0]  # a tie may go either way
 
-    def layers(self, mk: ModuleType | None = None) -> Layer:
-        return partial(moonkiln_layer, mk, self.top) if mk else partial(torch_layer, self.top)
+    def package(self, mk: ModuleType) -> Run:
+        return self.run_of(partial(moonkiln_layer, mk, self.top))
+
+    def peers(self) -> Peers:
+        layers = {"torch": torch_layer} | dict.fromkeys(peers.installed("sonicmoe"), peers.sonicmoe_layer)
+        return {name: partial(self.run_of, partial(layer, self.top)) for name, layer in layers.items()}
+
+    def run_of(self, layer: Layer) -> Run:
+        return partial(layer, *self.inputs)
 
     def reference(self, x: Tensor) -> Tensor:
         """Of the sampled tokens, with every step in the dtype of x."""

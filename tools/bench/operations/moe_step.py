@@ -1,12 +1,11 @@
 from __future__ import annotations
 
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 import torch
 from experts import MANY_TOKENS, ExpertsProblem, Layer
-from problem import Case, Peers, Run, normal
+from problem import Case, Run, normal
 
 
 class Step(ExpertsProblem):
@@ -28,11 +27,8 @@ class Step(ExpertsProblem):
     def step(self, layer: Layer) -> torch.Tensor:
         return torch.autograd.grad(layer(*self.inputs), self.inputs, self.dy)[0]
 
-    def package(self, mk: ModuleType) -> Run:
-        return partial(self.step, self.layers(mk))
-
-    def peers(self) -> Peers:
-        return {"torch": lambda: partial(self.step, self.layers())}
+    def run_of(self, layer: Layer) -> Run:
+        return partial(self.step, layer)
 
     @torch.enable_grad()
     def reference_dx(self, x: torch.Tensor) -> torch.Tensor:
