@@ -2,7 +2,7 @@
 
 import copy
 
-import moonkiln.transformers  # noqa: F401
+import moonkiln.transformers
 import pytest
 import torch
 import transformers
@@ -14,7 +14,13 @@ DECODER = SIZES | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim
 DECODER |= {"initializer_range": 0.08}  # so that attention is far from uniform
 TOKENS = {"bos_token_id": 1, "eos_token_id": 2, "cls_token_id": 1, "sep_token_id": 2, "initializer_range": 0.3}
 CHUNKS = {"attention_chunk_size": 5, "no_rope_layers": [1, 0], "moe_layers": [], "intermediate_size_mlp": 64}
+ONE_LAYER = {"num_hidden_layers": 1, "mlp_layer_types": ["dense"], "index_head_dim": 64, "initializer_range": 0.2}
+LATENT = {"num_attention_heads": 2, "num_key_value_heads": 2, "kv_lora_rank": 32, "q_lora_rank": 32, "v_head_dim": 64}
+KEYS = LATENT | {"qk_nope_head_dim": 32, "qk_rope_head_dim": 32, "index_topk": 4, "index_n_heads": 2}
+BLOCKS = {"layer_types": ["minimax_m3_sparse"], "index_n_heads": 2, "index_block_size": 4, "index_topk_blocks": 2}
 CONFIGS = {
+    "keys": lambda: transformers.DeepseekV32Config(**SIZES | ONE_LAYER | KEYS),
+    "blocks": lambda: transformers.MiniMaxM3VLTextConfig(**DECODER | ONE_LAYER | BLOCKS, dense_intermediate_size=64),
     "llama": lambda: transformers.LlamaConfig(**DECODER),
     "sliding": lambda: transformers.MistralConfig(**DECODER, sliding_window=6),
     "encoder": lambda: transformers.BertConfig(**SIZES, num_attention_heads=2, initializer_range=0.08),
@@ -138,9 +144,16 @@ def test_decoding_compiles_to_one_graph(name):
     assert graphs and all("moonkiln.decode" in code for code in graphs)
 
 
-def test_dropout_is_refused():
-    with pytest.raises(ValueError, match="the attention dropout is 0.1"):
-        models("encoder")[0].train()(**batch("none"))
+@pytest.mark.parametrize("name", ["keys", "blocks"])
+def test_a_sparse_model_attends_to_what_it_selects(name):
+    """Against bf16 alone, since f32 would select other keys."""
+    (ours, _, low), inputs = models(name), batch("left")
+    is_real = inputs["attention_mask"].bool()
+    with torch.no_grad():
+        got, wanted = (model(**inputs).logits[is_real].float() for model in (ours, low))
+    assert (got - wanted).norm() < 0.03 * wanted.norm()
+    with pytest.raises(ValueError, match="selects keys across documents"):
+        ours(**flattened([11, 13], CU_SEQ_LENS))
 
 
 def flattened(lengths, keep):
@@ -164,7 +177,7 @@ CU_SEQ_LENS = ("position_ids", "cu_seq_lens_q", "cu_seq_lens_k")
     [
         ("llama", ("position_ids",), [11, 1, 12]),
         ("llama", ("position_ids",), [4, 6]),  # few enough for decode
-        ("unpacked mask", ("position_ids",), [11, 13]),  # whose eager attention lets documents see each other
+        ("unpacked mask", CU_SEQ_LENS, [11, 13]),
         ("sliding", CU_SEQ_LENS, [11, 13]),
         ("llama", ("seq_idx",), [11, 13]),
         ("encoder", CU_SEQ_LENS, [11, 13]),
@@ -177,6 +190,23 @@ def test_a_flattened_batch(name, keep, lengths, padding):
         inputs["attention_mask"] = torch.ones_like(inputs["input_ids"])
         inputs = {key: torch.nn.functional.pad(t, (0, padding)) if t.dim() == 2 else t for key, t in inputs.items()}
     assert_each_document_is_alone(ours(**inputs).logits, others, inputs, lengths)
+
+
+@torch.no_grad()
+def test_a_model_that_keeps_positions_from_its_mask_is_followed_with_a_warning():
+    inputs = flattened([11, 13], ["position_ids"])
+    moonkiln.transformers._keywords.warned.clear()
+    with pytest.warns(UserWarning, match="this model's mask does not follow them"):
+        assert_near(*(model(**inputs).logits for model in models("unpacked mask")))
+
+
+@torch.no_grad()
+def test_documents_in_a_cache_are_refused():
+    ours, inputs = models("llama")[0], flattened([11, 13], ["position_ids"])
+    first, rest = ({key: tensor[:, part] for key, tensor in inputs.items()} for part in (slice(9), slice(9, None)))
+    for cache, new in ((ours(**first).past_key_values, rest), (transformers.StaticCache(ours.config, 30), inputs)):
+        with pytest.raises(ValueError, match="only in a whole batch"):
+            ours(**new, past_key_values=cache)
 
 
 def test_cu_seq_lens_that_leave_out_tokens_are_refused():

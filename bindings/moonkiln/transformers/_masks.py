@@ -28,6 +28,7 @@ from moonkiln.transformers._visibility import (
     require,
     row_bounds,
 )
+from moonkiln.transformers._watching import is_used_in_graph, noted
 
 # Checkpointing, FSDP and device maps do these to every argument of a layer.
 COPIES = (torch.ops.aten.detach.default, torch.ops.aten._to_copy.default, torch.ops.aten.to.dtype_layout)
@@ -36,9 +37,10 @@ HOLES = "in a graph, Moonkiln cannot train a sliding window over padding that li
 
 
 class LazyMask(Tensor):
-    """Computes its values on first use. They may have been edited since, so from then on it has no Visibility."""
+    """Computes its values on first use. From then on, they may have been edited."""
 
-    visibility: Visibility | None
+    visibility: Visibility
+    is_computed = False
     compute: Callable[[], Tensor]
     __torch_function__ = torch._C._disabled_torch_function_impl
 
@@ -50,7 +52,7 @@ class LazyMask(Tensor):
 
     @cached_property
     def computed(self) -> Tensor:
-        self.visibility = None
+        self.is_computed = True
         return self.compute()
 
     @classmethod
@@ -59,11 +61,20 @@ class LazyMask(Tensor):
             plain = tree_map_only(LazyMask, lambda mask: mask.computed, (arguments, keywords or {}))
             return op(*plain[0], **plain[1])
 
-        if op in COPIES and (mask := arguments[0]).visibility:
+        if op in COPIES and not (mask := arguments[0]).is_computed:
             dtype, device = (keywords.get(name) or getattr(mask, name) for name in ("dtype", "device"))
             if dtype.is_floating_point:
                 return LazyMask.of(mask.visibility, run, dtype, device)
         return run()
+
+
+def is_unedited(mask: Tensor) -> bool:
+    """Whether one of our masks still says what its Visibility does."""
+    if isinstance(mask, LazyMask):
+        return not mask.is_computed
+    if torch.compiler.is_dynamo_compiling():
+        return not is_used_in_graph(mask)
+    return mask.is_inference() or mask._version == 0
 
 
 def has_holes(is_real: Tensor) -> Tensor:
@@ -152,6 +163,9 @@ def make_mask(
     if seen is None:
         is_seen = masking_utils.sdpa_mask(*arguments, **{**options, **NEVER_SKIP})
         seen = Visibility(shape, mask=additive(is_seen), is_real=is_real)
+    if "allow_is_bidirectional_skip" not in options:  # the builder is a causal one
+        seen.first_query, seen.ignores_positions = q_offset - kv_offset, noted.lacks_positions
+    noted.lacks_positions = False
     if not torch.compiler.is_compiling():
         return LazyMask.of(seen, as_eager, options.get("dtype", torch.float32), device)
     mask = as_eager()  # the compiler drops it if nothing uses it

@@ -50,11 +50,18 @@ class Visibility:
     is_real: Tensor | None = None  # [B, Sk]: which keys are not padding
     bounds: Tensor | None = None  # where documents start in the flattened batch, and then its end
     knows_positions: bool = False  # whether the bounds already follow position_ids
+    ignores_positions: bool = False  # whether the model keeps position_ids from its mask
+    first_query: Any = None  # under a causal mask, the key that is the first query's own
     last_split: Any = None  # see split_into_documents
 
     @property
     def hides_nothing(self) -> bool:
         return not self.causal and self.window == NO_WINDOW and self.keys is None and self.mask is None
+
+    def as_tensor(self, mask: Tensor) -> Visibility:
+        """With the values of the mask in place of all that they say."""
+        plain = replace(self, causal=False, window=NO_WINDOW, queries=None, keys=None, lengths=None)
+        return replace(plain, mask=additive(mask), last_split=None)
 
     def fitted_to(self, shape: tuple[int, int, int, int]) -> Visibility | None:
         """For a layer whose queries or keys are not those that the mask was made for."""
