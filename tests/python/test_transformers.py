@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from reference import BF16, DEVICE, EPSILON, Recorder, assert_near
+from transformers.generation.continuous_batching.cache import PagedAttentionMemoryHandler
 
 LENGTH = 24
 SIZES = {"vocab_size": 96, "hidden_size": 128, "intermediate_size": 64, "num_hidden_layers": 2, "pad_token_id": 0}
@@ -142,6 +143,29 @@ def test_decoding_compiles_to_one_graph(name):
     eager = ours.generate(**inputs, **options, disable_compile=True)
     assert torch.equal(ours.generate(**inputs, **options, compile_config=config), eager)
     assert graphs and all("moonkiln.decode" in code for code in graphs)
+
+
+@pytest.mark.parametrize("name, tables", [("llama", 4), ("llama", 0), ("sliding", 0)])
+def test_continuous_batching(name, tables, monkeypatch):
+    """Prompts are cut into chunks that share a batch with decoding, and two of them share pages."""
+    monkeypatch.setattr(PagedAttentionMemoryHandler, "get_available_memory", lambda self: 2**28)  # a CPU has "none"
+    (ours, *others), shared = models(name), torch.randint(1, 96, (17,)).tolist()
+    prompts = [shared + [5, 6], shared[:3], shared + [7], shared[::-1]]
+    sizes = {"block_size": 16, "num_blocks": 12, "max_batch_tokens": 12, "max_blocks_per_request": tables}
+    made = ours.generate_batch(
+        prompts,
+        transformers.GenerationConfig(max_new_tokens=4, do_sample=False, eos_token_id=-1),
+        transformers.ContinuousBatchingConfig(**sizes, return_logprobs=True, use_cuda_graph=DEVICE == "cuda"),
+        progress_bar=False,
+    )
+    assert [len(each.generated_tokens) for each in made.values()] == [4] * 4
+
+    def logprobs(model, each):
+        tokens = torch.tensor([each.prompt_ids + each.generated_tokens], device=DEVICE)
+        return model(tokens).logits[0, -5:-1].float().log_softmax(-1).gather(-1, tokens[0, -4:, None])[:, 0]
+
+    got = torch.tensor([each.logprobs for each in made.values()], device=DEVICE)
+    assert_near(got, *(torch.stack([logprobs(model, each) for each in made.values()]) for model in others))
 
 
 @pytest.mark.parametrize("name", ["keys", "blocks"])
