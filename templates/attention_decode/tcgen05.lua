@@ -14,7 +14,7 @@ local ROW_PADDING = 16 -- holds an offset and a sum, and spreads rows over the b
 ---@param variant Variant
 ---@return boolean
 function tcgen05.covers(variant)
-  return variant.head_dim <= WIDEST_HEAD and not (formats.find(variant.k_format) or formats.find(variant.v_format))
+  return variant.head_dim <= WIDEST_HEAD and not formats.any(variant)
 end
 
 ---@param k table

@@ -127,6 +127,12 @@ function formats.check(format, key, head_dim)
   end
 end
 
+---@param variant table<string, any> or a shape
+---@return boolean -- whether its k or v has a format
+function formats.any(variant)
+  return (formats.find(variant.k_format) or formats.find(variant.v_format)) and true
+end
+
 --- The formats that an attention variant asks for, if they are legal.
 ---@param variant Variant
 ---@param plain Dtype of a k or v that has no format
