@@ -11,6 +11,7 @@ local tables = require("gen.tables")
 ---@field about string?
 ---@field order number features apply from the lowest up
 ---@field reads "score"|"place"|"tensor" the most that it needs for a logit; each takes more registers than the last
+---@field reads_by_key "score"|"place"|"tensor"|nil the same along one query, as forward goes, if that is less
 ---@field wanted string? C over the descriptor `d`: whether a call uses it
 ---@field active string? the same over the kernel's problem `p`
 ---@field score string? C over `p`, the logit's place `at`, and `s` and `scale`, whose product is the logit so far

@@ -84,7 +84,11 @@ local function shape_of(variant, split)
   local step = 32 // variant.dtype.bytes -- the columns that one tensor-core instruction takes
   local v_parts = variant.v_head_dim > MOST_OUTPUT_COLUMNS and 2 or 1
   local used, by_bits = features.of(variant), not split and variant.family ~= "tcgen05"
-  local of_logits = features.of_logits(used, by_bits)
+  local of_logits = tables.map(features.of_logits(used, by_bits), function(feature)
+    local own = tables.copy(feature)
+    own.reads = feature.reads_by_key or feature.reads
+    return own
+  end)
   return {
     qk_dim = layout.round_up(variant.head_dim, step),
     v_dim = v_parts > 1 and layout.round_up(variant.v_head_dim, 128) // 2 or layout.round_up(variant.v_head_dim, step),
@@ -182,11 +186,11 @@ local function kernel_for_lists(variant, shape, tile)
   return within.m == widest.tile_m and within.n == widest.tile_n and widest or main_kernel(variant, shape, within)
 end
 
---- Earlier releases evaluated `visible` for each logit, which took a narrower tile.
+--- Earlier releases took a narrower tile for a pattern that reads a tensor anywhere.
 ---@param variant Variant
 ---@param k ForwardKernel
 local function add_earlier_name(variant, k)
-  local shape = shape_of(variant, false)
+  local shape = shape_of(variant, k.split)
   shape.features, shape.has_features = features.of_logits(shape.all_features), true
   local name = widest_kernel(variant, shape, FAMILIES[variant.family].tiles(shape, variant.arch)[1]).name
   k.aliases = name ~= k.name and { name } or nil
@@ -200,7 +204,11 @@ local function split_kernels(variant)
     return {}
   end
   local tile = FAMILIES[variant.family].tiles(shape, variant.arch)[1]
-  return tables.join({ widest_kernel(variant, shape, tile) }, split_helpers(variant))
+  local k = widest_kernel(variant, shape, tile)
+  if variant.pattern then
+    add_earlier_name(variant, k)
+  end
+  return tables.join({ k }, split_helpers(variant))
 end
 
 --- One split-KV kernel serves every MLA call.
@@ -231,7 +239,7 @@ local function kernels(variant)
   end)
   if variant.block_mask and (LIST_BLOCK % list[1].tile_n ~= 0 or LIST_BLOCK % tiles[1].m ~= 0 and has_own_tile) then
     fault.raise("block_mask needs a tile_m and a tile_n that divide %d", LIST_BLOCK)
-  elseif shape.visible and not variant.tile_n then
+  elseif variant.pattern and not variant.tile_n then
     add_earlier_name(variant, list[1])
   end
   local helpers = { tile_table(variant), shape.skips_tiles and block_mask(variant) or nil }

@@ -40,7 +40,9 @@ local function test_a_bad_pattern_is_refused_with_its_place_and_cause()
     ['tensors = { "t" }, score = "s"'] = "need names as in C",
     ['tensors = { t = "f32" }, scalars = { t = "f32" }, score = "s"'] = "the name t is taken",
     ['scalars = { p = "i32" }, score = "s"'] = "the name p is taken",
-    ['tensors = { t = "f32" }, score = "t[i]", gradients = { "t" }'] = "gradients is not supported",
+    ['tensors = { t = "f32" }, score = "t[i]", gradients = "t"'] = "gradients must be a list",
+    ['tensors = { t = "f32" }, score = "t[i]", gradients = { "u" }'] = 'unknown tensor "u"',
+    ['tensors = { t = "i32" }, score = "t[i]", gradients = { "t" }'] = "t is i32, so it has no gradient",
     ['mask = "j < i"'] = 'unknown key "mask"',
     [""] = "needs score, visible or both",
     ['score = "s" }, Y = { score = "s"'] = '"Y" is no name in patterns',
@@ -52,8 +54,7 @@ end
 
 local function test_expressions_at_the_limits_give_code_of_linear_size()
   for _, score in ipairs({ ("s*"):rep(4999) .. "s", ("tanh(s*"):rep(32) .. "s" .. (")"):rep(32) }) do
-    local code = pattern.code({ derivative = expressions.pattern({ score = score }).derivative })
-    assert(#code < 100 * #score + 2000)
+    assert(#pattern.features(expressions.pattern({ score = score }))[1].definitions < 100 * #score + 2000)
   end
 end
 
@@ -65,8 +66,9 @@ local function test_the_canonical_manifest_keeps_a_pattern()
   local function written(wanted)
     return canonical.manifest(wanted, variants.expand(wanted))
   end
-  local text =
-    written(expressions.manifest('scalars = { ["end"] = "i32" }, visible = [[j <\n\t end]], score = "2 * s"'))
+  local learnt = 'tensors = { t = "f32" }, gradients = { "t" }, score = "t[h] * s", '
+  local text = written(expressions.manifest(learnt .. 'scalars = { ["end"] = "i32" }, visible = [[j <\n\t end]]'))
+  assert(text:find('gradients = { "t" }', 1, true), text)
   assert(text:find('visible = "j < end"', 1, true) and text:find('pattern = "x"', 1, true), text)
   assert(written(manifest.parse(text, "m.lua")) == text)
 end

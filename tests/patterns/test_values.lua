@@ -4,7 +4,9 @@
 local disk = require("gen.disk")
 local expressions = require("tests.patterns.expressions")
 local pattern = require("templates.attention.patterns.pattern")
+local rewriting = require("templates.attention.patterns.rewriting")
 local template = require("gen.template")
+local typing = require("templates.attention.patterns.typing")
 
 math.randomseed(1)
 -- Where C leaves the result undefined, and what it is here.
@@ -20,6 +22,11 @@ local cases = {
   { "int(inf)", "INT32_MAX" },
   { "int(-1e20)", "INT32_MIN" },
   { "int(inf - inf)", "0" },
+  -- What is rewritten.
+  { "s - 0.5 * abs(p - j) + (j - p)" },
+  { "50 * tanh(s / 50)" },
+  { "tanh(i * s) * 2.5" },
+  { "-2 * exp(s * j / 8)" },
 }
 for _ = 1, 200 do
   table.insert(cases, { expressions.integer() })
@@ -29,7 +36,20 @@ end
 local functions = {}
 for index, case in ipairs(cases) do
   local read = expressions.pattern({ score = case[1] })
-  functions["score_" .. index], functions["derivative_" .. index] = read.score, read.derivative
+  local score, factor = rewriting.factored(read.score)
+  functions["score_" .. index], case.factor = rewriting.cheaper(score), factor or 1
+  functions["derivative_" .. index] = read.derivative and rewriting.cheaper(read.derivative)
+end
+
+-- The same expressions over an element of a tensor, whose derivative is the sum of those by each read.
+for index = #cases - 100, #cases, 2 do
+  local score = cases[index][1]:gsub("%f[%w]s%f[%W]", "t[0]") .. " + t[0]"
+  local learnt = expressions.pattern({ tensors = { t = "f32" }, gradients = { "t" }, score = score })
+  local sum = typing.node("float", "-1")
+  for _, read in ipairs(learnt.gradients) do
+    sum = typing.node("float", "$a + $b", sum, read.partial)
+  end
+  functions["by_element_" .. index] = sum
 end
 
 local path = "tests/patterns/values.cpp.in"

@@ -1,4 +1,5 @@
---- Differentiates a typed tree by the score. The result shares the tree's nodes, so it grows only linearly.
+--- Differentiates a typed tree by the score, or by what it reads from a tensor. The result shares the tree's nodes, so
+--- it grows only linearly.
 local typing = require("templates.attention.patterns.typing")
 
 local derivative = {}
@@ -17,22 +18,24 @@ end
 
 --- Terms that are 0 are left out rather than multiplied, as their other factor may be infinite.
 ---@param node Node
+---@param by Node
 ---@return Node
-local function differentiate(node)
+local function differentiate(node, by)
   local operands, operator = node.operands, node.operator or {}
-  if node.type ~= "float" or not node.varies then
-    return ZERO
-  elseif #operands == 0 then
+  if node == by then
     return ONE
+  elseif node.type ~= "float" then
+    return ZERO
   elseif node.code == typing.CHOICE or operator.picks then
-    local first, second = differentiate(operands[#operands - 1]), differentiate(operands[#operands])
+    local first, second = differentiate(operands[#operands - 1], by), differentiate(operands[#operands], by)
     local condition = operator.picks and applied(operator.picks, node, "bool") or operands[1]
     return first == second and first or typing.node("float", typing.CHOICE, condition, first, second)
   end
   local sum = ZERO
   for index, rule in ipairs(operator.partials or {}) do
-    local inner, outer = differentiate(operands[index]), applied(rule, node, "float")
+    local inner = differentiate(operands[index], by)
     if inner ~= ZERO then
+      local outer = applied(rule, node, "float")
       local term = inner == ONE and outer or outer == ONE and inner or typing.node("float", PRODUCT, outer, inner)
       sum = sum == ZERO and term or typing.node("float", "$a + $b", sum, term)
     end
@@ -43,8 +46,30 @@ end
 ---@param score Node
 ---@return Node? derivative nil if it is 1, as for a bias
 function derivative.of(score)
-  local result = differentiate(score)
+  local result = differentiate(score, typing.SCORE)
   return result ~= ONE and result or nil
+end
+
+---@class ReadGradient
+---@field tensor PatternParameter
+---@field indices Node[] before they are clamped
+---@field partial Node of the score, by the element that is read there
+
+---@param score Node
+---@return ReadGradient[] one for each read, of a tensor with a gradient, that moves the score
+function derivative.by_reads(score)
+  local found = {}
+  local function visit(node)
+    local partial = node.read and node.read.tensor.has_gradient and differentiate(score, node) or ZERO
+    if partial ~= ZERO then
+      found[#found + 1] = { tensor = node.read.tensor, indices = node.read.indices, partial = partial }
+    end
+    for _, operand in ipairs(node.type == "float" and node.operands or {}) do
+      visit(operand)
+    end
+  end
+  visit(score)
+  return found
 end
 
 return derivative

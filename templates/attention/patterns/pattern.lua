@@ -1,4 +1,5 @@
 --- What a user's pattern is to the kernels: up to two features, and a trait.
+local rewriting = require("templates.attention.patterns.rewriting")
 local section = require("templates.attention.patterns.section")
 local tables = require("gen.tables")
 local template = require("gen.template")
@@ -36,15 +37,22 @@ end
 ---@param of Pattern
 ---@return Feature
 local function score_feature(of)
+  local score, factor = rewriting.factored(of.score)
+  local reads_place = of.score.by_key or of.reads.score.i or of.reads.score.p
   return {
     name = "pattern",
     order = 1.5,
     pattern = of,
     reads = most_read(of, "score"),
-    score = "score_expression(p, at, s * scale)",
-    derivative = of.derivative and "score_derivative(p, at, s * scale)",
+    reads_by_key = of.score.loads_by_key and "tensor" or reads_place and "place" or "score",
+    score = "score_expression(p, at, s, scale)",
+    scale = factor,
+    derivative = of.derivative and "score_derivative(p, at, s, scale)",
     may_be_nan = true,
-    definitions = pattern.code({ score_expression = of.score, score_derivative = of.derivative }),
+    definitions = pattern.code({
+      score_expression = rewriting.cheaper(score),
+      score_derivative = of.derivative and rewriting.cheaper(of.derivative),
+    }),
   }
 end
 
@@ -57,7 +65,7 @@ function pattern.visible_feature(of)
     order = math.huge,
     pattern = of,
     reads = most_read(of, "visible"),
-    score = "is_visible(p, at, 0) ? s : -INFINITY",
+    score = "is_visible(p, at) ? s : -INFINITY",
     scale = "scale",
     has_tile_flags = true,
     definitions = pattern.code({ is_visible = of.visible }),

@@ -10,12 +10,14 @@ local typing = require("templates.attention.patterns.typing")
 ---@field dtype string
 ---@field slot integer its place among the tensors or the scalars, from 0
 ---@field rank integer? of a tensor
+---@field has_gradient boolean?
 
 ---@class Pattern: SectionEntry
 ---@field tensors PatternParameter[] sorted by name
 ---@field scalars PatternParameter[]
 ---@field score Node?
 ---@field derivative Node? of the score, unless that is 1
+---@field gradients ReadGradient[]? if any tensor has a gradient
 ---@field visible Node?
 ---@field reads table<string, table<string, boolean>> the names in each of its expressions
 
@@ -23,16 +25,13 @@ local MOST_PARAMETERS, LONGEST_NAME = 6, 31 -- as in include/attention/params.h 
 local DTYPES = { tensors = { "i32", "u8", "f32", "bf16", "f16" }, scalars = { "i32", "f32" } }
 local RESULTS = { score = "float", visible = "bool" }
 
-local SCORE = typing.node("float", "s")
-SCORE.varies = true
-
 ---@type table<string, Node>
 local BUILT_IN = {
-  s = SCORE,
+  s = typing.SCORE,
   b = typing.node("int", "at.batch"),
   h = typing.node("int", "at.head"),
   i = typing.node("int", "at.query"),
-  j = typing.node("int", "at.key"),
+  j = typing.KEY,
   p = typing.node("int", "at.position"),
   Lq = typing.node("int", "at.queries"),
   Lk = typing.node("int", "at.keys"),
@@ -103,6 +102,25 @@ local function read_expression(pattern, key, text)
   return node
 end
 
+---@param pattern Pattern
+---@param names any
+local function read_gradients(pattern, names)
+  if type(names) ~= "table" or #fields.keys(names) ~= #names then
+    fault.raise('gradients must be a list of tensors, as in { "bias" }')
+  end
+  local known = tables.names(pattern.tensors)
+  for _, name in ipairs(names) do
+    local tensor = pattern.tensors[tables.index_of(known, name)] or fault.unknown("tensor", name, known)
+    if not tensor.dtype:find("f") then
+      fault.raise("%s is %s, so it has no gradient", name, tensor.dtype)
+    end
+    tensor.has_gradient = true
+  end
+  if names[1] then
+    pattern.gradients = pattern.score and derivative.by_reads(pattern.score) or {}
+  end
+end
+
 ---@param definition table
 ---@param pattern Pattern
 ---@return string[]
@@ -116,6 +134,10 @@ local function canonical_fields(definition, pattern)
   for _, key in ipairs(tables.sorted_keys(RESULTS)) do
     lines[#lines + 1] = definition[key] and ("%s = %q"):format(key, (definition[key]:gsub("%s+", " ")))
   end
+  local learnt = tables.map(pattern.tensors, function(tensor)
+    return tensor.has_gradient and ("%q"):format(tensor.name) or nil
+  end)
+  lines[#lines + 1] = learnt[1] and ("gradients = { %s }"):format(table.concat(learnt, ", "))
   return lines
 end
 
@@ -124,10 +146,7 @@ end
 ---@param locate Locator
 ---@return Pattern
 local function read(name, definition, locate)
-  if definition.gradients ~= nil then
-    fault.raise_at(locate(definition, "gradients"), "gradients is not supported: a pattern's tensors are constants")
-  end
-  fields.check_keys(definition, { "tensors", "scalars", "score", "visible" }, locate)
+  fields.check_keys(definition, { "tensors", "scalars", "score", "visible", "gradients" }, locate)
   if definition.score == nil and definition.visible == nil then
     fault.raise_at(locate(definition), "the pattern %s needs score, visible or both", name)
   end
@@ -146,6 +165,9 @@ local function read(name, definition, locate)
     end
   end
   pattern.derivative = pattern.score and derivative.of(pattern.score)
+  if definition.gradients ~= nil then
+    fault.within(locate(definition, "gradients"), read_gradients, pattern, definition.gradients)
+  end
   pattern.fields = canonical_fields(definition, pattern)
   return pattern
 end

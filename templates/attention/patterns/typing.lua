@@ -12,10 +12,13 @@ local tables = require("gen.tables")
 ---@field operands Node[]
 ---@field operator Operator?
 ---@field varies boolean? it depends on the score
+---@field by_key boolean? it depends on j
+---@field loads_by_key boolean? it reads a tensor at an index that does
+---@field read { tensor: PatternParameter, indices: Node[] }? if it is an element of a tensor
 
 ---@class Scope
 ---@field values table<string, Node>
----@field tensors table<string, { dtype: string, slot: integer, rank: integer? }> a tensor's first use sets its rank
+---@field tensors table<string, PatternParameter> a tensor's first use sets its rank
 ---@field used table<string, boolean> gains the names that are read
 
 local typing = {}
@@ -31,10 +34,15 @@ local ORDERINGS = { ["<"] = true, ["<="] = true, [">"] = true, [">="] = true }
 function typing.node(type, code, ...)
   local node = { type = type, code = code, operands = { ... } }
   for _, operand in ipairs(node.operands) do
-    node.varies = node.varies or operand.varies
+    for _, property in ipairs({ "varies", "by_key", "loads_by_key" }) do
+      node[property] = node[property] or operand[property]
+    end
   end
   return node
 end
+
+typing.SCORE, typing.KEY = typing.node("float", "s * scale"), typing.node("int", "at.key")
+typing.SCORE.varies, typing.KEY.by_key = true, true
 
 --- As in C, a bool widens to an int and that to a float, and an int that is not 0 is true.
 ---@param node Node
@@ -113,10 +121,13 @@ function RULES.index(tree, scope, indices)
   for axis, index in ipairs(indices) do
     local code = ("clamped_offset(%s, %d, $a)"):format(argument, axis - 1)
     index = typing.converted(index, "int", tree.operands[axis])
+    indices[axis] = index
     offset = offset and typing.node("int", "$b + " .. code, index, offset) or typing.node("int", code, index)
   end
   local type = tensor.dtype:find("f") and "float" or "int"
-  return typing.node(type, ("read_%s(%s, $a)"):format(tensor.dtype, argument), offset)
+  local node = typing.node(type, ("read_%s(%s, $a)"):format(tensor.dtype, argument), offset)
+  node.read, node.loads_by_key = { tensor = tensor, indices = indices }, node.by_key or node.varies
+  return node
 end
 
 function RULES.call(tree, _, operands)

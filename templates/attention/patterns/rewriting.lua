@@ -1,0 +1,67 @@
+--- Rewrites a typed score to take fewer instructions for each logit. The value changes by a rounding at most.
+local operators = require("templates.attention.patterns.operators")
+local tables = require("gen.tables")
+local typing = require("templates.attention.patterns.typing")
+
+local rewriting = {}
+
+local PRODUCT, QUOTIENT, DIFFERENCE = operators.operator["*"], operators.operator["/"], operators.operator["-"]
+local DISTANCES = { ["at.position at.key"] = "at.distance", ["at.key at.position"] = "-at.distance" }
+local LARGEST_FACTOR = 2 ^ 20
+
+--- Kernels have p - j as a float already, and a conversion is slow.
+---@param node Node an int
+---@return Node?
+local function as_distance(node)
+  if node.operator == operators.call.abs then
+    local distance = as_distance(node.operands[1])
+    return distance and typing.node("float", "fabsf($a)", distance)
+  end
+  local code = node.operator == DIFFERENCE and DISTANCES[node.operands[1].code .. " " .. node.operands[2].code]
+  return code and typing.node("float", code) or nil
+end
+
+--- A constant factor of the score joins the scale.
+---@param node Node
+---@return Node?
+local function as_rescaled(node)
+  local score, factor = node.operands[1], node.operands[2]
+  if node.operator == PRODUCT and factor == typing.SCORE then
+    score, factor = factor, score
+  end
+  local is_scaling = (node.operator == PRODUCT or node.operator == QUOTIENT) and score == typing.SCORE
+  if is_scaling and not (factor.varies or factor.by_key) then
+    return typing.node("float", node.operator == PRODUCT and "s * (scale * $a)" or "s * (scale * ptx_rcp($a))", factor)
+  end
+end
+
+---@param root Node
+---@return Node
+function rewriting.cheaper(root)
+  local done = {} -- a derivative shares nodes
+  local function rewritten(node)
+    done[node] = done[node]
+      or node.code == "(float)$a" and as_distance(node.operands[1])
+      or as_rescaled(node)
+      or typing.node(node.type, node.code, table.unpack(tables.map(node.operands, rewritten)))
+    return done[node]
+  end
+  return rewritten(root)
+end
+
+--- Splits off a positive number that multiplies the whole, as the softmax can apply that for nothing.
+---@param node Node
+---@return Node rest
+---@return string? factor in C
+function rewriting.factored(node)
+  for index, operand in ipairs(node.operator == PRODUCT and node.type == "float" and node.operands or {}) do
+    local literal = operand.code == "(float)$a" and operand.operands[1] or operand
+    local value = tonumber((literal.code:gsub("f$", "")))
+    if value and value >= 1 / LARGEST_FACTOR and value <= LARGEST_FACTOR then
+      return node.operands[3 - index], literal.code
+    end
+  end
+  return node
+end
+
+return rewriting
