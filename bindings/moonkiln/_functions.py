@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
+from moonkiln._block_masks import BlockMask, block_options, lists_of
 from moonkiln._framework import Framework, T
 from moonkiln._patterns import Pattern, chunked, inputs_of
 
@@ -51,6 +52,7 @@ class Functions(Generic[T]):
         v_scale: T | None = None,
         fast_fp8: bool = False,
         pattern: Pattern | None = None,
+        block_mask: BlockMask | None = None,
         chunk: int = 0,
         shared_prefix: T | None = None,
         batch_invariant: bool = False,
@@ -84,7 +86,8 @@ class Functions(Generic[T]):
             sinks: [H]: one more logit in every row's sum, with no value.
             q_scale, k_scale, v_scale: [1], [Hk] or [B, Hk]: what stored e4m3 values are multiplied by.
             fast_fp8: With e4m3, the softmax's weights may be rounded to e4m3 too, which drifts over many keys.
-            pattern: A score, a mask or both, written as expressions. Its tensors have no gradient.
+            pattern: A score, a mask or both, written as expressions.
+            block_mask: The blocks to visit, from `block_mask` or the user's own. The other arguments still apply.
             chunk: If positive, a query at position p sees only the keys j with j // chunk == p // chunk.
             shared_prefix: [1], with page_table: how many keys at the start of every sequence are in the same pages.
             batch_invariant: A token's bits depend neither on the batch nor on how its prompt was cut into chunks.
@@ -94,10 +97,8 @@ class Functions(Generic[T]):
             dropout_seed: In PyTorch int64 [2], by default from the device's generator. JAX needs a PRNG key.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
         """
-        if chunk and pattern is not None:
-            raise ValueError("chunk does not go with pattern; add j / chunk == p / chunk to what that makes visible")
         if chunk:
-            pattern, window = chunked(chunk, window)
+            pattern, window = chunked(chunk, window, pattern)
         q, k, v, qv = self.framework.autocast(q, k, v, qv)
         arrays = {
             "q": q,
@@ -123,8 +124,53 @@ class Functions(Generic[T]):
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options |= {"fast_fp8": fast_fp8, "deterministic": deterministic, "batch_invariant": batch_invariant}
         options["dropout"] = float(dropout)
-        results = self.attend("attention", arrays, options, pattern, out)
+        results = self.attend("attention", arrays, options, pattern, out, block_mask)
         return tuple(results) if return_lse else results[0]
+
+    def block_mask(
+        self,
+        q: T,
+        k: T,
+        *,
+        pattern: Pattern | None = None,
+        mask: T | None = None,
+        chunk: int = 0,
+        causal: bool = False,
+        window: tuple[int, int] = (-1, -1),
+        top_left: bool = False,
+        cu_seqlens_q: T | None = None,
+        cu_seqlens_k: T | None = None,
+        seqlens_q: T | None = None,
+        seqlens_k: T | None = None,
+        page_table: T | None = None,
+        batch_idx: T | None = None,
+        leftpad_k: T | None = None,
+        max_seqlen_q: int | None = None,
+        max_seqlen_k: int | None = None,
+        block_size: int | tuple[int, int] = 128,
+        per_head: bool = False,
+    ) -> BlockMask:
+        """Lists the blocks that `attention` must visit, once for all the calls that have these same arguments.
+
+        Of q and k, only the shapes matter. Arguments that are not listed mean what they do in `attention`.
+
+        Args:
+            max_seqlen_q, max_seqlen_k: No sequence is longer. They keep the lists of a packed batch small.
+            block_size: Queries and keys in a block: multiples of 128.
+            per_head: Gives each head its own lists. Only a pattern given by name needs it, if its `visible` reads h.
+        """
+        if chunk:
+            pattern, window = chunked(chunk, window, pattern)
+        arrays = {"q": q, "k": k, "mask": mask, "cu_seqlens_q": cu_seqlens_q, "cu_seqlens_k": cu_seqlens_k}
+        arrays |= {"seqlens_q": seqlens_q, "seqlens_k": seqlens_k, "page_table": page_table, "batch_idx": batch_idx}
+        arrays["leftpad_k"] = leftpad_k
+        sizes = block_options(block_size)
+        options: dict[str, Any] = {"causal": causal, "top_left": top_left, **sizes}
+        options["window_left"], options["window_right"] = window
+        options |= {"max_seqlen_q": max_seqlen_q, "max_seqlen_k": max_seqlen_k, "per_head": per_head}
+        own_arrays, own_options = ({}, {}) if pattern is None else inputs_of(self.framework, pattern)
+        lists = self.framework.run("block_mask", arrays | own_arrays, options | own_options)
+        return BlockMask(lists[0], lists[1], lists[2], lists[3], (sizes["block_q"], sizes["block_k"]))
 
     def decode(
         self,
@@ -198,12 +244,20 @@ class Functions(Generic[T]):
         return tuple(results) if return_lse else results[0]
 
     def attend(
-        self, name: str, arrays: dict[str, T | None], options: dict[str, Any], pattern: Pattern | None, out: T | None
+        self,
+        name: str,
+        arrays: dict[str, T | None],
+        options: dict[str, Any],
+        pattern: Pattern | None,
+        out: T | None,
+        block_mask: BlockMask | None = None,
     ) -> Sequence[T]:
-        if pattern is None:
+        if pattern is None and block_mask is None:
             return self.framework.run(name, arrays, options, out)
-        own_arrays, own_options = inputs_of(self.framework, pattern)  # only forward has kernels for a pattern
-        return self.framework.run("pattern_attention", arrays | own_arrays, options | own_options, out)
+        own_arrays, own_options = ({}, {}) if pattern is None else inputs_of(self.framework, pattern)
+        lists, sizes = ({}, {}) if block_mask is None else lists_of(self.framework, block_mask)
+        # Only forward has kernels for a pattern, so they serve decode too.
+        return self.framework.run("pattern_attention", arrays | own_arrays | lists, options | own_options | sizes, out)
 
     def logits(
         self, causal: bool, window: tuple[int, int], scale: float | None, softcap: float, top_left: bool, lse: bool

@@ -34,15 +34,18 @@ def attention(f: Framework[Any], call: Forward, dout: Any, dlse: Any = None) -> 
     if len(call.results) < 2:
         raise RuntimeError("this attention kept no LSE, as it was traced without gradients; trace it with them")
     out, lse = call.results
-    backward = "pattern_attention_backward" if "pattern_tensors" in call.options else "attention_backward"
+    is_plain = "pattern_tensors" not in call.options and "kv_num_blocks" not in call.arrays
+    backward = "attention_backward" if is_plain else "pattern_attention_backward"
     options = {name: call.options.get(name) for name in OPERATIONS[backward].options}
     options["deterministic"] = options["deterministic"] or f.is_deterministic()
     given = {"dout": f.full(out, out.shape, 0) if dout is None else dout, "dlse": dlse, "out": out, "lse": lse}
     options["with_dmask"] = "mask" in call.needed
-    names = ["q", "k", "v", *(["sinks"] if "sinks" in call.arrays else []), "mask"]
-    found = dict(zip(names, f.run(backward, {**given, **call.arrays}, options), strict=False))
-    if "mask" in found:
-        found["mask"] = f.cast(found["mask"], dtype_name(call.arrays["mask"]))
+    learnt = [name for name in ("mask", *_patterns.TENSORS) if name in call.needed]  # their gradients come in f32
+    if "pattern_gradients" in options:
+        options["pattern_gradients"] = " ".join(name for name in learnt if name != "mask")
+    names = ["q", "k", "v", *(["sinks"] if "sinks" in call.arrays else []), *learnt]
+    found = dict(zip(names, f.run(backward, {**given, **call.arrays}, options), strict=True))
+    found |= {name: f.cast(found[name], dtype_name(call.arrays[name])) for name in learnt}
     if "sinks" in found and call.arrays["sinks"].shape[0] == 1:  # one sink for all heads
         found["sinks"] = found["sinks"].sum()[None]
     return found
@@ -114,6 +117,7 @@ GRADIENTS: dict[str, Callable[..., Gradients]] = {
     "attention": attention,
     "pattern_attention": attention,
     "decode": attention,
+    "block_mask": lambda f, call, *incoming: dict.fromkeys(call.needed),  # it gives only integers
     "merge": merge,
     "grouped_gemm": grouped_gemm,
     "route": route,

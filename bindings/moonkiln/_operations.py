@@ -71,13 +71,17 @@ LOGITS: Options = {
 }
 
 
-def attention_inputs(a: Arguments) -> Fields:
-    fields = taken(a, " ".join([ATTENTION, "causal scale top_left fast_fp8 batch_invariant", *FEATURES]))
-    fields["has_scale"] = a.scale is not None
+def window_fields(a: Arguments) -> Fields:
+    fields: Fields = {}
     for side in ("window_left", "window_right"):
         if (bound := getattr(a, side)) is not None and bound >= 0:
             fields |= {side: bound if bound < INT32_MAX else INT32_MAX, f"has_{side}": True}
     return fields
+
+
+def attention_inputs(a: Arguments) -> Fields:
+    fields = taken(a, " ".join([ATTENTION, "causal scale top_left fast_fp8 batch_invariant", *FEATURES]))
+    return fields | window_fields(a) | {"has_scale": a.scale is not None}
 
 
 def check_out(out: Any, result: Any) -> None:

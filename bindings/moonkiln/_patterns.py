@@ -1,22 +1,25 @@
-"""Attention with a score or a mask that the user writes. It has operations of its own, so other calls pay nothing."""
+"""Attention with the user's expressions or lists of blocks. Its own operations spare other calls the cost."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from moonkiln._block_masks import LISTS
 from moonkiln._cache import digest
-from moonkiln._descriptor import Defined, Fields
+from moonkiln._descriptor import Defined, Fields, Result
 from moonkiln._dtypes import INT32_MAX
 from moonkiln._framework import Framework, dtype_name
-from moonkiln._operations import INTO, OPERATIONS, Arguments, Operation, Options
+from moonkiln._operations import INTO, OPERATIONS, Arguments, Operation, Options, operation, taken, window_fields
 
 SLOTS = 6  # for tensors, and as many for scalars
 TENSORS = [f"pattern_tensor_{slot}" for slot in range(SLOTS)]
 SCALARS = [f"pattern_scalar_{slot}" for slot in range(SLOTS)]
 TEXTS = ["pattern_name", "pattern_score", "pattern_visible", "pattern_tensors", "pattern_scalars"]
-OPTIONS: Options = dict.fromkeys(TEXTS, str) | dict.fromkeys(SCALARS, float)
+OPTIONS: Options = dict.fromkeys(TEXTS, str) | dict.fromkeys(SCALARS, float) | {"block_q": int, "block_k": int}
+LENGTHS = "cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k page_table batch_idx leftpad_k"
 
 DTYPES = {"int32": "i32", "uint8": "u8", "float32": "f32", "bfloat16": "bf16", "float16": "f16"}
 NEAREST = {"bool": "uint8", "float64": "float32"} | dict.fromkeys(("int8", "int16", "uint16", "int64"), "int32")
@@ -40,8 +43,10 @@ class Pattern:
         self.name, self.score, self.visible, self.arguments = name, score, visible, arguments
 
 
-def chunked(chunk: int, window: tuple[int, int]) -> tuple[Pattern, tuple[int, int]]:
-    """Also narrows the window to what a chunk can span, so that backward skips the rest."""
+def chunked(chunk: int, window: tuple[int, int], pattern: Pattern | None) -> tuple[Pattern, tuple[int, int]]:
+    """Also narrows the window to what a chunk can span, so that no tile outside it is even looked at."""
+    if pattern is not None:
+        raise ValueError("chunk does not go with pattern; add j / chunk == p / chunk to what that makes visible")
     if isinstance(chunk, bool) or not isinstance(chunk, int) or not 0 < chunk <= INT32_MAX:
         raise ValueError(f"chunk is {chunk!r}; it must be a number of tokens, or 0")
     left, right = (bound if 0 <= bound < chunk else chunk - 1 for bound in window)
@@ -94,16 +99,26 @@ def table(fields: Mapping[str, str]) -> str:
     return "{ " + ", ".join(f"[{quoted(key)}] = {value}" for key, value in sorted(fields.items())) + " }"
 
 
+def wanted_gradients(a: Arguments) -> dict[str, Any]:
+    """The tensors, by the user's names, whose gradients a backward call asks for."""
+    slots, names = (getattr(a, "pattern_gradients", None) or "").split(), tensor_names(vars(a))
+    return {names[slot]: getattr(a, slot) for slot in slots}
+
+
 def defined(a: Arguments, tensors: Mapping[str, Any], scalars: Mapping[str, str]) -> Defined:
     """It is named after its definition, so that no kernel can be taken for another's."""
     fields = {key: quoted(text) for key in ("score", "visible") if (text := getattr(a, f"pattern_{key}")) is not None}
     fields["tensors"] = table({name: quoted(DTYPES[array.dtype]) for name, array in tensors.items()})
     fields["scalars"] = table({name: quoted(dtype) for name, dtype in scalars.items()})
+    if wanted := wanted_gradients(a):
+        fields["gradients"] = "{ " + ", ".join(map(quoted, sorted(wanted))) + " }"
     name = "p" + digest([table(fields)])[:16]
     return Defined(name, f"patterns = {{ {name} = {table(fields)} }}")
 
 
 def pattern_fields(a: Arguments) -> Fields:
+    if a.pattern_tensors is None:
+        return {}
     tensors = {name: getattr(a, slot) for slot, name in tensor_names(vars(a)).items()}
     scalars = dict(each.split(":") for each in a.pattern_scalars.split())
     arguments = [{"name": name, "tensor": array} for name, array in tensors.items()]
@@ -115,20 +130,58 @@ def pattern_fields(a: Arguments) -> Fields:
     }
 
 
+def list_fields(a: Arguments) -> Fields:
+    return taken(a, " ".join([*LISTS, "block_q block_k"]))
+
+
 def pattern_attention(a: Arguments) -> Fields:
-    return OPERATIONS["attention"].describe(a) | pattern_fields(a)
+    return OPERATIONS["attention"].describe(a) | pattern_fields(a) | list_fields(a)
 
 
 def pattern_attention_backward(a: Arguments) -> Fields:
     fields = OPERATIONS["attention_backward"].describe(a)
-    return fields | {"forward": fields["forward"] | pattern_fields(a)}
+    fields["forward"] |= pattern_fields(a) | list_fields(a)
+    wanted = [{"name": name, "tensor": Result(each.shape, "float32")} for name, each in wanted_gradients(a).items()]
+    return fields | ({"pattern_gradients": wanted, "pattern_gradient_count": len(wanted)} if wanted else {})
 
 
-def extended(name: str, describe: Callable[[Arguments], Fields], more: str = "") -> Operation:
+def list_planes(a: Arguments) -> tuple[Any, Any]:
+    """Sequences share their lists unless something tells them apart, and so do heads."""
+    read = set(re.findall(r"\w+", a.pattern_visible or ""))
+    mask_batch, mask_heads = (*(a.mask.shape if a.mask else ()), 1, 1)[:2]
+    is_ragged = a.cu_seqlens_q or a.cu_seqlens_k or a.seqlens_q or a.seqlens_k
+    batch = max(math.prod(a.cu_seqlens_q.shape) - 1, 0) if a.cu_seqlens_q else math.prod(a.q.shape[:1])
+    return (
+        batch if is_ragged or a.pattern_name or "b" in read or mask_batch > 1 else 1,
+        math.prod(a.q.shape[-2:-1]) if a.per_head or "h" in read or mask_heads > 1 else 1,
+    )
+
+
+@operation(
+    "block_mask",
+    " ".join(["q k mask", LENGTHS, *TENSORS]),
+    **dict.fromkeys(("causal", "top_left", "per_head"), bool),
+    **dict.fromkeys(("window_left", "window_right", "max_seqlen_q", "max_seqlen_k"), int),
+    **OPTIONS,
+)
+def block_mask(a: Arguments) -> Fields:
+    queries = a.max_seqlen_q or math.prod(a.q.shape[-3:-2])
+    keys = a.max_seqlen_k or math.prod([*a.k.shape[-3:-2], *(a.page_table.shape[1:2] if a.page_table else ())])
+    counts = (*list_planes(a), (queries + a.block_q - 1) // a.block_q)
+    shapes = [counts, (*counts, (keys + a.block_k - 1) // a.block_k)] * 2
+    lists = {name: Result(shape, "int32") for name, shape in zip(LISTS, shapes, strict=True)}
+    fields = taken(a, "q k mask causal top_left block_q block_k " + LENGTHS) | {"v": a.k}
+    return fields | window_fields(a) | pattern_fields(a) | lists
+
+
+def extended(name: str, describe: Callable[[Arguments], Fields], more: str = "", **options: type) -> Operation:
     plain = OPERATIONS[name]
-    return Operation(plain.function, " ".join([*plain.arrays, *TENSORS, more]), plain.options | OPTIONS, describe)
+    arrays = " ".join([*plain.arrays, *TENSORS, *LISTS, more])
+    return Operation(plain.function, arrays, plain.options | OPTIONS | options, describe)
 
 
 OPERATIONS["pattern_attention"] = extended("attention", pattern_attention)
-OPERATIONS["pattern_attention_backward"] = extended("attention_backward", pattern_attention_backward)
+OPERATIONS["pattern_attention_backward"] = extended(
+    "attention_backward", pattern_attention_backward, pattern_gradients=str
+)
 INTO["pattern_attention"] = extended("attention", pattern_attention, "out!")
