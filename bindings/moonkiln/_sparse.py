@@ -115,8 +115,9 @@ class Sparse(Generic[T]):
         arrays = {"q": q, "k": k, "v": v, "indices": indices, "lengths": lengths, "positions": positions}
         arrays |= {"batch_idx": batch_idx, "page_table": page_table, "sinks": sinks, "extra_k": extra_k}
         arrays |= {"extra_v": extra_v, "extra_indices": extra_indices, "extra_lengths": extra_lengths}
-        options = {"block_size": block_size, "scale": scale, "causal": causal, "lse_without_sinks": lse_without_sinks}
-        options |= {"batch_invariant": batch_invariant, "k_format": k_format, "with_max_logits": return_max_logits}
+        options: Fields = {"block_size": block_size, "scale": scale, "causal": causal, "k_format": k_format}
+        options |= {"lse_without_sinks": lse_without_sinks, "batch_invariant": batch_invariant}
+        options |= {"with_max_logits": return_max_logits}
         out, lse, *max_logits = self.framework.run("sparse_attention", arrays, options)
         others = [lse, *max_logits] if return_lse else max_logits
         return (out, *others) if others else out
