@@ -2,6 +2,7 @@
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
 local features = require("templates.attention.features")
+local formats = require("templates.caches.formats")
 local layout = require("templates.shared.layout")
 
 local wgmma = {}
@@ -9,8 +10,10 @@ local wgmma = {}
 --- Registers for each thread of a consumer and of the producer, by the number of consumers.
 local REGISTERS = { [2] = { 232, 40 }, [3] = { 160, 32 } }
 local BUSY_PRODUCER_REGISTERS = { 224, 56 }
+local UNPACKER_REGISTERS = { 216, 72 }
 local SPARE_REGISTERS = 28 -- for all but the tiles
 local CONVERTER_WARPS = 2
+local UNPACKER_WARPS, UNPACKED_ROWS = 3, 32 -- of a quantised cache: each warp takes at most so many rows of a tile
 
 --- The softmax costs about as much as 32 more columns of each product.
 ---@param shape ForwardShape
@@ -36,7 +39,9 @@ function wgmma.tiles(shape)
     or shape.split
     or shape.q_dtype ~= shape.dtype
   )
-  if dim > 256 or (shape.v_dim > 128 and reads_tensor) then
+  if shape.is_quantized then
+    return { tile(shape, 128, dim <= 128 and UNPACKER_WARPS * UNPACKED_ROWS or 48, 600) }
+  elseif dim > 256 or (shape.v_dim > 128 and reads_tensor) then
     return { tile(shape, 128, 32, 600) }
   elseif
     shape.v_dim > 128
@@ -66,8 +71,8 @@ end
 ---@param stage_output boolean whether results leave through shared memory and TMA
 ---@return integer bytes
 local function lay_out(k, stages, q_stages, stage_output)
-  local memory, warps = layout.new(), 4 * k.consumers
-  local producer_loads_q = k.q_dtype == k.qk_dtype and not (k.split and k.dtype.name == "e4m3")
+  local memory, warps, loaders = layout.new(), 4 * k.consumers, k.is_quantized and UNPACKER_WARPS or 1
+  local producer_loads_q = k.q_dtype == k.qk_dtype and not (k.split and (k.dtype.name == "e4m3" or k.is_quantized))
   k.q = memory:tile("q", 64, k.qk_dim, k.qk_dtype, k.consumers * (producer_loads_q and q_stages or 1))
   local stored_keys = k.qk_dtype ~= k.dtype and memory:tile("stored_k", k.tile_n, k.qk_dim, k.dtype, 2)
   local keys = memory:tile("k", k.tile_n, k.qk_dim, k.qk_dtype, stored_keys and 2 or stages)
@@ -78,16 +83,24 @@ local function lay_out(k, stages, q_stages, stage_output)
     and not k.split
     and k.out_dtype.bytes == 2
     and memory:tile("out", 16, k.v_dim, k.out_dtype, warps)
+  for _, name in ipairs({ "k", "v" }) do
+    if k.staged[name] then
+      memory:region("staged_" .. name, k.staged[name].bytes)
+    end
+  end
   k.work = memory:region("work", 80, 8)
   memory:region("flat_lanes", 4, warps)
   k.q_pipe = producer_loads_q and memory:pipeline("q", k.q, 4)
   k.stored_k_pipe = stored_keys and memory:pipeline("stored_k", stored_keys, CONVERTER_WARPS)
-  k.k_pipe = memory:pipeline("k", keys, warps, stored_keys and CONVERTER_WARPS or 1)
+  k.k_pipe = memory:pipeline("k", keys, warps, stored_keys and CONVERTER_WARPS or loaders)
   k.stored_v_pipe = stored and memory:pipeline("stored_v", stored, CONVERTER_WARPS)
-  k.v_pipe = memory:pipeline("v", values, warps, stored and CONVERTER_WARPS or 1)
+  k.v_pipe = memory:pipeline("v", values, warps, stored and CONVERTER_WARPS or loaders)
   memory:barriers("work_announced", 1, k.work.count)
   memory:barriers("work_wanted", 1)
   k.memory, k.maps = memory, k.split and { "k", "v" } or { "q", "k", "v", k.out and "out" or nil }
+  if k.is_quantized then
+    k.maps = k.split and {} or { "q", k.out and "out" or nil }
+  end
   return memory.size
 end
 
@@ -104,7 +117,8 @@ local LAYOUTS = {
 local function check_tile(k)
   local step = 32 // k.prob_dtype.bytes
   local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2
-  local most = math.min(free * 8 // (4 + k.prob_dtype.bytes), 256) // step * step
+  local widest = k.is_quantized and UNPACKER_WARPS * UNPACKED_ROWS or 256
+  local most = math.min(free * 8 // (4 + k.prob_dtype.bytes), widest) // step * step
   if k.tile_n > most or k.tile_n % step ~= 0 then
     local legal = most >= step and ("multiples of %d up to %d"):format(step, most) or "none at this tile_m"
     local format = "a tile of %d x %d does not fit the register budget at this head dim; legal values of tile_n: %s"
@@ -127,11 +141,18 @@ function wgmma.configure(k, variant)
   k.prob_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype -- the quickest to widen to
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
-  if k.split or (k.dtype.name == "e4m3" or k.paged) and k.consumers == 2 and k.v_dim <= 128 then
+  if k.is_quantized and k.consumers == 2 then
+    registers = UNPACKER_REGISTERS
+  elseif k.split or (k.dtype.name == "e4m3" or k.paged) and k.consumers == 2 and k.v_dim <= 128 then
     registers = BUSY_PRODUCER_REGISTERS
   end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
   k.runs_at_once = registers == BUSY_PRODUCER_REGISTERS and 4 or 1 -- of a page's rows; each takes three registers
+  k.unpacked_rows = layout.round_up(k.tile_n, 8 * UNPACKER_WARPS) // UNPACKER_WARPS
+  k.staged = {
+    k = formats.staged(k.k_format, UNPACKER_WARPS * k.unpacked_rows, layout.round_up(k.qk_dim, 32)),
+    v = formats.staged(k.v_format, UNPACKER_WARPS * k.unpacked_rows, layout.round_up(k.v_dim, 32)),
+  }
   check_tile(k)
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split
