@@ -61,6 +61,8 @@ class Functions(Generic[T]):
         dropout: float = 0.0,
         dropout_seed: T | None = None,
         out: T | None = None,
+        k_format: str | None = None,
+        v_format: str | None = None,
     ) -> Any:
         """softmax(scale q k^T) v. Gives out, shaped like q with v's head dim, or (out, lse) with return_lse.
 
@@ -96,6 +98,7 @@ class Functions(Generic[T]):
             dropout: Under 1: the chance that a weight becomes 0. The others are divided by 1 - dropout.
             dropout_seed: In PyTorch int64 [2], by default from the device's generator. JAX needs a PRNG key.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
+            k_format, v_format: How a uint8 k or v is quantised, such as "q8_0". The call then has no gradient.
         """
         if chunk:
             pattern, window = chunked(chunk, window, pattern)
@@ -124,6 +127,7 @@ class Functions(Generic[T]):
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options |= {"fast_fp8": fast_fp8, "deterministic": deterministic, "batch_invariant": batch_invariant}
         options["dropout"] = float(dropout)
+        options["k_format"], options["v_format"] = k_format, v_format
         results = self.attend("attention", arrays, options, pattern, out, block_mask)
         return tuple(results) if return_lse else results[0]
 
@@ -201,6 +205,8 @@ class Functions(Generic[T]):
         pattern: Pattern | None = None,
         leftpad_k: T | None = None,
         out: T | None = None,
+        k_format: str | None = None,
+        v_format: str | None = None,
     ) -> Any:
         """Attention of a few new tokens over the first `seqlens` keys of a cache that already holds them.
 
@@ -208,7 +214,7 @@ class Functions(Generic[T]):
 
         Args:
             q: [B, Sq, H, D], or packed [Tq, H, D] with cu_seqlens_q.
-            k_cache, v_cache: [B, Sk, Hk, D], packed or paged, in 16 bits or e4m3.
+            k_cache, v_cache: [B, Sk, Hk, D], packed or paged, in 16 bits, e4m3 or a format.
             seqlens: [B]: the keys in use, the new ones included. None means all.
             max_seqlen_q: For a packed q, no sequence has more tokens than this; 16 by default.
             split_size: Keys in a split, so that a sequence gives the same bits in any batch. With 0, the batch's
@@ -240,6 +246,7 @@ class Functions(Generic[T]):
         }
         options = self.logits(causal, window, scale, softcap, False, return_lse)
         options["max_seqlen_q"], options["split_size"], options["unmerged"] = max_seqlen_q, split_size, unmerged
+        options["k_format"], options["v_format"] = k_format, v_format
         results = self.attend("decode", arrays, options, pattern, out)
         return tuple(results) if return_lse else results[0]
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace as Arguments
 from typing import Any
 
+from moonkiln._cache_formats import FORMATS, format_constant, has_format, value_columns
 from moonkiln._descriptor import Array, Fields, Result
 from moonkiln._dtypes import INT32_MAX
 from moonkiln._library import bundles_know, has_older_bundle
@@ -68,6 +69,7 @@ LOGITS: Options = {
     "fast_fp8": bool,
     "batch_invariant": bool,
     "deterministic": bool,  # for the gradients
+    **FORMATS,
 }
 
 
@@ -81,6 +83,7 @@ def window_fields(a: Arguments) -> Fields:
 
 def attention_inputs(a: Arguments) -> Fields:
     fields = taken(a, " ".join([ATTENTION, "causal scale top_left fast_fp8 batch_invariant", *FEATURES]))
+    fields |= {key: format_constant(key, name) for key in FORMATS if has_format(name := getattr(a, key))}
     return fields | window_fields(a) | {"has_scale": a.scale is not None}
 
 
@@ -97,7 +100,7 @@ def forward_clears_gaps(cu_seqlens_q: Any) -> bool:
 
 def attention_results(a: Arguments, zero_rest: bool = False) -> Fields:
     q, fills = a.q.shape, (a.cu_seqlens_q or a.seqlens_q) and not zero_rest
-    columns = a.v.shape[-1:] if a.v else (LATENT_COLUMNS,)
+    columns = [value_columns(a.v_format, width) for width in a.v.shape[-1:]] if a.v else [LATENT_COLUMNS]
     out = Result((*q[:-1], *columns), widened(a.q.dtype), fill=0 if fills else None)
     lse = Result((*q[:-3], *q[-2:-1], *q[-3:-2]), "float32", fill=-math.inf if fills else None)
     if given := getattr(a, "out", None):

@@ -293,6 +293,15 @@ static inline mk_status mki_attention_outputs(mki_attention *a) {
   return MK_OK;
 }
 
+/* The dtype of a plain k or v. If both have a format, the 16-bit one that they are unpacked to. */
+static inline mk_dtype mki_unpacked_dtype(const mki_attention *a) {
+  const mk_dtype candidates[] = {a->desc.q.dtype, a->out.dtype};
+  if (!a->desc.k_format || !a->desc.v_format) return mki_plain_dtype(&a->desc);
+  for (int32_t index = 0; index < 2; index++)
+    if (MKI_DTYPE(candidates[index]) & MKI_HALVES) return candidates[index];
+  return MK_BF16;
+}
+
 /* The rows in a typical sequence, as far as the host can tell. */
 static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_sequences *sequences, int32_t batch) {
   return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);

@@ -106,7 +106,7 @@ static inline mk_status mki_forward_maps(const mk_context *context, const mki_fo
   const mk_attention_desc *d = &f->call.attention.desc;
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
   if (mki_is_mla_kernel(f->row)) return mki_mla_params(context, &f->call.attention, params);
-  MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
+  if (!mki_has_formats(d)) MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
   if (mki_forward_traits(f->row)->split) return MK_OK;
   MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
   return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);

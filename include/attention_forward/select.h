@@ -25,11 +25,21 @@ typedef struct mki_forward_call {
   mki_splitting splitting;
 } mki_forward_call;
 
+static inline mk_status mki_forward_formats_supported(const mki_attention *a) {
+  const mk_attention_desc *d = &a->desc;
+  if (!mki_has_formats(d)) return MK_OK;
+  MKI_SUPPORT(!mki_present(&d->qv), "qv does not go with k_format or v_format");
+  MKI_SUPPORT(d->family != MK_FAMILY_TCGEN05, "family is tcgen05, whose kernels take no k_format or v_format");
+  MKI_SUPPORT(d->family != MK_FAMILY_WGMMA || mki_max(a->problem.head_dim, a->problem.v_head_dim) <= MKI_WIDEST_SPLIT_V,
+              "family is wgmma, whose kernels take a k_format or v_format up to a head dim of %d", MKI_WIDEST_SPLIT_V);
+  return MK_OK;
+}
+
 /* Whether any manifest could give a kernel for this call. */
 static inline mk_status mki_forward_supported(const mki_attention *a, const mk_device *device) {
   const mk_attention_desc *d = &a->desc;
-  const mk_dtype q = d->q.dtype, k = d->k.dtype, out = a->out.dtype;
-  MKI_SUPPORT(!mki_has_formats(d), "forward has no kernel for a k_format or a v_format");
+  const mk_dtype q = d->q.dtype, k = mki_unpacked_dtype(a), out = a->out.dtype;
+  MKI_TRY(mki_forward_formats_supported(a));
   MKI_TRY(mki_check_latent_strides(d));
   MKI_SUPPORT(
       a->problem.head_dim <= MKI_WIDEST_V || (k != MK_E4M3 && q == k),
@@ -61,10 +71,12 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
   const mk_attention_desc *d = &a->desc;
   const bool layout_fits = t->split ? call->splitting != MKI_NEVER_SPLIT
                                     : call->splitting != MKI_MUST_SPLIT && t->paged == mki_present(&d->page_table);
-  return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim &&
-         t->dtype == d->k.dtype && t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype &&
-         !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8 &&
-         mki_is_pattern(t->pattern, d->pattern) && mki_suits_lists(d, t->walks, t->tile_m, t->tile_n);
+  const bool cache_fits = t->k_format == d->k_format && t->v_format == d->v_format &&
+                          ((d->k_format && d->v_format) || t->dtype == mki_plain_dtype(d));
+  return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim && cache_fits &&
+         t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype && !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) &&
+         t->fast_fp8 <= d->fast_fp8 && mki_is_pattern(t->pattern, d->pattern) &&
+         mki_suits_lists(d, t->walks, t->tile_m, t->tile_n);
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
@@ -120,7 +132,8 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   if (!mki_forward_fits(t, call)) return MKI_NO_FIT;
   if (mki_is_mla_kernel(row) ? !mki_suits_mla_kernel(a, device) : mki_present(&a->desc.qv)) return MKI_NO_FIT;
   double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)) - 0.01 * t->walks);
-  if (mki_present(&a->desc.page_table) && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
+  const bool uses_tma = row->info.family != MK_FAMILY_MMA && !mki_has_formats(&a->desc);
+  if (mki_present(&a->desc.page_table) && uses_tma) /* short copies starve it */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
   if (t->split != (call->splitting >= MKI_RATHER_SPLIT)) speed /= UNWANTED;
 
@@ -142,13 +155,15 @@ static inline void mki_forward_describe(const void *call, char *text, size_t siz
   const int32_t head_dim = mki_present(&d->qv) ? MKI_WIDEST_V + MKI_WIDEST_ROPE : a->problem.head_dim;
   if (a->problem.v_head_dim != head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
-  if (d->q.dtype != d->k.dtype)
+  if (d->q.dtype != mki_unpacked_dtype(a))
     (void)snprintf(q_dtype, sizeof q_dtype, ", q_dtype = \"%s\"", mk_dtype_name(d->q.dtype));
   if (a->out.dtype != usual_out)
     (void)snprintf(out_dtype, sizeof out_dtype, ", out_dtype = \"%s\"", mk_dtype_name(a->out.dtype));
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", head_dim, v_head_dim,
-                 mk_dtype_name(d->k.dtype), q_dtype, out_dtype, mki_present(&d->page_table) ? ", paged = true" : "",
-                 features, d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+                 mk_dtype_name(mki_unpacked_dtype(a)), q_dtype, out_dtype,
+                 mki_present(&d->page_table) ? ", paged = true" : "", features,
+                 d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
   if (mki_present(&d->kv_num_blocks)) mki_append(text, size, ", block_mask = true");
+  mki_describe_formats(d, text, size);
   if (d->pattern) mki_describe_text(text, size, "pattern", d->pattern);
 }

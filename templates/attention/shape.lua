@@ -1,5 +1,6 @@
 --- What the shapes of the attention operations have in common. shape.cu.in makes their descriptor.
 local features = require("templates.attention.features")
+local formats = require("templates.caches.formats")
 local parameters = require("templates.attention.parameters")
 local tables = require("gen.tables")
 
@@ -55,10 +56,13 @@ end
 ---@return ShapeKey
 function attention_shape.key(s)
   local length = "mki_typical_length(&call->desc.%s, &call->problem.%s, call->problem.batch)"
+  local k_format, v_format = formats.find(s.k_format), formats.find(s.v_format or s.k_format)
   return {
     call_type = "mki_attention",
     equal = {
-      ["call->desc.k.dtype"] = s.dtype.enum,
+      ["mki_unpacked_dtype(call)"] = s.dtype.enum,
+      ["call->desc.k_format"] = k_format and k_format.enum or "MK_CACHE_PLAIN",
+      ["call->desc.v_format"] = v_format and v_format.enum or "MK_CACHE_PLAIN",
       ["call->desc.q.rank"] = s.packed and 3 or 4,
       ["call->desc.fast_fp8"] = s.fast_fp8 or false,
       ["call->problem.head_dim"] = s.head_dim,

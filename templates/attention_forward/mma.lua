@@ -15,6 +15,7 @@ local function is_plain(shape)
     features.read(shape.features, "place")
     or shape.skips_tiles
     or shape.after_softmax
+    or shape.is_quantized
     or shape.paged
     or shape.split
     or shape.dtype.name == "e4m3"

@@ -2,6 +2,7 @@
 local block_mask = require("templates.block_mask.helper")
 local fault = require("gen.fault")
 local features = require("templates.attention.features")
+local formats = require("templates.caches.formats")
 local layout = require("templates.shared.layout")
 local mla = require("templates.attention_forward.mla")
 local naming = require("templates.shared.naming")
@@ -25,6 +26,9 @@ local LIST_BLOCK = 128 -- as in include/attention/block_lists.h
 ---@field v_dim integer of one part of a head
 ---@field v_parts integer
 ---@field dtype Dtype of K and V
+---@field k_format CacheFormat|false
+---@field v_format CacheFormat|false
+---@field is_quantized boolean either has one, and is unpacked to `dtype`
 ---@field q_dtype Dtype
 ---@field qk_dtype Dtype in which Q and K are multiplied
 ---@field out_dtype Dtype
@@ -73,6 +77,12 @@ end
 
 ---@param variant Variant
 ---@return boolean
+local function wgmma_covers(variant)
+  return not formats.any(variant) or math.max(variant.head_dim, variant.v_head_dim) <= MOST_OUTPUT_COLUMNS
+end
+
+---@param variant Variant
+---@return boolean
 local function is_mla(variant)
   return variant.family == "wgmma" and variant.head_dim > mla.LATENT
 end
@@ -89,11 +99,15 @@ local function shape_of(variant, split)
     own.reads = feature.reads_by_key or feature.reads
     return own
   end)
+  local k_format, v_format = formats.of(variant, variant.dtype)
   return {
     qk_dim = layout.round_up(variant.head_dim, step),
     v_dim = v_parts > 1 and layout.round_up(variant.v_head_dim, 128) // 2 or layout.round_up(variant.v_head_dim, step),
     v_parts = v_parts,
     dtype = variant.dtype,
+    k_format = k_format,
+    v_format = v_format,
+    is_quantized = (k_format or v_format) and true,
     q_dtype = variant.q_dtype,
     qk_dtype = variant.q_dtype.bytes == 2 and variant.q_dtype or variant.dtype,
     out_dtype = variant.out_dtype,
@@ -122,6 +136,7 @@ local function name_of(variant, k, tile)
     "attention_forward",
     "d" .. k.qk_dim .. (v_head_dim ~= k.qk_dim and "v" .. v_head_dim or ""),
     k.dtype.name,
+    formats.label(k.k_format, k.v_format),
     k.q_dtype ~= k.dtype and "q" .. k.q_dtype.name,
     k.out_dtype ~= k.dtype and "o" .. k.out_dtype.name,
     k.fast and "fast",
@@ -147,6 +162,7 @@ local function main_kernel(variant, shape, tile)
   for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts split"):gmatch("%S+") do
     k.traits[name] = k[name]
   end
+  k.traits.k_format, k.traits.v_format = k.k_format or nil, k.v_format or nil
   k.traits.walks = k.skips_tiles
   features.with_traits(k.all_features, k.traits)
   local configure = is_mla(variant) and mla.configure or FAMILIES[variant.family].configure
@@ -224,7 +240,9 @@ end
 ---@return table[]
 local function kernels(variant)
   check_dtypes(variant)
-  if is_mla(variant) then
+  if variant.family == "wgmma" and not wgmma_covers(variant) then
+    fault.raise("over head_dim = %d, k_format and v_format need the family mma", MOST_OUTPUT_COLUMNS)
+  elseif is_mla(variant) then
     return mla_kernels(variant)
   end
   local shape = shape_of(variant, false)
@@ -257,7 +275,7 @@ end
 return {
   summary = "attention over dense, packed or paged batches, with causal masks, windows, grouped heads and sinks",
   families = { "wgmma", "mma", "tcgen05" },
-  covers = { tcgen05 = FAMILIES.tcgen05.covers },
+  covers = { wgmma = wgmma_covers, tcgen05 = FAMILIES.tcgen05.covers },
   parameters = tables.join(
     {
       parameters.head_dim(576, "the largest, of q and k; over 512, v is the first columns of k (MLA)"),
@@ -276,6 +294,7 @@ return {
       parameters.flag("paged", "k and v are reached through a page table"),
     },
     features.parameters(),
+    formats.PARAMETERS,
     {
       parameters.flag("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
       tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),

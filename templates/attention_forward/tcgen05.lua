@@ -2,6 +2,7 @@
 local attention_tcgen05 = require("templates.attention.tcgen05")
 local dtype = require("gen.dtype")
 local fault = require("gen.fault")
+local formats = require("templates.caches.formats")
 local layout = require("templates.shared.layout")
 
 local tcgen05 = {}
@@ -20,6 +21,7 @@ local ASSUMED_SPEED = 1000 -- none has been measured
 function tcgen05.covers(variant)
   return variant.q_dtype == variant.dtype
     and not variant.dropout
+    and not formats.any(variant)
     and math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
 end
 
