@@ -216,12 +216,13 @@ def test_a_flattened_batch(name, keep, lengths, padding):
     assert_each_document_is_alone(ours(**inputs).logits, others, inputs, lengths)
 
 
+@pytest.mark.parametrize("name", ["unpacked mask", "encoder"])
 @torch.no_grad()
-def test_a_model_that_keeps_positions_from_its_mask_is_followed_with_a_warning():
+def test_a_model_that_keeps_positions_from_its_mask_is_followed_with_a_warning(name):
     inputs = flattened([11, 13], ["position_ids"])
     moonkiln.transformers._keywords.warned.clear()
     with pytest.warns(UserWarning, match="this model's mask does not follow them"):
-        assert_near(*(model(**inputs).logits for model in models("unpacked mask")))
+        assert_near(*(model(**inputs).logits for model in models(name)))
 
 
 @torch.no_grad()

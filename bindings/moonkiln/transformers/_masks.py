@@ -164,8 +164,8 @@ def make_mask(
         is_seen = masking_utils.sdpa_mask(*arguments, **{**options, **NEVER_SKIP})
         seen = Visibility(shape, mask=additive(is_seen), is_real=is_real)
     if "allow_is_bidirectional_skip" not in options:  # the builder is a causal one
-        seen.first_query, seen.ignores_positions = q_offset - kv_offset, noted.lacks_positions
-    noted.lacks_positions = False
+        seen.first_query = q_offset - kv_offset
+    seen.ignores_positions, noted.lacks_positions = noted.lacks_positions, False
     if not torch.compiler.is_compiling():
         return LazyMask.of(seen, as_eager, options.get("dtype", torch.float32), device)
     mask = as_eager()  # the compiler drops it if nothing uses it

@@ -68,7 +68,7 @@ class Visibility:
         if shape == self.shape:
             return self
         if self.hides_nothing:
-            return Visibility(shape)
+            return Visibility(shape, ignores_positions=self.ignores_positions)
         is_alike_for_all_queries = self.keys is not None and self.queries is None
         if is_alike_for_all_queries and (shape[0], shape[3]) == (self.shape[0], self.shape[3]):
             return replace(self, shape=shape, last_split=None)
