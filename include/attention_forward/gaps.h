@@ -10,7 +10,7 @@ static inline mk_status mki_gaps_supported(const mki_attention *a) {
   return MK_OK;
 }
 
-/* It has no blocks if there is nothing to clear. A quarter of the SMs can write at about the speed of memory. */
+/* It has no blocks if there is nothing to clear. Most SMs stay free, so that the main kernel can start there. */
 static inline mk_gaps mki_gaps_of(const mki_attention *a, const mk_device *device) {
   enum { CHUNK_BYTES = 16, ROWS_PER_BLOCK = 8 };
   const mk_attention_problem *p = &a->problem;
