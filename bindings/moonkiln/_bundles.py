@@ -24,6 +24,12 @@ It could not be built here ({cause}). Where there is nvcc, with a copy of this o
     moonkiln generate {manifest} --embed -o DIR
 and then, here, call moonkiln.load_bundle(DIR)."""
 
+# For these, a kernel's columns set its speed. Decode is bound by memory, and reads no padding.
+BOUND_BY_COLUMNS = ("attention_forward", "attention_backward")
+WIDEST_HEAD = 512  # past it, MLA's kernel has just one width
+
+choices = {"exact_kernels": True}
+unbuildable: set[str] = set()  # the entries of exact kernels that were tried in vain
 on_load: list[Callable[[], None]] = []  # each drops the calls that a framework has prepared
 
 
@@ -140,13 +146,42 @@ def build_for(descriptor: Descriptor, device: Any, emulated: bool) -> Library:
         raise ValueError(HOW_TO_ADD.format(refusal=refusal, cause=error, manifest=manifest)) from None
 
 
+def is_padded(library: Library, plan: Any, descriptor: Descriptor) -> bool:
+    """Whether the plan's kernel has more columns than one that is generated for the call."""
+    if descriptor.function not in BOUND_BY_COLUMNS:
+        return False
+    traits, arrays = library.traits_of(plan.kernel), {name: array for _, name, array in descriptor.slots}
+    widths = int(traits["head_dim"]), int(traits["v_head_dim"])
+    step = 32 if traits["dtype"] == "e4m3" else 16  # the columns of one tensor-core instruction
+    needs = (arrays[name].shape[-1] for name in ("q", "out"))
+    return widths[0] <= WIDEST_HEAD and any(width - need >= step for width, need in zip(widths, needs, strict=True))
+
+
+def exact_library(descriptor: Descriptor, device: Any, emulated: bool) -> Library | None:
+    """None if it cannot be built here, as where there is no nvcc, or no cache to write to."""
+    entry = plan_of(planner(), device, descriptor)[0].missing.decode()
+    if entry not in unbuildable:
+        try:
+            return on_demand(descriptor.function, entry, emulated, *descriptor.sections)
+        except (RuntimeError, OSError):
+            unbuildable.add(entry)
+    return None
+
+
 def serve(descriptor: Descriptor, ordinal: int) -> tuple[Library, Any]:
     """The library for this call on this GPU, and its plan."""
     emulated, device = ordinal == EMULATOR, planning_device(ordinal)
     libraries = [each for each in at_hand(emulated) if can_plan(each, descriptor)]
+
+    def served_by(library: Library | None) -> tuple[Library, Any] | None:
+        plan = library and try_plan(library, library.device(max(ordinal, 0)), descriptor)
+        return (library, plan) if library and plan else None
+
     for library in libraries:
-        if plan := try_plan(library, library.device(max(ordinal, 0)), descriptor):
-            return library, plan
+        if found := served_by(library):
+            if choices["exact_kernels"] and library in shipped() and is_padded(*found, descriptor):
+                return served_by(exact_library(descriptor, device, emulated)) or found
+            return found
     # A user's templates run with the user's rights, so only the user generates from them.
     if descriptor.api is API:
         library = build_for(descriptor, device, emulated)
@@ -154,6 +189,6 @@ def serve(descriptor: Descriptor, ordinal: int) -> tuple[Library, Any]:
         library = libraries[0]
     else:
         raise ValueError(f"{descriptor.function} was loaded only for {'a GPU' if emulated else 'the emulator'}")
-    if plan := try_plan(library, library.device(max(ordinal, 0)), descriptor):
-        return library, plan
+    if found := served_by(library):
+        return found
     raise library.error(NOT_IN_BUNDLE)

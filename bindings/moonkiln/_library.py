@@ -70,6 +70,12 @@ class Library:
                 self.contexts[key] = context
             return self.contexts[key]
 
+    def traits_of(self, kernel: bytes) -> dict[str, str]:
+        indices = range(self["mk_kernel_count"]())
+        infos = (API.type("mk_kernel_info").from_address(self["mk_kernel_at"](index)) for index in indices)
+        traits = next(info.traits for info in infos if info.name == kernel)
+        return dict(trait.split("=") for trait in traits.decode().split())
+
     def device(self, ordinal: int) -> Any:
         return API.type("mk_device").from_address(self["mk_device_of"](self.context(ordinal)))
 

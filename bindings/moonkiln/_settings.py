@@ -10,15 +10,19 @@ from moonkiln._library import context_options
 MOST_SMS = 2**31 - 1
 
 
-def configure(*, sm_margin: int | None = None, dependent_launch: bool | None = None) -> None:
+def configure(*, sm_margin: int | None = None, dependent_launch: bool | None = None, exact_kernels: bool | None = None) -> None:
     """Sets how later calls launch; None leaves a setting alone. What was captured or traced before is not changed.
 
     sm_margin, at first 0, is how many SMs to leave to other work, such as NCCL's kernels. Without dependent_launch,
-    which is at first on, no kernel starts until the one before it has ended."""
+    which is at first on, no kernel starts until the one before it has ended. Without exact_kernels, which is at
+    first on, no kernel is built for a head dim that one of the wheel's serves by padding."""
     if sm_margin is not None and (type(sm_margin) is not int or not 0 <= sm_margin <= MOST_SMS):
         raise ValueError(f"sm_margin is {sm_margin!r}; it must be a number of SMs")
-    if dependent_launch is not None and not isinstance(dependent_launch, bool):
-        raise ValueError(f"dependent_launch is {dependent_launch!r}; it must be True or False")
+    for name, value in (("dependent_launch", dependent_launch), ("exact_kernels", exact_kernels)):
+        if value is not None and not isinstance(value, bool):
+            raise ValueError(f"{name} is {value!r}; it must be True or False")
+    if exact_kernels is not None:
+        _bundles.choices["exact_kernels"] = exact_kernels
     if sm_margin is not None:
         context_options["sm_margin"] = sm_margin
     if dependent_launch is not None:

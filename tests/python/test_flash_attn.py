@@ -113,6 +113,15 @@ def test_keys_dealt_to_ranks_combine_to_the_whole():
     check(dealt, partial(ref.attention, causal=True), *qkv((4,), (11,)))
 
 
+def test_they_compile_whole():
+    def attend(q, k, v, lengths):
+        q = fa3.flash_attn_func(fa2.flash_attn_func(q, k, v, causal=True), k, v, window_size=(2, 0))
+        return fa3.flash_attn_with_kvcache(q, k.clone(), v.clone(), k[:, :2], v[:, :2], cache_seqlens=lengths)
+
+    inputs = *qkv((1, 2), (1, 8)), ints([5])
+    assert torch.equal(torch.compile(attend, backend="aot_eager", fullgraph=True)(*inputs), attend(*inputs))
+
+
 def test_refusals_name_the_argument():
     q, k, v = qkv((1, 2), (1, 8))
     with pytest.raises(ValueError, match="mask_mod is not supported"):

@@ -11,7 +11,7 @@ import moonkiln
 import moonkiln.torch as mk
 import pytest
 import torch
-from moonkiln import _bundles, _library
+from moonkiln import _build, _bundles, _library
 from moonkiln._descriptor import Array, Descriptor
 from moonkiln._operations import OPERATIONS
 from moonkiln.torch import _launch
@@ -185,6 +185,32 @@ def test_a_loaded_bundle_comes_first(tmp_path, monkeypatch):
     torch.testing.assert_close(mk.attention(*inputs), before, atol=2e-2, rtol=2e-2)
     assert [call.library.prefix for call in _launch.prepared.values()] == ["mine_"]
     _launch.prepared.clear()
+
+
+@pytest.mark.parametrize(
+    ("dim", "way", "kernel"),
+    [(56, "", "d64"), (48, "", "d48"), (48, "turned off", "d64"), (48, "no compiler", "d64")],
+)
+def test_a_padded_head_dim_gets_its_exact_kernel(dim, way, kernel, monkeypatch):
+    def planned(dim):
+        arrays = dict.fromkeys("qkv", Array((1, 9, 2, dim), "bfloat16"))
+        descriptor = Descriptor("attention_forward", OPERATIONS["attention"].fields(arrays, {}))
+        return _bundles.serve(descriptor, _bundles.EMULATOR if DEVICE == "cpu" else 0)
+
+    def fail(*arguments):
+        attempts.append(arguments)
+        raise _build.BuildError("cannot run nvcc")
+
+    wheel, attempts = [planned(64)[0]], []
+    monkeypatch.setattr(_bundles, "shipped", lambda: wheel)
+    monkeypatch.setattr(_bundles, "at_hand", lambda _: wheel)
+    monkeypatch.setattr(_bundles, "unbuildable", set())
+    monkeypatch.setitem(_bundles.choices, "exact_kernels", True)
+    moonkiln.configure(exact_kernels=way != "turned off")
+    if kernel == "d64":
+        monkeypatch.setattr(_bundles, "on_demand", fail)
+    assert [planned(dim)[1].kernel.decode().split("_")[2] for _ in range(2)] == [kernel] * 2
+    assert len(attempts) == (way == "no compiler")
 
 
 def test_a_source_bundle_is_refused_for_a_gpu(tmp_path, monkeypatch):

@@ -65,6 +65,17 @@ def test_install_takes_16_bits_and_leaves_the_rest(monkeypatch):
         assert len(recorder.calls) == calls
 
 
+def test_it_compiles_whole(monkeypatch):
+    monkeypatch.setattr(F, "scaled_dot_product_attention", F.scaled_dot_product_attention)
+    sdpa.install()
+
+    def attend(q, mask):
+        return F.scaled_dot_product_attention(F.scaled_dot_product_attention(q, q, q, is_causal=True), q, q, mask)
+
+    inputs = normal(2, 2, 20, 64), normal(20, 20) > -1
+    assert torch.equal(torch.compile(attend, backend="eager", fullgraph=True, dynamic=True)(*inputs), attend(*inputs))
+
+
 def bias_of(kind, **attributes):
     """Stands for an object of xformers.ops.fmha.attn_bias."""
     return type(kind, (), attributes)()

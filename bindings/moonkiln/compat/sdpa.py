@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from moonkiln.compat._heads import attend
+from moonkiln.torch._dtensor import is_distributed
 from moonkiln.torch._ops import PYTORCH
 
 __all__ = ["install", "scaled_dot_product_attention"]
@@ -56,7 +57,8 @@ def scaled_dot_product_attention(
 
     # As in PyTorch, the result is contiguous if the query is. Where heads can pass for sequences, that takes no copy.
     shape = (*batch, heads, q.shape[1], v.shape[3])[-rank:]
-    if heads == kv_heads and attn_mask is None and all(each.transpose(1, 2).is_contiguous() for each in (q, k, v)):
+    is_flat = all(each.transpose(1, 2).is_contiguous() and not is_distributed(each) for each in (q, k, v))
+    if heads == kv_heads and attn_mask is None and is_flat:
         q, k, v = (each.transpose(1, 2).flatten(0, 1).unsqueeze(2) for each in (q, k, v))
     out = attend(q, k, v, is_cache=not PYTORCH.records_gradient(q, k, v, attn_mask), **options).transpose(1, 2)
     return (out.contiguous() if query.is_contiguous() else out).reshape(shape)
