@@ -73,7 +73,7 @@ def _head_counts(of_q: int, of_k: int, of_v: int, enable_gqa: bool) -> tuple[int
     if any(not count or (heads % count if enable_gqa else count not in (1, heads)) for count in (of_q, of_k, of_v)):
         rule = "the last two must divide the first" if enable_gqa else "without enable_gqa they must be equal, or 1"
         raise ValueError(f"query, key and value have {of_q}, {of_k} and {of_v} heads; {rule}")
-    return heads, math.lcm(of_k, of_v)
+    return heads, of_k if of_k == of_v else heads
 
 
 def _batched(tensor: Tensor, batch: tuple[int, ...], heads: int) -> Tensor:
