@@ -7,6 +7,7 @@ import moonkiln.torch as mk
 import pytest
 import reference as ref
 import torch
+from moonkiln import _operations
 from moonkiln.torch import _gaps, _launch
 from reference import BF16, DEVICE, FP8, check, ints, normal, qkv, starts
 from torch.autograd import forward_ad
@@ -240,7 +241,7 @@ def test_small_tensors_are_cast_to_the_kernels_dtypes():
 
 
 @pytest.mark.parametrize("function", [mk.attention, partial(mk.decode, seqlens=None)], ids=["attention", "decode"])
-@pytest.mark.parametrize("way", ["out", "out, watched", "out, no thd kernel", "large"])
+@pytest.mark.parametrize("way", ["out", "out, watched", "out, no thd kernel", "out, older bundle", "large"])
 @pytest.mark.parametrize("packed", [False, True])
 def test_only_the_gaps_are_filled(function, way, packed, monkeypatch):
     inputs = qkv((12,) if packed else (2, 6), (2, 9))
@@ -248,6 +249,7 @@ def test_only_the_gaps_are_filled(function, way, packed, monkeypatch):
     expected = function(*inputs, **lengths, return_lse=True)
     out = torch.full((*inputs[0].shape[:-1], 128), math.nan, dtype=BF16, device=DEVICE)[..., :64]
     monkeypatch.setattr(_launch, "prepared", {})
+    monkeypatch.setattr(_operations, "bundles_know", lambda *_: way != "out, older bundle")
     monkeypatch.setattr(_gaps, "FEWEST_ELEMENTS", 0)
     monkeypatch.setattr(_gaps, "lacking_thd", {-1, 0} if way == "out, no thd kernel" else set())
     with ref.Recorder() if way == "out, watched" else contextlib.nullcontext():
@@ -255,7 +257,7 @@ def test_only_the_gaps_are_filled(function, way, packed, monkeypatch):
         alone = function(*inputs, **lengths, out=None if way == "large" else out)
     assert all(map(torch.equal, (*results, alone), (*expected, expected[0]))) and (alone is out or way == "large")
     folds = [call for call in _launch.prepared.values() if call.operation.name == "thd_fold"]
-    assert bool(folds) == (way != "out, no thd kernel" and function is not mk.attention)
+    assert bool(folds) == (way != "out, no thd kernel" and (function is not mk.attention or "older" in way))
 
 
 @pytest.mark.parametrize("layout", ["packed", "packed, used", "padded", "no sequences"])
