@@ -68,7 +68,9 @@ def load_bundle(folder: str | os.PathLike[str]) -> None:
         raise ValueError(f"{bundle} is in source form; run: moonkiln generate {bundle}/manifest.lua --embed -o DIR")
     if emulated:
         _build.load_emulator()
-    loaded[emulated].insert(0, Library(_build.library_of_bundle(bundle, emulated), record["prefix"], Api(record["api"])))
+    loaded[emulated].insert(
+        0, Library(_build.library_of_bundle(bundle, emulated), record["prefix"], Api(record["api"]))
+    )
     forget_prepared_calls()
 
 

@@ -10,7 +10,9 @@ from moonkiln._library import context_options
 MOST_SMS = 2**31 - 1
 
 
-def configure(*, sm_margin: int | None = None, dependent_launch: bool | None = None, exact_kernels: bool | None = None) -> None:
+def configure(
+    *, sm_margin: int | None = None, dependent_launch: bool | None = None, exact_kernels: bool | None = None
+) -> None:
     """Sets how later calls launch; None leaves a setting alone. What was captured or traced before is not changed.
 
     sm_margin, at first 0, is how many SMs to leave to other work, such as NCCL's kernels. Without dependent_launch,
