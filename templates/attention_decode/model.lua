@@ -15,7 +15,7 @@ return function(tower)
   end
   return {
     {
-      why = 'Decoding, from a contiguous or paged cache. Add kv_dtype = "e4m3" for an 8-bit one.',
+      why = 'Decoding, from a contiguous or paged cache. Add kv_dtype = "e4m3" or a k_format for a quantised one.',
       note = latent and "the latent cache is too wide, so decoding takes expanded keys and values",
       head_dim = layout.round_up(math.max(tower.head_dim, tower.v_head_dim), 8),
       dtype = tower.dtype,
