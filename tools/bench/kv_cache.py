@@ -8,6 +8,7 @@ from typing import Any
 
 import peers
 import torch
+from cache_formats import random_rows
 from problem import DTYPES, Case, Problem, Run, indices, normal
 from reference import Sequence, causal_logits, expected_out
 
@@ -44,11 +45,16 @@ class CacheProblem(Problem):
 
         self.v_in_k = dim == MLA_DIM
         keys_stored = sum(lengths) - shared_prefix * (len(lengths) - 1)
-        self.bytes_in_use = keys_stored * kv_heads * dim * kv_dtype.itemsize * (1 if self.v_in_k else 2)
-        stored = [normal(*rows, kv_heads, dim, dtype=kv_dtype) for _ in range(1 if self.v_in_k else 2)]
+        self.format: str | None = case.get("format")
+        if self.format:
+            stored, values = zip(*(random_rows(self.format, *rows, kv_heads, dim) for _ in "kv"), strict=True)
+        else:
+            stored = values = tuple(normal(*rows, kv_heads, dim, dtype=kv_dtype) for _ in range(2 - self.v_in_k))
+        self.bytes_in_use = keys_stored * sum(tensor[0, 0].nbytes for tensor in stored)
         spares = ([tensor.clone() for tensor in stored] for _ in range(ROTATION_BYTES // self.bytes_in_use))
         self.copies = [(kv[0], kv[0][..., :MLA_V_DIM] if self.v_in_k else kv[1]) for kv in (stored, *spares)]
-        self.v_dim = self.copies[0][1].shape[-1]
+        self.values = values if self.format else self.copies[0]
+        self.v_dim = self.values[1].shape[-1]
         self.expected = expected_out(self.sequences(), causal_logits)
 
     def rows_of(self, cache: torch.Tensor, sequence: int) -> torch.Tensor:
@@ -59,11 +65,17 @@ class CacheProblem(Problem):
 
     def sequences(self) -> Iterator[Sequence]:
         for index, q in enumerate(self.q.split(self.new_tokens)):
-            yield Sequence(q, *(self.rows_of(cache, index) for cache in self.copies[0]))
+            yield Sequence(q, *(self.rows_of(cache, index) for cache in self.values))
 
     def options(self) -> dict[str, Any]:
         """What the descriptor and mk.attention call by the same names."""
         return {"seqlens_k": self.seqlens, "page_table": self.page_table, "causal": True}
+
+    def formats(self) -> dict[str, str]:
+        return dict.fromkeys(("k_format", "v_format"), self.format) if self.format else {}
+
+    def format_fields(self) -> dict[str, str]:
+        return {key: f"MK_CACHE_{name.upper()}" for key, name in self.formats().items()}
 
     def rotating(self, set_up: Callable[[torch.Tensor, torch.Tensor], Run]) -> Run:
         """Takes turns at the runs that `set_up` makes from each copy of k and v."""

@@ -20,6 +20,7 @@ DTYPE_CONSTANTS = {
     torch.bfloat16: "MK_BF16",
     torch.float8_e4m3fn: "MK_E4M3",
     torch.int32: "MK_I32",
+    torch.uint8: "MK_U8",
 }
 
 
@@ -66,13 +67,16 @@ class Library:
         )
 
     def fill(self, struct: Any, fields: dict[str, Any]) -> Any:
-        """A dictionary fills a nested struct, or one that the field points to. None leaves the field absent."""
+        """A dictionary fills a nested struct, or one that the field points to. None leaves the field absent, and
+        a string names a constant."""
         for name, value in fields.items():
             current = getattr(struct, name)  # also catches a misspelt name, which setattr would accept
             if isinstance(value, dict) and not isinstance(current, ctypes.Structure):
                 setattr(struct, name, ctypes.pointer(self.fill(current._type_(), value)))
             elif isinstance(value, dict):
                 self.fill(current, value)
+            elif isinstance(value, str):
+                setattr(struct, name, self.api.constants[value])
             elif value is not None:
                 setattr(struct, name, self.tensor(value) if isinstance(value, torch.Tensor) else value)
         if hasattr(struct, "size"):

@@ -15,7 +15,7 @@ class AttentionDecode(CacheProblem):
 
     title = "Decode"
     workloads = "decode"
-    keys = CACHE_KEYS | {"batch", "seq", "lengths", "tokens", "split_size"}
+    keys = CACHE_KEYS | {"batch", "seq", "lengths", "tokens", "split_size", "format"}
     unit = "GB/s"
 
     def __init__(self, case: Case) -> None:
@@ -29,13 +29,13 @@ class AttentionDecode(CacheProblem):
         out = poisoned(*self.batched_q.shape[:-1], self.v_dim, dtype=self.q.dtype)
 
         def prepare(k: torch.Tensor, v: torch.Tensor) -> Run:
-            attention = {"q": self.batched_q, "k": k, "v": v, "out": out} | self.options()
+            attention = {"q": self.batched_q, "k": k, "v": v, "out": out} | self.options() | self.format_fields()
             return candidate.prepare("attention_decode", {"attention": attention, "split_size": self.split_size}, out)
 
         return self.rotating(prepare)
 
     def package(self, mk: ModuleType) -> Run:
-        decode = partial(mk.decode, page_table=self.page_table, split_size=self.split_size)
+        decode = partial(mk.decode, page_table=self.page_table, split_size=self.split_size, **self.formats())
         return self.rotating(lambda k, v: partial(decode, self.batched_q, k, v, self.seqlens))
 
     def sdpa(self, peer: str) -> Run:
