@@ -17,7 +17,9 @@ static double *element_of(const attention_problem *p, input which, int key) {
 
 // Adds the input to the case. Returns false if the kernel lacks it, or its dtype cannot hold the value.
 static bool add_input(const test_kernel *kernel, attention_case *c, input which, double value) {
-  const bool reads_nan_as_480 = is_decode(kernel) || c->q_dtype == MK_BF16; // of an e4m3 cache
+  const bool is_code_for_hopper = mk_device_of(kernel->context)->compute_capability == 90 &&
+                                  (is_decode(kernel) || kernel->info->family != MK_FAMILY_MMA);
+  const bool reads_nan_as_480 = !is_code_for_hopper && (is_decode(kernel) || c->q_dtype == MK_BF16); // of an e4m3 cache
   switch (which) {
   case Q:
     return c->q_dtype != MK_E4M3 || isnan(value);
