@@ -94,6 +94,29 @@ WALK_TEST(block_mask_lists_what_is_visible) {
   }
 }
 
+static void expect_named(const forward *f, mk_context *context, const tensor *list, int32_t value, const char *text) {
+  int32_t good = 0;
+  gpu_download(&good, list->data, sizeof good);
+  gpu_upload(list->data, &value, sizeof value);
+  EXPECT_REFUSAL(mk_attention_check(context, &f->buffers.desc, NULL), MK_ERROR_INVALID, text);
+  gpu_upload(list->data, &good, sizeof good);
+}
+
+WALK_TEST(the_checking_call_names_a_bad_list) {
+  attention_case c = attention_case_for(kernel->info, 140, 300);
+  c.block_q = c.block_k = 128;
+  const int32_t one = 1;
+  forward f;
+  if (!c.as_sieve || !forward_begin(&f, kernel, &c)) return;
+  forward_upload(&f);
+  gpu_upload(f.buffers.block_counts[1].data, &one, sizeof one);
+  EXPECT_OK(mk_attention_check(kernel->context, &f.buffers.desc, NULL));
+  expect_named(&f, kernel->context, &f.buffers.block_counts[0], 4,
+               "kv_num_blocks[0][0][0] is 4; it must be from 0 to 3");
+  expect_named(&f, kernel->context, &f.buffers.block_indices[1], 3, "full_kv_indices[0][0][0][0] is 3; k has 3 blocks");
+  forward_end(&f);
+}
+
 static mk_attention_desc listed_call(void) {
   mk_attention_desc d = mk_attention_desc_init();
   d.q = d.k = d.v = mk_tensor4(NULL, MK_F16, 2, 300, 4, 32);
