@@ -10,7 +10,7 @@
 
 #include <math.h>
 
-enum { BATCH = 2, TOKENS = 400, HEADS = 2, HEAD_DIM = 32 };
+enum { BATCH = 2, TOKENS = 400, HEADS = 2, HEAD_DIM = 32, BLOCKS = (TOKENS + 127) / 128 };
 enum { WIDTH = 20, RADIUS = 2, REACH = 128, BUCKETS = 16, DRAFTS = 15 };
 
 typedef uint16_t rows[BATCH][TOKENS][HEADS][HEAD_DIM];
@@ -76,18 +76,33 @@ typedef struct example {
   mk_pattern_argument arguments[2];
 } example;
 
+/* Optional: finds the visible blocks once, so that the layers that share a pattern need not each look for them. */
+static void add_block_mask(mk_context *context, mk_attention_desc *desc) {
+  const size_t bytes = sizeof(int32_t) * BATCH * BLOCKS * BLOCKS;
+  mk_tensor *lists[] = {&desc->kv_num_blocks, &desc->kv_indices, &desc->full_kv_num_blocks, &desc->full_kv_indices};
+  mk_plan plan = mk_plan_init();
+  must(mk_block_mask_plan(mk_device_of(context), desc, &plan));
+  for (int i = 0; i < 4; i++) *lists[i] = plan.outputs[i], lists[i]->data = device_new(NULL, bytes);
+  void *workspace = device_new(NULL, plan.workspace_bytes);
+  must(mk_block_mask(context, desc, workspace, plan.workspace_bytes, NULL));
+  device_free(workspace);
+}
+
 static int run(mk_context *context, mk_attention_desc desc, const example *e) {
   desc.q.shape[1] = desc.out.shape[1] = e->queries;
   desc.pattern = e->pattern;
   desc.pattern_arguments = e->arguments;
   desc.pattern_argument_count = e->argument_count;
+  if (e->added == documents) add_block_mask(context, &desc);
 
   mk_plan plan = mk_plan_init();
   must(mk_attention_forward_plan(mk_device_of(context), &desc, &plan));
   void *workspace = device_new(NULL, plan.workspace_bytes);
   must(mk_attention_forward(context, &desc, workspace, plan.workspace_bytes, NULL));
   device_read(out, desc.out.data, sizeof out);
-  device_free(workspace);
+  void *buffers[] = {workspace, desc.kv_num_blocks.data, desc.kv_indices.data, desc.full_kv_num_blocks.data,
+                     desc.full_kv_indices.data};
+  for (size_t i = 0; i < sizeof buffers / sizeof *buffers; i++) device_free(buffers[i]);
 
   int wrong = 0;
   for (int row = 0; row < BATCH * HEADS * e->queries; row++)

@@ -15,7 +15,11 @@ return {
     },
 
     -- A learnt bias for each head and bucket of distances. Clamping gives far keys the outermost buckets.
-    t5 = { tensors = { bucket = "i32", bias = "f32" }, score = "s + bias[h, bucket[j - i + 128]]" },
+    t5 = {
+      tensors = { bucket = "i32", bias = "f32" },
+      score = "s + bias[h, bucket[j - i + 128]]",
+      gradients = { "bias" },
+    },
 
     -- ggml's ALiBi: the mask holds distances or -inf, and each head scales it.
     ggml_alibi = { tensors = { slope = "f32", mask = "bf16" }, score = "s + slope[h] * mask[i, j]" },
@@ -31,5 +35,6 @@ return {
       split = false,
       pattern = { "documents", "prefix_lm", "neighbourhood", "t5", "ggml_alibi", "draft_tree" },
     },
+    { op = "block_mask", pattern = "documents" },
   },
 }
