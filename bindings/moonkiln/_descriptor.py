@@ -60,7 +60,8 @@ def results_in(fields: Fields) -> list[Result]:
     found = []
     for given in fields.values():
         value = given.array if isinstance(given, Transposed) else given
-        found += results_in(value) if isinstance(value, dict) else [value] if isinstance(value, Result) else []
+        for each in value if isinstance(value, list) else [value]:
+            found += results_in(each) if isinstance(each, dict) else [each] if isinstance(each, Result) else []
     return found
 
 

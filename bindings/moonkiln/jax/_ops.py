@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from moonkiln import _bundles
+from moonkiln._block_masks import LISTS, BlockMask
 from moonkiln._dtypes import converted
 from moonkiln._gradients import Forward, gradients, kept_results
 from moonkiln._layout import Layout, layout_of
@@ -76,6 +77,7 @@ def moonkiln(static: Static, *arrays: jax.Array) -> list[jax.Array]:
 
 
 _bundles.on_load.append(jax.clear_caches)
+jax.tree_util.register_dataclass(BlockMask, data_fields=LISTS, meta_fields=["block_size"])
 
 
 class Jax:

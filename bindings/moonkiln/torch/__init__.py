@@ -14,6 +14,7 @@ from moonkiln.torch._ring import ring_attention
 
 __all__ = [
     "attention",
+    "block_mask",
     "cache_append",
     "call",
     "causal_conv",
@@ -35,6 +36,7 @@ __all__ = [
 
 _functions = Functions(PYTORCH)
 attention = _functions.attention
+block_mask = _functions.block_mask
 decode = _functions.decode
 grouped_gemm = _functions.grouped_gemm
 merge = _functions.merge
