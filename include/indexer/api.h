@@ -37,7 +37,7 @@ typedef struct mk_indexer_desc {
 MK_API mk_indexer_desc mk_indexer_desc_init(void);
 
 /* Says whether and how mk_indexer would run. Needs no GPU and no data pointers. The plan's outputs are those of scores
- * and indices that are present. Its workspace also serves the same call with fewer queries. */
+ * and indices that are present. Its workspace also serves the same call with fewer queries or keys. */
 MK_API mk_status mk_indexer_plan(const mk_device *device, const mk_indexer_desc *desc, mk_plan *plan);
 
 /* Puts the indexer on the stream, in at least the workspace that its plan asks for. Of equal scores the first key

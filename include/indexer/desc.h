@@ -67,9 +67,10 @@ static inline mk_status mki_indexer_check_plain_keys(const mki_indexer *x) {
 
 static inline mk_status mki_indexer_check_keys_with_scales(const mki_indexer *x) {
   const mk_indexer_desc *d = &x->desc;
-  MKI_REQUIRE(d->q.dtype == MK_E4M3 && x->query_axes == 2, "k.dtype is u8, which needs q to be e4m3 [B, S, H, D]");
-  MKI_REQUIRE(mki_absent(&d->k_scale), "k_scale is given, but a k of u8 holds its own scales");
   MKI_TRY(mki_check_tensor("k", &d->k, MKI_DTYPE(MK_U8), 4, 4));
+  MKI_REQUIRE(x->query_axes == 2, "k.dtype is u8, which needs q to be [B, S, H, D]");
+  MKI_SUPPORT(d->q.dtype == MK_E4M3, "k.dtype is u8, which needs q to be e4m3");
+  MKI_REQUIRE(mki_absent(&d->k_scale), "k_scale is given, but a k of u8 holds its own scales");
   MKI_TRY(mki_check_size("k", &d->k, 2, 1, "as the indexer has one key head"));
   MKI_TRY(mki_check_size("k", &d->k, 3, x->columns + 4, "the head dim of q and 4 bytes for a scale"));
   MKI_TRY(mki_check_unit_stride("k", &d->k));
@@ -84,7 +85,8 @@ static inline mk_status mki_indexer_check_keys(mki_indexer *x) {
   const mk_indexer_desc *d = &x->desc;
   const bool is_paged = !mki_absent(&d->page_table);
   MKI_REQUIRE(!is_paged || x->query_axes == 2, "page_table is given, which needs q to be [B, S, H, D]");
-  MKI_TRY(d->k.dtype == MK_U8 ? mki_indexer_check_keys_with_scales(x) : mki_indexer_check_plain_keys(x));
+  const bool holds_scales = d->k.dtype == MK_U8 || (d->k.rank == 4 && d->k.shape[3] == x->columns + 4);
+  MKI_TRY(holds_scales ? mki_indexer_check_keys_with_scales(x) : mki_indexer_check_plain_keys(x));
   x->pages = x->query_axes == 2 ? d->k.shape[0] : 1;
   x->keys = x->page_size = d->k.shape[x->query_axes - 1];
   if (is_paged) {

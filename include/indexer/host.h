@@ -4,6 +4,7 @@
 #include "check.h"
 
 #define MKI_INDEXER_SLAB_BYTES ((int64_t)128 << 20)
+#define MKI_INDEXER_MOST_SLABS (1 << 16)
 
 typedef struct mki_indexer_traits {
   mk_dtype dtype;
@@ -41,17 +42,20 @@ static inline void mki_indexer_describe(const void *call, char *text, size_t siz
 }
 
 /* A slab holds whole tiles, and at least one. */
-static inline void mki_indexer_plan_slab(mki_indexer_launch *l) {
+static inline mk_status mki_indexer_plan_slab(mki_indexer_launch *l) {
   const mki_indexer *x = &l->indexer;
   l->slab_stride = mki_round_up(mki_max(x->keys, 1), MK_INDEXER_RUN);
   const int64_t query_bytes = l->slab_stride * (int64_t)sizeof(float);
-  const int64_t most_bytes = x->desc.slab_bytes ? x->desc.slab_bytes : MKI_INDEXER_SLAB_BYTES;
-  const int64_t most_queries = most_bytes / MKI_WORKSPACE_ALIGNMENT * MKI_WORKSPACE_ALIGNMENT / query_bytes;
+  const int64_t asked = x->desc.slab_bytes ? x->desc.slab_bytes : MKI_INDEXER_SLAB_BYTES;
   const int64_t in_tile = mki_max(mki_min(l->tile_queries, x->queries), 1), all = x->sequences * x->queries;
-  const int64_t queries = mki_min(mki_max(most_queries, in_tile), all);
-  const int64_t slabs = queries == all ? 1 : mki_ceil_div(l->tiles, queries / in_tile);
+  const int64_t most_bytes = mki_max(asked - asked % MKI_WORKSPACE_ALIGNMENT, in_tile * query_bytes);
+  const int64_t slabs =
+      all * query_bytes <= most_bytes ? 1 : mki_ceil_div(l->tiles, most_bytes / query_bytes / in_tile);
+  MKI_SUPPORT(slabs <= MKI_INDEXER_MOST_SLABS, "slab_bytes would make %lld slabs; there may be at most 2^16",
+              (long long)slabs);
   l->slab_tiles = mki_ceil_div(l->tiles, slabs);
-  mki_reserve(&l->plan, queries * query_bytes);
+  mki_reserve(&l->plan, mki_min(all * query_bytes, most_bytes));
+  return MK_OK;
 }
 
 static inline mk_status mki_indexer_prepare(const mk_device *their_device, const mk_indexer_desc *desc,
@@ -74,8 +78,7 @@ static inline mk_status mki_indexer_prepare(const mk_device *their_device, const
     l->plan.outputs[l->plan.output_count++] = mk_tensor_of(NULL, MK_F32, d->scores.rank, d->scores.shape, NULL);
   if (!mki_present(&d->indices)) return MK_OK;
   l->plan.outputs[l->plan.output_count++] = mk_tensor_of(NULL, MK_I32, d->indices.rank, d->indices.shape, NULL);
-  mki_indexer_plan_slab(l);
-  return MK_OK;
+  return mki_indexer_plan_slab(l);
 }
 
 /* All but where the scores go, and for which tiles. */

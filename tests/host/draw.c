@@ -210,6 +210,23 @@ void draw_router(call *c, rng *r, sizes n) {
   d->groups = 2 * d->top_groups;
 }
 
+void draw_indexer(call *c, rng *r, sizes n) {
+  mk_indexer_desc *d = &c->indexer;
+  const int heads = rng_between(r, 1, 64), dim = 16 * rng_between(r, 1, 8), page_size = 4 * rng_between(r, 1, 20);
+  const bool paged = rng_one_in(r, 2), holds_scales = rng_one_in(r, 2), lists = !rng_one_in(r, 3);
+  *d = mk_indexer_desc_init();
+  d->family = any_family(r);
+  d->q = mk_tensor4(NULL, MK_E4M3, n.batch, n.queries, heads, dim);
+  d->weights = mk_tensor3(NULL, MK_F32, n.batch, n.queries, heads);
+  d->k = mk_tensor3(NULL, MK_E4M3, paged ? 2 : n.batch, paged ? page_size : n.keys, dim);
+  if (paged) d->page_table = mk_tensor2(NULL, MK_I32, n.batch, (n.keys + page_size - 1) / page_size);
+  if (paged && holds_scales) d->k = mk_tensor4(NULL, MK_U8, 2, page_size, 1, dim + 4);
+  if (rng_one_in(r, 2)) d->start = mk_tensor2(NULL, MK_I32, n.batch, n.queries);
+  if (rng_one_in(r, 2) || !lists) d->scores = mk_tensor3(NULL, MK_F32, n.batch, n.queries, n.keys);
+  if (lists) d->indices = mk_tensor3(NULL, MK_I32, n.batch, n.queries, rng_between(r, 0, 100));
+  if (lists) d->slab_bytes = 1L << 36; // or the largest calls would be thousands of launches
+}
+
 void draw_thd(call *c, rng *r, sizes n) {
   enum { RANKS = 2 };
   const int length = n.queries / (2 * RANKS) * (2 * RANKS);

@@ -19,6 +19,7 @@ return {
     { op = "grouped_gemm", dtype = "bf16", form = { "forward", "dx", "dw" } },
     { op = { "moe", "moe_backward" }, dtype = "bf16" },
     { op = "router", arch = "portable" },
+    { op = "indexer", dtype = "e4m3" },
     { op = "thd", arch = "portable" },
   },
 }

@@ -9,6 +9,7 @@ static const mk_grouped_gemm_desc *grouped_gemm_of(call *c) { return &c->gemm; }
 static const mk_route_desc *route_of(call *c) { return &c->route; }
 static const mk_moe_desc *moe_of(call *c) { return &c->moe; }
 static const mk_router_desc *router_of(call *c) { return &c->router; }
+static const mk_indexer_desc *indexer_of(call *c) { return &c->indexer; }
 static const mk_thd_desc *thd_of(call *c) { return &c->thd; }
 
 static const mk_attention_backward_desc *attention_backward_of(call *c) {
@@ -63,6 +64,7 @@ PLAN_IS_BOUND(route)
 PLAN_IS_BOUND(moe)
 PLAN_IS_BOUND(moe_backward)
 PLAN_AND_LAUNCH(router)
+PLAN_IS_BOUND(indexer)
 PLAN_AND_LAUNCH(thd)
 
 const operation operations[OPERATION_COUNT] = {
@@ -76,6 +78,7 @@ const operation operations[OPERATION_COUNT] = {
     [MOE] = {"moe", draw_moe, plan_moe, launch_moe, bound_moe},
     [MOE_BACKWARD] = {"moe_backward", draw_moe_backward, plan_moe_backward, launch_moe_backward, bound_moe_backward},
     [ROUTER] = {"router", draw_router, plan_router, launch_router, NULL},
+    [INDEXER] = {"indexer", draw_indexer, plan_indexer, launch_indexer, bound_indexer},
     [THD] = {"thd", draw_thd, plan_thd, launch_thd, NULL}};
 
 int tensors_of(call *c, mk_tensor *list[MOST_TENSORS]) {
@@ -89,6 +92,7 @@ int tensors_of(call *c, mk_tensor *list[MOST_TENSORS]) {
                                 {&c->moe.x, &c->moe.pre_activations},
                                 {&c->moe_backward.dy, &c->moe_backward.ddown_bias},
                                 {&c->router.logits, &c->router.weights},
+                                {&c->indexer.q, &c->indexer.indices},
                                 {&c->thd.out, &c->thd.seqlens}};
   int count = 0;
   for (int run = 0; run < COUNT_OF(runs); run++)

@@ -28,6 +28,7 @@ typedef struct {
   mk_moe_desc moe;
   mk_moe_backward_desc moe_backward;
   mk_router_desc router;
+  mk_indexer_desc indexer;
   mk_thd_desc thd;
   ramp ramps[MOST_TENSORS]; // in the order of tensors_of
 } call;
@@ -41,7 +42,7 @@ typedef struct {
   mk_status (*bound)(const mk_device *device, call *c, size_t *bytes); // NULL if it never has workspace
 } operation;
 
-enum { FORWARD, BACKWARD, DECODE, MERGE, GEMM, ROUTE, MOE, MOE_BACKWARD, ROUTER, THD, OPERATION_COUNT };
+enum { FORWARD, BACKWARD, DECODE, MERGE, GEMM, ROUTE, MOE, MOE_BACKWARD, ROUTER, INDEXER, THD, OPERATION_COUNT };
 extern const operation operations[OPERATION_COUNT];
 
 // Every tensor field, present or not. Returns how many there are.
@@ -63,4 +64,5 @@ void draw_route(call *c, rng *r, sizes n);
 void draw_moe(call *c, rng *r, sizes n);
 void draw_moe_backward(call *c, rng *r, sizes n);
 void draw_router(call *c, rng *r, sizes n);
+void draw_indexer(call *c, rng *r, sizes n);
 void draw_thd(call *c, rng *r, sizes n);

@@ -96,8 +96,9 @@ Test(plans, another_precision_is_unsupported_and_another_kind_of_number_invalid)
       for (mk_dtype other = MK_F32; drawn && other <= MK_I32; other++) {
         list[i]->dtype = other;
         const mk_status status = op->plan(&device, &c, &plan);
-        cr_expect_eq(status == MK_ERROR_INVALID, (drawn == MK_I32) != (other == MK_I32), "%s: %s: %s", op->name,
-                     mk_status_name(status), mk_last_error());
+        const bool is_another_kind = drawn == MK_U8 || (drawn == MK_I32) != (other == MK_I32);
+        cr_expect_eq(status == MK_ERROR_INVALID, is_another_kind, "%s: %s: %s", op->name, mk_status_name(status),
+                     mk_last_error());
         unsupported += status == MK_ERROR_UNSUPPORTED;
       }
       list[i]->dtype = drawn;

@@ -74,6 +74,7 @@ Test(indexer, refusals_name_their_field) {
   REFUSES(d.indices.stride[1] = 0, INVALID, "overlap");
   REFUSES((d.indices = none, d.scores = d.weights, d.physical = true), INVALID, "physical is set without indices");
   REFUSES(d.slab_bytes = -1, INVALID, "slab_bytes is -1");
+  REFUSES((d = prefill(1 << 20, 9), d.slab_bytes = 1), UNSUPPORTED, "slab_bytes would make 262144 slabs");
   REFUSES(d.family = MK_FAMILY_TCGEN05, UNSUPPORTED, "family is tcgen05");
   REFUSES(d.q.dtype = d.k.dtype = MK_BF16, NOT_IN_BUNDLE, "op = \"indexer\", dtype = \"bf16\", heads = 64");
 }
