@@ -75,7 +75,7 @@ typedef struct mk_attention_desc {
   mk_tensor full_kv_indices;    /* with it: blocks that are visible throughout */
 
   /* Optional, for a dense k with seqlens_k; i32 [B]: the rows of padding before each sequence's keys, which seqlens_k
-   * does not count. Not for backward. */
+   * does not count. */
   mk_tensor leftpad_k;
 
   /* For dropout; i64 [2]: a seed and an offset, which are read on the device. i32 [4] may hold the same bytes. */

@@ -28,8 +28,6 @@ static inline mk_status mki_backward_supported(const mki_attention *a) {
               "q, k and out are %s, %s and %s; for attention_backward they must be all bf16 or all f16",
               mk_dtype_name(d->q.dtype), mk_dtype_name(d->k.dtype), mk_dtype_name(a->out.dtype));
   MKI_SUPPORT(!mki_present(&d->page_table), "attention_backward takes no page_table");
-  MKI_SUPPORT(!mki_present(&d->leftpad_k), "attention_backward takes no leftpad_k");
-  MKI_SUPPORT(!mki_needs_whole_rows(d), "attention_backward takes no %s", mki_needs_whole_rows(d));
   MKI_SUPPORT(!mki_present(&d->batch_idx), "attention_backward takes no batch_idx");
   return MK_OK;
 }
@@ -48,8 +46,8 @@ static inline mk_status mki_check_gradient(const char *name, const mk_tensor *gr
 }
 
 static inline double mki_dmask_tiles(const mk_tensor *dmask) {
-  return (double)dmask->shape[0] * (double)dmask->shape[1] * (double)mki_ceil_div(dmask->shape[2], MK_DMASK_TILE_M) *
-         (double)mki_ceil_div(dmask->shape[3], MK_DMASK_TILE_N);
+  return (double)dmask->shape[0] * (double)dmask->shape[1] * (double)mki_ceil_div(dmask->shape[2], MK_DZ_TILE_M) *
+         (double)mki_ceil_div(dmask->shape[3], MK_DZ_TILE_N);
 }
 
 static inline mk_status mki_check_dmask(mki_gradients *g) {

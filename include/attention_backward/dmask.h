@@ -14,14 +14,18 @@ static inline bool mki_has_same_logits(const mki_row *helper, const mki_row *mai
          strcmp(a->pattern ? a->pattern : "", b->pattern ? b->pattern : "") == 0;
 }
 
-static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward *b, mk_stream stream) {
-  const mk_attention_backward_desc *d = &b->gradients.desc;
-  const mk_tensor *dmask = &d->dmask;
+static inline mk_backward_logits mki_backward_logits(const mk_attention_backward_params *params) {
+  const mk_backward_logits logits = {params->problem, params->dout,      params->dlse,
+                                     params->map,     params->slot_rows, params->tile_keys};
+  return logits;
+}
+
+static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward *b,
+                                         const mk_attention_backward_params *main_params, mk_stream stream) {
+  const mk_tensor *dmask = &b->gradients.desc.dmask;
   const mki_row *row = mki_helper(b->row, "backward_dmask", mki_has_same_logits);
   mk_backward_dmask_params params = {
-      b->gradients.forward.problem,
-      mki_view_of(&d->dout),
-      mki_lse_view(&d->dlse),
+      mki_backward_logits(main_params),
       {(char *)dmask->data, mki_stride(dmask, 0), mki_stride(dmask, 2), mki_stride(dmask, 1)},
       mki_stride(dmask, 3),
       (int32_t)dmask->shape[0],

@@ -43,6 +43,8 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   }
   params->slots = (int32_t)b->slots;
   params->slot_rows = b->traits->tile_m;
+  params->key_slots = p->keys;
+  if (mki_present(&b->gradients.forward.desc.leftpad_k)) params->key_slots.starts = NULL;
   params->parts = 1 << b->part_bits;
   params->part_bits = b->part_bits;
   params->dkv_counters = (int32_t)b->dkv_counters;
@@ -50,14 +52,18 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   params->is_bf16 = b->traits->dtype == MK_BF16;
   params->deterministic = d->deterministic;
   params->head_by_head = b->head_by_head;
+  /* A part waits for another's dK, which must not in turn wait for a ticket that the first one's block holds. */
+  params->by_tickets = b->map.row && !d->deterministic && b->part_bits == 0;
+  params->tile_keys = b->tile_keys;
 }
 
 static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b, void *workspace, mk_stream stream) {
   const int64_t heads = b->gradients.forward.problem.heads, blocks = b->schedule.blocks;
   mk_attention_backward_params params;
-  if (mki_present(&b->gradients.desc.dmask)) MKI_TRY(mki_launch_dmask(context, b, stream));
   if (blocks) MKI_TRY(mki_launch_schedule(context, b->row, &b->schedule, workspace, stream));
   mki_backward_params(b, (char *)workspace, &params);
+  MKI_TRY(mki_launch_tile_map(context, &b->map, workspace, stream, &params.map));
+  if (mki_present(&b->gradients.desc.dmask)) MKI_TRY(mki_launch_dmask(context, b, &params, stream));
   if (blocks && b->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_backward_maps(context, b, &params));
   if (b->slots)
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_prepare", NULL), &params, b->slots * heads, 1, stream));
@@ -69,13 +75,13 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
                                             mk_plan *plan) {
   mki_backward backward;
-  return mki_export_plan(mki_backward_prepare(device, desc, &backward), &backward.plan, plan);
+  return mki_export_plan(mki_backward_prepare(device, desc, false, &backward), &backward.plan, plan);
 }
 
 MK_API mk_status mk_attention_backward_workspace_bound(const mk_device *device,
                                                        const mk_attention_backward_desc *largest, size_t *bytes) {
   mki_backward backward;
-  MKI_TRY(mki_backward_prepare(device, largest, &backward));
+  MKI_TRY(mki_backward_prepare(device, largest, false, &backward));
   const mki_request request = mki_backward_request(&backward);
   return mki_bound_workspace(&backward.device, &request, mki_backward_reserve_most, &backward, bytes);
 }
@@ -85,9 +91,11 @@ MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_b
   mki_backward backward;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_backward_prepare(&context->device, desc, &backward));
+  MKI_TRY(mki_backward_prepare(&context->device, desc, false, &backward));
   MKI_TRY(mki_backward_data(&backward.gradients));
-  MKI_TRY(mki_check_workspace(&backward.plan, workspace, workspace_bytes));
+  const mk_plan planned = backward.plan;
+  if (workspace_bytes < planned.workspace_bytes) MKI_TRY(mki_backward_prepare(&context->device, desc, true, &backward));
+  MKI_TRY(mki_check_frugal_workspace(&planned, &backward.plan, workspace, workspace_bytes));
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_backward_launch(context, &backward, workspace, stream));
 }

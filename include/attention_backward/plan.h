@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../attention/schedule.h"
+#include "../attention/tile_map.h"
 #include "../core/workspace.h"
 #include "desc.h"
 #include "traits.h"
@@ -12,8 +13,9 @@ typedef struct mki_backward {
   const mki_row *row;
   const mki_attention_backward_traits *traits;
   mki_schedule_plan schedule;
+  mki_tile_map_plan map;
   int32_t tile_keys, part_bits;
-  bool head_by_head;
+  bool head_by_head, frugal;
   int64_t slots, dkv_counters;
   size_t lse_delta_at, dq_arrivals_at, dq_accum_at, dkv_arrivals_at, dkv_accum_at; /* in the workspace */
   mk_plan plan;
@@ -25,9 +27,10 @@ static inline double mki_backward_cost(const mki_row *row, const mk_device *devi
   (void)device;
   if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
       traits->dtype != a->desc.q.dtype || MKI_FEATURES_OF(traits) != mki_features_wanted(&a->desc) ||
-      !mki_is_pattern(traits->pattern, a->desc.pattern))
+      !mki_is_pattern(traits->pattern, a->desc.pattern) ||
+      !mki_suits_lists(&a->desc, traits->walks, traits->tile_m, traits->tile_n * traits->cluster))
     return MKI_NO_FIT;
-  return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed;
+  return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed * (traits->walks ? 1.01 : 1);
 }
 
 static inline void mki_backward_describe(const void *call, char *text, size_t size) {
@@ -38,6 +41,7 @@ static inline void mki_backward_describe(const void *call, char *text, size_t si
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s", a->problem.head_dim, v_head_dim,
                  mk_dtype_name(a->desc.q.dtype), features);
+  if (mki_present(&a->desc.kv_num_blocks)) mki_append(text, size, ", block_mask = true");
   if (a->desc.pattern) mki_describe_text(text, size, "pattern", a->desc.pattern);
 }
 
@@ -108,8 +112,14 @@ static inline mk_status mki_backward_schedule(mki_backward *b) {
   const mk_attention_desc *d = &b->gradients.forward.desc;
   const mk_attention_problem *p = &b->gradients.forward.problem;
   const int64_t resident = mki_backward_resident(b);
-  const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
-  b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
+  b->map.row = NULL;
+  if (b->traits->walks)
+    MKI_TRY(mki_plan_tile_map(&b->device, b->row, &b->gradients.forward, b->traits->tile_m, b->tile_keys,
+                              MKI_MAP_FOR_BACKWARD, b->frugal, &b->map, &b->plan));
+  const bool uneven =
+      mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q) || b->map.row;
+  const bool heads_differ = b->map.row && b->map.params.heads > 1;
+  b->head_by_head = heads_differ || mki_backward_goes_head_by_head(&b->gradients.forward);
   b->part_bits = mki_backward_part_bits(b, uneven, resident);
   mk_tile_table_params *table = &b->schedule.params;
   memset(&b->schedule, 0, sizeof b->schedule);
@@ -169,11 +179,13 @@ static inline mk_status mki_backward_reserve_most(const mki_row *row, const void
   return MK_OK;
 }
 
+/* A `frugal` plan needs no more workspace than any release has asked for. */
 static inline mk_status mki_backward_prepare(const mk_device *device, const mk_attention_backward_desc *desc,
-                                             mki_backward *b) {
+                                             bool frugal, mki_backward *b) {
   mki_gradients *g = &b->gradients;
   const mki_row *row = NULL;
   b->plan = mk_plan_init();
+  b->frugal = frugal;
   MKI_TRY(mki_import_device(device, &b->device));
   MKI_TRY(mki_backward_inputs(desc, g));
   const mki_request request = mki_backward_request(b);

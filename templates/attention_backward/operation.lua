@@ -1,4 +1,5 @@
 --- attention_backward: its parameters, and the kernels for one choice of them.
+local block_mask = require("templates.block_mask.helper")
 local features = require("templates.attention.features")
 local layout = require("templates.shared.layout")
 local naming = require("templates.shared.naming")
@@ -13,16 +14,27 @@ local FAMILIES = {
 }
 
 ---@param variant Variant
+---@return boolean
+local function walks_a_map(variant)
+  return variant.family ~= "tcgen05" and features.walks(variant) and true or false
+end
+
+---@param variant Variant
 ---@return table kernel
 local function main_kernel(variant)
-  local own_features = features.of(variant)
+  local all_features, walks = features.of(variant), walks_a_map(variant)
+  local own_features = features.of_logits(all_features, walks)
   local k = {
     template = "attention_backward/" .. variant.family,
     params = "mk_attention_backward_params",
     qk_dim = layout.round_up(variant.head_dim, 16),
     v_dim = layout.round_up(variant.v_head_dim, 16),
     dtype = variant.dtype,
-    features = own_features,
+    features = own_features, -- those that change each logit
+    walks = walks,
+    visible = walks and tables.named(all_features, "visible") or false,
+    dropout = features.any(all_features, "after_softmax"), -- its template
+    takes_tickets = false,
     has_features = #own_features > 0,
     has_derivative = features.any(own_features, "derivative") and true,
     tile_m = variant.tile_m,
@@ -41,10 +53,11 @@ local function main_kernel(variant)
     "d" .. k.qk_dim,
     k.v_dim ~= k.qk_dim and "v" .. k.v_dim,
     k.dtype.name,
-    features.label(k.features),
+    features.label(all_features, walks),
     ("%dx%d"):format(k.tile_m, block_keys)
   )
-  k.traits = features.with_traits(k.features, {
+  k.traits = features.with_traits(all_features, {
+    walks = walks,
     head_dim = k.qk_dim,
     v_head_dim = k.v_dim,
     dtype = k.dtype,
@@ -82,10 +95,12 @@ end
 ---@return table kernel
 local function dmask_kernel(variant)
   local k = helper(variant, "dmask", 128, layout.new())
-  k.features, k.dtype = features.of(variant), variant.dtype
-  k.name = naming.kernel(variant, "backward_dmask", k.dtype.name, features.label(k.features))
+  local all_features = features.of(variant)
+  k.features, k.dtype = features.of_logits(all_features, true), variant.dtype
+  k.visible, k.dropout = tables.named(all_features, "visible") or false, features.any(all_features, "after_softmax")
+  k.name = naming.kernel(variant, "backward_dmask", k.dtype.name, features.label(all_features))
   k.params, k.blocks_per_sm = "mk_backward_dmask_params", 2
-  k.traits = features.with_traits(k.features, { dtype = k.dtype })
+  k.traits = features.with_traits(all_features, { dtype = k.dtype })
   return k
 end
 
@@ -94,13 +109,17 @@ end
 local function kernels(variant)
   local warp_sums = layout.new()
   warp_sums:region("warp_sums", 4, 32)
-  return {
+  local always = {
     main_kernel(variant),
     tile_table(variant),
     helper(variant, "prepare", 256, layout.new()),
     helper(variant, "sinks", 1024, warp_sums),
-    variant.mask and dmask_kernel(variant) or nil,
   }
+  return tables.join(
+    always,
+    { walks_a_map(variant) and block_mask(variant) or nil },
+    { variant.mask and dmask_kernel(variant) or nil }
+  )
 end
 
 return {

@@ -14,7 +14,7 @@ local F32 = assert(dtype.find("f32"))
 ---@param variant Variant
 ---@return boolean
 function tcgen05.covers(variant)
-  return math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
+  return math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD and not (variant.dropout or variant.block_mask)
 end
 
 ---@param k table

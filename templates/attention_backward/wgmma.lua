@@ -4,7 +4,7 @@ local layout = require("templates.shared.layout")
 
 local wgmma = {}
 
-local CONSUMER_WARPS, STORE_WARPS = 8, 2
+local CONSUMER_WARPS = 8
 local STAGES = 2 -- of Q and dO
 -- Of K and V together. With more, dQ has no room of its own and is staged where the step's dO was, which delays loads.
 local MOST_PANELS_WITH_DQ_STAGE = 6
@@ -32,11 +32,13 @@ local function choose_tile(k)
   if k.tile_n == 32 then
     fault.raise("tile_n = 32 does not suit wgmma; legal values: 64, 128")
   end
-  k.tile_n = k.tile_n or (widest <= WIDEST_FOR_BOTH_GRADIENTS and 128 or 64)
-  if k.tile_n == 128 and widest > WIDEST_FOR_BOTH_GRADIENTS then
+  local is_plain = not (k.has_features or k.visible or k.dropout)
+  local holds_both = widest <= WIDEST_FOR_BOTH_GRADIENTS
+  k.tile_n = k.tile_n or (holds_both and 128 or 64)
+  if k.tile_n == 128 and not holds_both then
     fault.raise("tile_n = 128 is over the register budget at this head dim; legal values: 64")
   end
-  local most_queries = k.tile_n == 128 and widest <= WIDEST_FOR_128_QUERIES and not k.has_features and 128 or 64
+  local most_queries = k.tile_n == 128 and widest <= WIDEST_FOR_128_QUERIES and is_plain and 128 or 64
   k.tile_m = k.tile_m or most_queries
   if k.tile_m < 64 or k.tile_m > most_queries then
     local format = "tile_m = %d does not suit wgmma at this head dim; legal values: %s"
@@ -44,6 +46,7 @@ local function choose_tile(k)
   end
   k.paired = k.tile_n == 64
   k.speed = k.paired and 560 or 620 -- TFLOP/s on an H100
+  k.takes_tickets = not k.paired -- the blocks of two pairs could draw theirs in opposite orders
   k.cluster = k.paired and 2 or 1
   k.fragment_queries = k.tile_m
   k.tile_n = 128
@@ -78,16 +81,16 @@ local function lay_out(k)
     memory:region("dq_stage", k.dq_piece_bytes, 2, 128)
   end
   k.lse_delta = memory:region("lse_delta", 2 * k.tile_m * 4, STAGES)
-  k.work = memory:pipeline("work", memory:region("work", k.work_bytes, 2), CONSUMER_WARPS + STORE_WARPS)
+  k.work = memory:pipeline("work", memory:region("work", k.work_bytes, 2), CONSUMER_WARPS)
   memory:barriers("work_wanted", 1)
-  memory:region("dq_task", 16, 2)
+  k.steps = memory:region("steps", (k.walks or k.dropout) and 48 or 32, 2 * STAGES) -- room for a step_work
   k.keys = memory:pipeline("keys", k.k, CONSUMER_WARPS)
   local releasers = k.dq_replaces_dout and 1 or CONSUMER_WARPS -- in each block: a store warp, or the consumers
   k.queries = memory:pipeline("queries", k.q, k.cluster * releasers)
   k.ds_ring = memory:pipeline("ds", k.ds, k.cluster * CONSUMER_WARPS, CONSUMER_WARPS)
   memory:barriers("dq_stage_free", 1, 2)
-  memory:barriers("dq_task_posted", 1, 2)
-  memory:barriers("dq_task_done", CONSUMER_WARPS // 2, 2)
+  memory:barriers("dq_stage_offered", 1, 2)
+  memory:barriers("dq_stage_used", CONSUMER_WARPS // 2, 2)
   k.memory = memory
 end
 

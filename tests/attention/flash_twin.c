@@ -62,12 +62,13 @@ static void differentiate(const attention_problem *p, const attention_given *giv
   for (int key = row.first_key; key < row.end_key && lse != -INFINITY; key++) {
     const double dot = dot_with_key(p, row, key), probability = exp(attention_logit(p, row, key, dot) - lse);
     const double slope = p->softcap > 0 ? 1 - pow(tanh(row.scale * dot / p->softcap), 2) : 1;
-    const double dp = vector_dot(dout, attention_value(p, row, key), v_dim);
+    const double kept = attention_dropout_factor(p, row, key);
+    const double dp = kept * vector_dot(dout, attention_value(p, row, key), v_dim);
     const double ds = row.scale * dtype_round(p->dtype, probability * slope * (dp - delta));
     vector_add_multiple(array_row(&g->dq, s->q_batch, token, row.head), ds, attention_key(p, row, key), dim);
     vector_add_multiple(array_row(&g->dk, s->k_batch, s->k_start + key, row.kv_head), ds, attention_query(p, row), dim);
     vector_add_multiple(array_row(&g->dv, s->k_batch, s->k_start + key, row.kv_head),
-                        dtype_round(p->dtype, probability), dout, v_dim);
+                        kept * dtype_round(p->dtype, probability), dout, v_dim);
   }
 }
 

@@ -79,12 +79,14 @@ static void differentiate_row(const attention_problem *p, const attention_given 
     double logit = attention_logit(p, row, key, dot), exact = exp(logit - lse);
     twinned weight = {exact, dtype_round(p->dtype, exp(dtype_round(p->dtype, logit) - lse)), exact};
     twinned slope = cap_slope(p, row.scale * dot);
-    double dp = vector_dot(dout, attention_value(p, row, key), p->v.shape[3]);
+    double kept = attention_dropout_factor(p, row, key);
+    double dp = kept * vector_dot(dout, attention_value(p, row, key), p->v.shape[3]);
     twinned ds = {row.scale * exact * slope.exact * (dp - delta.exact),
                   row.scale * dtype_round(p->dtype, weight.twin * slope.twin * (dp - delta.twin)),
                   row.scale * exact * (fabs(dp - delta.exact) + residue)};
     twinned dz = {exact * (dp - delta.exact), weight.twin * (dp - delta.twin),
                   exact * (fabs(dp - delta.exact) + residue)};
+    weight = (twinned){kept * weight.exact, kept * weight.twin, kept * weight.size};
     if (p->mask.values) add_to_dmask(&g->dmask, row, key, dz);
     add_multiple(row_of(&g->dq, s->q_batch, token, row.head), ds, attention_key(p, row, key));
     add_multiple(row_of(&g->dk, s->k_batch, s->k_start + key, row.kv_head), ds, query);

@@ -42,7 +42,7 @@ static void expect_near(const char *name, const tensor *t, const array *wanted, 
 static void check_one_hot_rows(const test_kernel *kernel, double winning_logit, float scale) {
   backward_case c = backward_case_for(kernel, tile_n(kernel) + 9, tile_n(kernel) + 9);
   c.forward.scale = scale;
-  if (c.forward.softcap > 0 || c.forward.mask_dtype) return;
+  if (c.forward.softcap > 0 || c.forward.mask_dtype || c.forward.dropout > 0) return;
   if (!case_begin("one-hot rows with logits of %g at scale %g", winning_logit, scale)) return;
   backward b = {.kernel = kernel, .spec = c, .problem = attention_inputs(&c.forward)};
   attention_inputs_make_one_hot(&b.spec.forward, &b.problem, winning_logit);

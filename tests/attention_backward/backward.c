@@ -20,7 +20,8 @@ bool backward_begin(backward *b, const test_kernel *kernel, const backward_case 
 
 void backward_hide_no_keys(backward *b) {
   const array *mask = &b->problem.mask;
-  for (int64_t i = 0; mask->values && i < array_count(mask); i++) mask->values[i] = fmax(mask->values[i], -1);
+  const double lowest = b->spec.forward.as_sieve ? 0 : -1;
+  for (int64_t i = 0; mask->values && i < array_count(mask); i++) mask->values[i] = fmax(mask->values[i], lowest);
 }
 
 static array rounded(const array *values, mk_dtype dtype) {

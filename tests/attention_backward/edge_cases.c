@@ -20,6 +20,15 @@ static void unused_rows_hold_nan(const test_kernel *kernel) {
   }
 }
 
+// With many queries the tiles of keys are cut into parts, whose places in the workspace must not follow the padding.
+static void left_padding(const test_kernel *kernel) {
+  backward_case c = named(kernel, "left padding", 4 * tile_m(kernel), 0);
+  c.forward.batch = c.forward.heads = 2;
+  c.forward.leftpad = 2 * tile_n(kernel) + 37;
+  c.forward.k = (attention_side){DENSE_USED, {20, tile_n(kernel) + 3}, 0};
+  if (kernel->thorough && c.forward.head_dim <= 64) backward_check(kernel, &c);
+}
+
 // The second sequence's gradients are all NaN, which is also what the reference then expects.
 static void the_next_sequence_holds_nan(const test_kernel *kernel) {
   backward_case c = named(kernel, "NaN in the next sequence", 0, 0);
@@ -197,6 +206,7 @@ static void gradients_are_interleaved(const test_kernel *kernel) {
 
 BACKWARD_TEST(edge_cases) {
   unused_rows_hold_nan(kernel);
+  left_padding(kernel);
   the_next_sequence_holds_nan(kernel);
   empty_sequences(kernel);
   rows_with_no_key(kernel);

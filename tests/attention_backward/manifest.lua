@@ -8,8 +8,10 @@ return {
       score = "cap * tanh(s / cap) - slopes[b, h] * abs(p - j) + mask[b, h, i, j]",
       visible = "mask[b, h, i, j] != -inf && i < Lq && j < Lk && p == (top_left ? i : i + Lk - Lq)",
     },
+    sieve = { tensors = { mask = "f32" }, visible = "mask[b, 0, i, j] == 0" },
   },
   kernels = {
+    { op = "attention_backward", head_dim = 48, dtype = "bf16", pattern = "sieve", dropout = true },
     { op = "attention_backward", head_dim = 64, dtype = "bf16", pattern = "twin" },
     {
       op = "attention_backward",
@@ -24,7 +26,15 @@ return {
     { op = "attention_backward", head_dim = 256, dtype = "f16", softcap = true, arch = "sm_90a" },
     { op = "attention_backward", head_dim = 64, dtype = "bf16", alibi = true, arch = "sm_90a" },
     { op = "attention_backward", head_dim = 128, dtype = "bf16", mask = true, arch = "sm_90a" },
-    { op = "attention_backward", head_dim = 256, dtype = "bf16", alibi = true, mask = true, arch = "sm_90a" },
+    {
+      op = "attention_backward",
+      head_dim = 256,
+      dtype = "bf16",
+      alibi = true,
+      mask = true,
+      dropout = true,
+      arch = "sm_90a",
+    },
     { op = "attention_backward", head_dim = 64, dtype = "f16", softcap = true, alibi = true, mask = true },
     { op = "attention_backward", head_dim = 64, dtype = "f16", tile_n = 64, arch = "sm_90a" },
     { op = "attention_backward", head_dim = 80, dtype = "bf16" },

@@ -15,7 +15,8 @@ static void verify(const char *name, const tensor *t, const expected *limit, con
 static void check_input(const test_kernel *kernel, input which, double value) {
   backward_case c = backward_case_for(kernel, 3, tile_n(kernel) + 9);
   c.forward.sinks = c.has_dlse = true;
-  if ((which == SLOPES && !c.forward.alibi) || (which == MASK && !c.forward.mask_dtype)) return;
+  if ((which == SLOPES && !c.forward.alibi) || (which == MASK && (!c.forward.mask_dtype || c.forward.as_sieve))) return;
+  if (c.forward.dropout > 0) c.forward.dropout = 1e-9f; // a NaN may reach a dropped key, as it may a hidden one
   if (!case_begin("%g in %s", value, NAMES[which])) return;
   backward b = {.kernel = kernel, .spec = c, .problem = attention_inputs(&c.forward)};
   backward_hide_no_keys(&b);
