@@ -32,7 +32,7 @@ static void must_nccl(ncclResult_t result) { require(result == ncclSuccess, "NCC
 
 typedef struct {
   ncclComm_t communicator;
-  cudaStream_t transfer, compute, fold; /* in falling priority */
+  cudaStream_t transfer, compute; /* in falling priority */
   cudaEvent_t event;
 } transport;
 
@@ -56,13 +56,8 @@ static void run_pass(const ring_rank *r, ring_pass pass, const transport *t) {
     must_nccl(ncclGroupEnd());
     must(ring_attend(r, pass, index, t->compute));
     wait_for(t, t->compute, t->transfer);
-    if (pass == RING_FORWARD) { /* no transfer needs a fold, so it can fill the SMs that the next step leaves idle */
-      wait_for(t, t->compute, t->fold);
-      wait_for(t, t->fold, t->compute);
-    }
-    must(ring_combine(r, pass, index, pass == RING_FORWARD ? t->fold : t->compute));
+    must(ring_combine(r, pass, index, t->compute));
   }
-  wait_for(t, t->compute, t->fold);
 }
 
 /* Memory lasts as long as the process. */
@@ -189,8 +184,7 @@ static int rank_main(int32_t ranks, int32_t rank, const int id_pipe[2]) {
   require(read(id_pipe[0], &id, sizeof id) == sizeof id, "read", "failed");
   must_nccl(ncclCommInitRank(&t.communicator, ranks, id, rank));
   must_cuda(cudaDeviceGetStreamPriorityRange(&lowest, &highest));
-  must_cuda(cudaStreamCreateWithPriority(&t.fold, cudaStreamNonBlocking, lowest));
-  must_cuda(cudaStreamCreateWithPriority(&t.compute, cudaStreamNonBlocking, (lowest + highest) / 2));
+  must_cuda(cudaStreamCreateWithPriority(&t.compute, cudaStreamNonBlocking, lowest));
   must_cuda(cudaStreamCreateWithPriority(&t.transfer, cudaStreamNonBlocking, highest));
   must_cuda(cudaEventCreateWithFlags(&t.event, cudaEventDisableTiming));
   const bool right = run_rank(ranks, rank, &t);

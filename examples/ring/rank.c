@@ -24,7 +24,7 @@ static const mk_tensor *block_at(const ring_rank *r, ring_pass pass, int32_t ind
   return hops == 0 ? &r->kv : &r->visiting_kv[hops % 2];
 }
 
-/* Forward, the results are the step's own. Backward, they are the final ones. A sink counts in one step only. */
+/* Forward, a step folds its result into that of the steps before it. A sink counts in one step only. */
 static mk_status describe(const ring_rank *r, ring_pass pass, int32_t index, mk_attention_desc *forward,
                           mk_attention_backward_desc *backward) {
   mk_ring_step step;
@@ -33,8 +33,10 @@ static mk_status describe(const ring_rank *r, ring_pass pass, int32_t index, mk_
   forward->q = r->q;
   forward->k = slice(block_at(r, pass, index), 0);
   forward->v = slice(block_at(r, pass, index), 1);
-  forward->out = pass == RING_FORWARD ? r->step_rows[index % 2] : r->out;
-  forward->lse = pass == RING_FORWARD ? r->step_lse[index % 2] : r->lse;
+  forward->out = pass == RING_FORWARD ? r->row_sum : r->out;
+  forward->lse = r->lse;
+  forward->zero_rest = pass == RING_FORWARD && index == 0;
+  forward->fold = pass == RING_FORWARD && index > 0;
   forward->causal = step.causal;
   forward->cu_seqlens_q = step.cu_seqlens_q;
   forward->cu_seqlens_k = step.cu_seqlens_k;
@@ -45,7 +47,7 @@ static mk_status describe(const ring_rank *r, ring_pass pass, int32_t index, mk_
   *backward = mk_attention_backward_desc_init();
   backward->forward = forward;
   backward->dout = r->dout;
-  backward->dq = r->step_rows[index % 2];
+  backward->dq = r->step_dq;
   backward->dk = slice(&r->step_dkv, 0);
   backward->dv = slice(&r->step_dkv, 1);
   return MK_OK;
@@ -69,11 +71,10 @@ static mk_status reserve_workspace(ring_rank *r, ring_pass pass, int32_t index) 
 }
 
 mk_status ring_prepare(ring_rank *r, void *(*allocate)(size_t bytes)) {
+  r->step_dq = new_like(&r->q, r->q.dtype, allocate);
   r->step_dkv = new_like(&r->kv, r->kv.dtype, allocate);
   r->row_sum = new_like(&r->q, MK_F32, allocate);
   for (int i = 0; i < 2; i++) {
-    r->step_rows[i] = new_like(&r->q, r->q.dtype, allocate);
-    r->step_lse[i] = new_like(&r->lse, MK_F32, allocate);
     r->visiting_kv[i] = new_like(&r->kv, r->kv.dtype, allocate);
     r->dkv_sum[i] = new_like(&r->kv, MK_F32, allocate);
   }
@@ -117,19 +118,22 @@ static mk_thd_desc combination(const ring_rank *r, int32_t index, mk_tensor resu
   return d;
 }
 
+/* All that attention leaves of the forward pass is to round out. */
+static mk_status round_out(const ring_rank *r, mk_stream stream) {
+  mk_thd_desc d = mk_thd_desc_init();
+  d.op = MK_THD_ACCUMULATE;
+  d.out = r->out;
+  d.input = r->row_sum;
+  return mk_thd(r->context, &d, NULL, 0, stream);
+}
+
 mk_status ring_combine(const ring_rank *r, ring_pass pass, int32_t index, mk_stream stream) {
+  if (pass == RING_FORWARD) return index == r->ring.ranks - 1 ? round_out(r, stream) : MK_OK;
   mk_ring_step step;
   TRY(step_at(r, pass, index, &step));
-  mk_thd_desc rows = combination(r, index, pass == RING_FORWARD ? r->out : r->dq, r->row_sum, r->step_rows[index % 2]);
+  mk_thd_desc rows = combination(r, index, r->dq, r->row_sum, r->step_dq);
   rows.cu_seqlens = step.cu_seqlens_q;
   rows.seqlens = step.seqlens_q;
-  if (pass == RING_FORWARD) {
-    rows.op = MK_THD_FOLD;
-    rows.lse = r->lse;
-    rows.input_lse = r->step_lse[index % 2];
-    if (index > 0) rows.prior_lse = r->lse;
-    return mk_thd(r->context, &rows, NULL, 0, stream);
-  }
   mk_thd_desc keys = combination(r, index, r->dkv, r->dkv_sum[index % 2], r->step_dkv);
   keys.cu_seqlens = step.cu_seqlens_k;
   keys.seqlens = step.seqlens_k;

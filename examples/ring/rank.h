@@ -17,8 +17,7 @@ typedef struct {
   mk_tensor sinks;            /* optional; [H] */
 
   /* ring_prepare sets these. */
-  mk_tensor step_rows[2], step_lse[2]; /* one step's out or dq; a step may attend while the one before is folded */
-  mk_tensor step_dkv;
+  mk_tensor step_dq, step_dkv;
   mk_tensor row_sum;                    /* f32: out or dq so far */
   mk_tensor visiting_kv[2], dkv_sum[2]; /* one in use, and one under way */
   void *workspace;

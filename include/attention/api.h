@@ -82,9 +82,12 @@ typedef struct mk_attention_desc {
   mk_tensor dropout_seed;
   float dropout; /* under 1: the chance that a weight becomes 0. The others are divided by 1 - dropout. */
 
-  int32_t block_q;  /* queries in a block of the lists: a multiple of 128, which is the default */
-  int32_t block_k;  /* the same for keys */
-  bool reserved[4]; /* must be false */
+  int32_t block_q; /* queries in a block of the lists: a multiple of 128, which is the default */
+  int32_t block_k; /* the same for keys */
+  /* An f32 out and lse hold attention over other keys, and forward merges its result into them. A row whose lse is
+   * -inf counts for nothing. */
+  bool fold;
+  bool reserved[3]; /* must be false */
 
   /* Optional, for forward and decode. In a format, the tensor is u8, and its last axis holds the bytes of a row. */
   mk_cache_format k_format;

@@ -227,7 +227,7 @@ static inline bool mki_needs_split_kernel(const mk_attention_desc *d) {
 
 /* The first argument that only forward's unsplit kernels, and backward's, can honour; or NULL. */
 static inline const char *mki_needs_whole_rows(const mk_attention_desc *d) {
-  return mki_present(&d->kv_num_blocks) ? "kv_num_blocks" : d->dropout > 0 ? "dropout" : NULL;
+  return mki_present(&d->kv_num_blocks) ? "kv_num_blocks" : d->dropout > 0 ? "dropout" : d->fold ? "fold" : NULL;
 }
 
 /* [B, H, S] or [H, T]. */

@@ -127,6 +127,7 @@ static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, 
   mk_attention_forward_params params;
   memset(&params, 0, sizeof params);
   params.problem = f->call.attention.problem;
+  params.fold = f->call.attention.desc.fold;
   if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
   if (mki_forward_traits(f->row)->split) return mki_launch_split(context, f, &params, workspace, stream);
   MKI_TRY(mki_launch_tile_map(context, &f->map, workspace, stream, &params.map));
@@ -155,6 +156,7 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_forward_prepare(&context->device, desc, false, &forward));
   MKI_REQUIRE(mki_present(&forward.call.attention.desc.out), "out is absent; only a plan can do without it");
+  MKI_REQUIRE(!forward.call.attention.desc.fold || mki_present(&forward.call.attention.desc.lse), "fold needs lse");
   MKI_TRY(mki_attention_data(&forward.call.attention.desc));
   const mk_plan planned = forward.plan;
   if (mki_falls_short(&planned, workspace, workspace_bytes) &&

@@ -18,6 +18,7 @@ typedef struct mk_attention_forward_params {
   mk_schedule schedule;
   mk_tile_map map;
   int32_t page_run; /* rows in one copy from a paged cache: divides both the page and the tile */
+  int32_t fold;
   mk_split_schedule split;
   mk_mla_queries mla;
 } mk_attention_forward_params;

@@ -59,6 +59,9 @@ static inline mk_status mki_forward_supported(const mki_attention *a, const mk_d
                   !(mki_needs_split_kernel(d) || a->problem.head_dim > MKI_WIDEST_V || mki_present(&d->qv)),
               "%s does not go with batch_invariant, shared_prefix, qv or a head dim over 512", mki_needs_whole_rows(d));
   MKI_SUPPORT(d->dropout == 0 || d->family != MK_FAMILY_TCGEN05, "dropout needs a family other than tcgen05");
+  MKI_SUPPORT(!d->fold ||
+                  (out == MK_F32 && a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05),
+              "fold needs an f32 out, a head dim of v up to %d, and a family other than tcgen05", MKI_WIDEST_SPLIT_V);
   if (!mki_needs_split_kernel(d) || mki_suits_mla_kernel(a, device)) return MK_OK;
   MKI_SUPPORT(a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05,
               "%s needs a head dim of v up to %d, and a family other than tcgen05",
@@ -75,7 +78,7 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
                           ((d->k_format && d->v_format) || t->dtype == mki_plain_dtype(d));
   return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim && cache_fits &&
          t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype && !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) &&
-         t->fast_fp8 <= d->fast_fp8 && mki_is_pattern(t->pattern, d->pattern) &&
+         t->fast_fp8 <= d->fast_fp8 && t->fold >= d->fold && mki_is_pattern(t->pattern, d->pattern) &&
          mki_suits_lists(d, t->walks, t->tile_m, t->tile_n);
 }
 
@@ -165,5 +168,6 @@ static inline void mki_forward_describe(const void *call, char *text, size_t siz
                  d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
   if (mki_present(&d->kv_num_blocks)) mki_append(text, size, ", block_mask = true");
   mki_describe_formats(d, text, size);
+  if (d->fold) mki_append(text, size, ", fold = true");
   if (d->pattern) mki_describe_text(text, size, "pattern", d->pattern);
 }

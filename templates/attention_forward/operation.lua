@@ -42,6 +42,7 @@ local LIST_BLOCK = 128 -- as in include/attention/block_lists.h
 ---@field split boolean heads are packed into rows, and keys are split by load; it serves caches paged or not
 ---@field work_blocks string the template that defines its unit of work
 ---@field fast boolean weights are e4m3
+---@field fold boolean it can merge its result into the one that out and lse hold
 
 ---@class ForwardKernel: ForwardShape
 ---@field tile_m integer queries
@@ -68,6 +69,10 @@ local function check_dtypes(variant)
     fault.raise("head_dim = %d needs one dtype for q and k; legal values: bf16, f16", variant.head_dim)
   elseif variant.head_dim > mla.LATENT and (variant.dropout or variant.block_mask) then
     fault.raise("dropout and block_mask do not go with head_dim = %d; legal values: up to 512", variant.head_dim)
+  elseif
+    variant.fold and (out ~= "f32" or variant.v_head_dim > MOST_OUTPUT_COLUMNS or variant.head_dim > mla.LATENT)
+  then
+    fault.raise("fold needs out_dtype = f32, a head_dim up to 512 and a v_head_dim up to %d", MOST_OUTPUT_COLUMNS)
   elseif variant.fast_fp8 and stored ~= "e4m3" then
     fault.raise("fast_fp8 does not go with dtype = %s; legal values: e4m3", stored)
   elseif variant.fast_fp8 and q ~= "e4m3" then
@@ -122,6 +127,7 @@ local function shape_of(variant, split)
     split = split,
     work_blocks = split and "attention_forward/split_work" or "attention_forward/work",
     fast = variant.fast_fp8 and variant.family ~= "mma",
+    fold = variant.fold and not split,
   }
 end
 
@@ -142,6 +148,7 @@ local function name_of(variant, k, tile)
     k.fast and "fast",
     k.paged and "paged",
     k.split and "split",
+    k.fold and "fold",
     features.label(k.all_features, k.skips_tiles),
     ("%dx%d"):format(tile.m, tile.n)
   )
@@ -159,7 +166,7 @@ local function main_kernel(variant, shape, tile)
   k.template = "attention_forward/" .. (is_mla(variant) and "mla" or variant.family)
   k.params = "mk_attention_forward_params"
   k.traits = { head_dim = k.qk_dim, v_head_dim = k.v_dim * k.v_parts, fast_fp8 = k.fast, speed = tile.speed }
-  for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts split"):gmatch("%S+") do
+  for name in ("dtype q_dtype out_dtype paged tile_m tile_n v_parts split fold"):gmatch("%S+") do
     k.traits[name] = k[name]
   end
   k.traits.k_format, k.traits.v_format = k.k_format or nil, k.v_format or nil
@@ -297,6 +304,7 @@ return {
     formats.PARAMETERS,
     {
       parameters.flag("fast_fp8", "rounds the softmax's weights to e4m3 too, where that is faster"),
+      parameters.flag("fold", "can merge its result into the one that an f32 out and lse hold"),
       tile_size("tile_m", 64, "queries in a tile, in place of the tuned choice"),
       tile_size("tile_n", 16, "keys in a tile, in place of the tuned choice"),
       {

@@ -20,7 +20,7 @@ local ASSUMED_SPEED = 1000 -- none has been measured
 ---@return boolean
 function tcgen05.covers(variant)
   return variant.q_dtype == variant.dtype
-    and not variant.dropout
+    and not (variant.dropout or variant.fold)
     and not formats.any(variant)
     and math.max(variant.head_dim, variant.v_head_dim) <= WIDEST_HEAD
 end

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
@@ -40,15 +39,6 @@ def in_sequence(calls: Sequence[Run], result: Any) -> Run:
     return run
 
 
-def overlapped_step(attend: Run, attending: torch.cuda.Stream, fold: Run, folding: torch.cuda.Stream) -> None:
-    with torch.cuda.stream(attending):
-        attend()
-    attending.wait_stream(folding)
-    folding.wait_stream(attending)
-    with torch.cuda.stream(folding):
-        fold()
-
-
 class Ring:
     """The calls of all ranks. They share their scratch tensors, as they never run together."""
 
@@ -78,23 +68,32 @@ class Ring:
         taken = ("causal", "cu_seqlens_q", "cu_seqlens_k", "seqlens_q", "seqlens_k")
         return step, {"q": self.shards[rank].q, "k": k, "v": v} | {name: getattr(step, name) for name in taken}
 
-    def forward(self, overlap: bool) -> list[Run]:
-        """With `overlap`, a fold runs on a stream of lower priority, in the SMs that the next attention leaves idle."""
-        partials = (self.scratch, Shard(self.scratch.q, self.scratch.kv, self.scratch.dout))
-        attending, folding = torch.cuda.Stream(priority=-1), torch.cuda.Stream()
-        calls: list[Run] = []
+    def forward(self) -> list[Run]:
+        """Each step's result is folded by a launch of its own."""
+        part, calls = self.scratch, []
         for rank, own in enumerate(self.shards):
-            calls += [lambda: attending.wait_stream(torch.cuda.current_stream())] if overlap else []
             for index in range(self.ranks):
                 step, inputs = self.step("forward", rank, index)
-                part = partials[index % 2]
                 fields = {"input": part.out, "input_lse": part.lse, "lse": own.lse}
                 fields |= {"prior": self.running, "prior_lse": own.lse} if index else {}
                 out = own.out if index == self.ranks - 1 else self.running
                 attend = self.candidate.prepare("attention_forward", inputs | {"out": part.out, "lse": part.lse}, None)
-                fold = self.thd("FOLD", out=out, cu_seqlens=step.cu_seqlens_q, seqlens=step.seqlens_q, **fields)
-                calls += [partial(overlapped_step, attend, attending, fold, folding)] if overlap else [attend, fold]
-            calls += [lambda: torch.cuda.current_stream().wait_stream(folding)] if overlap else []
+                calls += [
+                    attend,
+                    self.thd("FOLD", out=out, cu_seqlens=step.cu_seqlens_q, seqlens=step.seqlens_q, **fields),
+                ]
+        return calls
+
+    def forward_with_fold(self) -> list[Run]:
+        """Attention folds in its epilogue."""
+        calls = []
+        for rank, own in enumerate(self.shards):
+            for index in range(self.ranks):
+                results = {"out": self.running, "lse": own.lse, "fold" if index else "zero_rest": True}
+                calls.append(
+                    self.candidate.prepare("attention_forward", self.step("forward", rank, index)[1] | results, None)
+                )
+            calls.append(self.thd("ACCUMULATE", out=own.out, input=self.running))
         return calls
 
     def backward(self) -> list[Run]:
@@ -124,14 +123,13 @@ class RingProblem(Problem):
     """The peer is Moonkiln's own unsplit attention, whose result is also the reference."""
 
     workloads = "ring"
-    keys = {"ranks", "overlap", "lengths", "heads", "kv_heads", "dim", "dtype", "causal"}
+    keys = {"ranks", "fold", "lengths", "heads", "kv_heads", "dim", "dtype", "causal"}
     unit = "TFLOP/s"
     backward: bool
 
     def __init__(self, case: Case) -> None:
         self.inputs, self.ranks = AttentionInputs(case), case["ranks"]
-        self.overlap: bool = case.get("overlap", False)
-        self.in_graph = not self.overlap
+        self.fold: bool = case.get("fold", False)
         q = self.inputs.q
         self.whole = Shard(q, torch.stack((self.inputs.k, self.inputs.v)), normal(*q.shape, dtype=q.dtype))
         self.work = self.inputs.flops(self.backward)
@@ -152,7 +150,7 @@ class RingProblem(Problem):
         assert self.inputs.cu_seqlens is not None, "a ring's case needs lengths"
         self.unsplit = self.unsplit or self.prepare_unsplit(candidate)
         ring = Ring(candidate, self.whole, self.inputs.cu_seqlens, self.ranks, self.inputs.causal)
-        forward = in_sequence(ring.forward(self.overlap), ring)
+        forward = in_sequence(ring.forward_with_fold() if self.fold else ring.forward(), ring)
         if not self.backward:
             return forward
         forward()
