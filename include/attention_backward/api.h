@@ -25,6 +25,11 @@ typedef struct mk_attention_backward_desc {
   bool reserved[7];   /* must be false */
 
   mk_tensor dmask; /* optional; f32, shaped like the forward call's mask. All of it is written. */
+
+  /* Optional, on the host: for any of the tensors in the pattern's `gradients`, its name and an f32 tensor of its
+   * shape. All of each is written. They are summed in no fixed order, so they do not go with deterministic. */
+  const mk_pattern_argument *pattern_gradients;
+  size_t pattern_gradient_count; /* of those */
 } mk_attention_backward_desc;
 
 /* A descriptor with its size set and all else absent. */

@@ -4,6 +4,7 @@
 #include "../attention/desc.h"
 #include "api.h"
 #include "params.h"
+#include "pattern_gradients.h"
 
 MK_API mk_attention_backward_desc mk_attention_backward_desc_init(void) {
   mk_attention_backward_desc desc;
@@ -46,8 +47,8 @@ static inline mk_status mki_check_gradient(const char *name, const mk_tensor *gr
 }
 
 static inline double mki_dmask_tiles(const mk_tensor *dmask) {
-  return (double)dmask->shape[0] * (double)dmask->shape[1] * (double)mki_ceil_div(dmask->shape[2], MK_DZ_TILE_M) *
-         (double)mki_ceil_div(dmask->shape[3], MK_DZ_TILE_N);
+  return (double)dmask->shape[0] * (double)dmask->shape[1] * (double)mki_ceil_div(dmask->shape[2], MK_DMASK_TILE_M) *
+         (double)mki_ceil_div(dmask->shape[3], MK_DMASK_TILE_N);
 }
 
 static inline mk_status mki_check_dmask(mki_gradients *g) {
@@ -103,5 +104,6 @@ static inline mk_status mki_backward_data(const mki_gradients *g) {
   MKI_TRY(mki_check_needed("dv", &g->desc.dv, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_data("dlse", &g->desc.dlse, 0));
   MKI_TRY(mki_check_data("dmask", &g->desc.dmask, 0));
+  MKI_TRY(mki_pattern_gradient_data(&g->desc));
   return mki_check_data("dsinks", &g->desc.dsinks, 0);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../core/tensor_map.h"
-#include "dmask.h"
+#include "dz.h"
 #include "params.h"
 #include "plan.h"
 
@@ -64,6 +64,7 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
   mki_backward_params(b, (char *)workspace, &params);
   MKI_TRY(mki_launch_tile_map(context, &b->map, workspace, stream, &params.map));
   if (mki_present(&b->gradients.desc.dmask)) MKI_TRY(mki_launch_dmask(context, b, &params, stream));
+  if (b->gradients.desc.pattern_gradient_count) MKI_TRY(mki_launch_dpattern(context, b, &params, stream));
   if (blocks && b->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_backward_maps(context, b, &params));
   if (b->slots)
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_prepare", NULL), &params, b->slots * heads, 1, stream));

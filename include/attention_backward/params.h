@@ -35,7 +35,7 @@ typedef struct mk_attention_backward_params {
   mk_tile_map map;
 } mk_attention_backward_params;
 
-enum { MK_DZ_TILE_M = 16, MK_DZ_TILE_N = 64 };
+enum { MK_DMASK_TILE_M = 16, MK_DMASK_TILE_N = 64 };
 
 /* What a helper needs to recompute the gradient of the logits. */
 typedef struct mk_backward_logits {
@@ -51,3 +51,9 @@ typedef struct mk_backward_dmask_params {
   int64_t key_stride;
   int32_t batch, heads, rows, keys; /* the mask's own shape */
 } mk_backward_dmask_params;
+
+typedef struct mk_backward_dpattern_params {
+  mk_backward_logits logits;
+  mk_pattern_tensor gradients[MK_PATTERN_SLOTS]; /* f32, in the order of the pattern's tensors; NULL if not wanted */
+  int32_t clears;                                /* this launch does nothing else */
+} mk_backward_dpattern_params;

@@ -14,6 +14,7 @@ typedef struct mki_backward {
   const mki_attention_backward_traits *traits;
   mki_schedule_plan schedule;
   mki_tile_map_plan map;
+  mk_pattern_tensor pattern_gradients[MK_PATTERN_SLOTS];
   int32_t tile_keys, part_bits;
   bool head_by_head, frugal;
   int64_t slots, dkv_counters;
@@ -197,6 +198,7 @@ static inline mk_status mki_backward_prepare(const mk_device *device, const mk_a
   MKI_TRY(mki_select(&b->device, &request, &b->plan, &row));
   mki_backward_take(b, row);
   MKI_TRY(mki_bind_pattern(b->traits->pattern, &g->forward.desc, &g->forward.problem.pattern));
+  MKI_TRY(mki_bind_gradients(&g->desc, &g->forward.desc, b->traits->gradients, b->pattern_gradients));
   MKI_TRY(mki_backward_schedule(b));
   return mki_backward_workspace(b, b->part_bits ? mki_backward_key_tiles(b) : 0);
 }

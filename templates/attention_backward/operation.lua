@@ -20,6 +20,16 @@ local function walks_a_map(variant)
 end
 
 ---@param variant Variant
+---@return integer set with a bit for the slot of each of the pattern's tensors that has a gradient
+local function gradient_set(variant)
+  local set = 0
+  for _, tensor in ipairs(variant.pattern and variant.pattern.tensors or {}) do
+    set = set | (tensor.has_gradient and 1 << tensor.slot or 0)
+  end
+  return set
+end
+
+---@param variant Variant
 ---@return table kernel
 local function main_kernel(variant)
   local all_features, walks = features.of(variant), walks_a_map(variant)
@@ -58,6 +68,7 @@ local function main_kernel(variant)
   )
   k.traits = features.with_traits(all_features, {
     walks = walks,
+    gradients = gradient_set(variant) > 0 and gradient_set(variant) or nil,
     head_dim = k.qk_dim,
     v_head_dim = k.v_dim,
     dtype = k.dtype,
@@ -90,17 +101,29 @@ local function helper(variant, name, threads, memory)
   }
 end
 
---- It recomputes the logits, so there is one for each dtype and set of features.
+--- These helpers recompute the logits, so there is one for each dtype and set of features.
 ---@param variant Variant
+---@param name "dmask"|"dpattern"
+---@param memory Layout
 ---@return table kernel
-local function dmask_kernel(variant)
-  local k = helper(variant, "dmask", 128, layout.new())
+local function dz_kernel(variant, name, memory)
+  local k = helper(variant, name, 128, memory)
   local all_features = features.of(variant)
   k.features, k.dtype = features.of_logits(all_features, true), variant.dtype
   k.visible, k.dropout = tables.named(all_features, "visible") or false, features.any(all_features, "after_softmax")
-  k.name = naming.kernel(variant, "backward_dmask", k.dtype.name, features.label(all_features))
-  k.params, k.blocks_per_sm = "mk_backward_dmask_params", 2
+  k.name = naming.kernel(variant, k.role, k.dtype.name, features.label(all_features))
+  k.params, k.blocks_per_sm = ("mk_%s_params"):format(k.role), 2
   k.traits = features.with_traits(all_features, { dtype = k.dtype })
+  return k
+end
+
+---@param variant Variant
+---@return table kernel
+local function dpattern_kernel(variant)
+  local memory = layout.new()
+  memory:region("values", 128 * 16 * 8) -- each thread's 16 values of dZ, and their scores
+  local k = dz_kernel(variant, "dpattern", memory)
+  k.reads = variant.pattern.gradients
   return k
 end
 
@@ -118,7 +141,8 @@ local function kernels(variant)
   return tables.join(
     always,
     { walks_a_map(variant) and block_mask(variant) or nil },
-    { variant.mask and dmask_kernel(variant) or nil }
+    { variant.mask and dz_kernel(variant, "dmask", layout.new()) or nil },
+    { gradient_set(variant) > 0 and dpattern_kernel(variant) or nil }
   )
 end
 

@@ -57,6 +57,15 @@ static void add_to_dmask(const expected *dmask, attention_row row, int key, twin
   to.exact[key] += dz.exact, to.twin[key] += dz.twin, to.magnitude[key] += dz.size;
 }
 
+static void add_to_dslopes(const attention_problem *p, const expected *dslopes, attention_row row, int key,
+                           twinned dz) {
+  const attention_sequence *s = &p->sequences[row.sequence];
+  const double distance = fabs((double)row.query + (p->top_left ? 0 : s->k_length - s->q_length) - key);
+  expected_row to = row_of(dslopes, 0, 0, dslopes->exact.shape[2] > 1 ? row.sequence : 0);
+  to.exact[row.head] -= distance * dz.exact, to.twin[row.head] -= distance * dz.twin;
+  to.magnitude[row.head] += distance * dz.size;
+}
+
 static void differentiate_row(const attention_problem *p, const attention_given *given, attention_row row,
                               const attention_gradients *g) {
   const attention_sequence *s = &p->sequences[row.sequence];
@@ -88,6 +97,7 @@ static void differentiate_row(const attention_problem *p, const attention_given 
                   exact * (fabs(dp - delta.exact) + residue)};
     weight = (twinned){kept * weight.exact, kept * weight.twin, kept * weight.size};
     if (p->mask.values) add_to_dmask(&g->dmask, row, key, dz);
+    if (p->slopes.values) add_to_dslopes(p, &g->dslopes, row, key, dz);
     add_multiple(row_of(&g->dq, s->q_batch, token, row.head), ds, attention_key(p, row, key));
     add_multiple(row_of(&g->dk, s->k_batch, s->k_start + key, row.kv_head), ds, query);
     add_multiple(row_of(&g->dv, s->k_batch, s->k_start + key, row.kv_head), weight, dout);
@@ -96,8 +106,10 @@ static void differentiate_row(const attention_problem *p, const attention_given 
 
 attention_gradients attention_gradients_reference(const attention_problem *p, const attention_given *given) {
   int heads = (int)p->q.shape[2];
-  attention_gradients g = {expected_like(&p->q), expected_like(&p->k), expected_like(&p->v),
-                           expected_like(&(array){.shape = {1, 1, 1, heads}}), expected_like(&p->mask)};
+  attention_gradients g = {expected_like(&p->q),    expected_like(&p->k),
+                           expected_like(&p->v),    expected_like(&(array){.shape = {1, 1, 1, heads}}),
+                           expected_like(&p->mask), expected_like(&p->slopes)};
+  if (p->slopes.values) clear_rows(&g.dslopes, 0, 0, 1);
   for (int batch = 0; p->mask.values && batch < p->mask.shape[0]; batch++)
     clear_rows(&g.dmask, batch, 0, (int)p->mask.shape[1]);
   clear_rows(&g.dsinks, 0, 0, 1);
@@ -122,4 +134,5 @@ void attention_gradients_free(attention_gradients *g) {
   expected_free(&g->dv);
   expected_free(&g->dsinks);
   expected_free(&g->dmask);
+  expected_free(&g->dslopes);
 }

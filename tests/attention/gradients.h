@@ -9,10 +9,10 @@ typedef struct {
   array dlse; // optional
 } attention_given;
 
-// Rows that belong to no sequence stay NaN. dsinks is [1, 1, 1, heads], and 0 without sinks. dmask is like
-// the mask, if there is one.
+// Rows that belong to no sequence stay NaN. dsinks is [1, 1, 1, heads], and 0 without sinks. dmask and dslopes are
+// like the mask and the slopes, if there are any.
 typedef struct {
-  expected dq, dk, dv, dsinks, dmask;
+  expected dq, dk, dv, dsinks, dmask, dslopes;
 } attention_gradients;
 
 attention_gradients attention_gradients_reference(const attention_problem *p, const attention_given *given);

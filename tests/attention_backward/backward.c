@@ -65,6 +65,15 @@ static mk_attention_backward_desc describe(const backward *b) {
   return desc;
 }
 
+static void ask_the_pattern(backward *b) {
+  b->dslopes = tensor_output(&b->problem.slopes, MK_F32, CONTIGUOUS);
+  b->pattern_gradients[0] = (mk_pattern_argument){.name = "slopes", .tensor = tensor_describe(&b->dslopes, 2)};
+  b->pattern_gradients[1] = (mk_pattern_argument){.name = "mask", .tensor = b->desc.dmask};
+  b->desc.dmask = (mk_tensor){0};
+  b->desc.pattern_gradients = b->pattern_gradients;
+  b->desc.pattern_gradient_count = COUNT_OF(b->pattern_gradients);
+}
+
 void backward_upload(backward *b) {
   const backward_case *c = &b->spec;
   const attention_problem *p = &b->problem;
@@ -79,6 +88,7 @@ void backward_upload(backward *b) {
   if (p->sinks.values) b->dsinks = tensor_output(&p->sinks, MK_F32, CONTIGUOUS);
   if (c->has_dmask) b->dmask = tensor_output(&p->mask, MK_F32, c->dq_layout);
   b->desc = describe(b);
+  if (c->has_dmask && c->forward.as_pattern) ask_the_pattern(b);
 
   mk_plan plan = mk_plan_init();
   if (EXPECT_OK(mk_attention_backward_plan(mk_device_of(b->kernel->context), &b->desc, &plan)))
@@ -105,6 +115,7 @@ void backward_verify(const backward *b) {
   verify("dq", &b->dq, &wanted.dq, epsilon);
   verify("dsinks", &b->dsinks, &wanted.dsinks, DSINKS_EPSILON);
   verify("dmask", &b->dmask, &wanted.dmask, epsilon);
+  verify("dslopes", &b->dslopes, &wanted.dslopes, epsilon);
   tensor_check_guards("workspace", &b->workspace);
   attention_gradients_free(&wanted);
 }
@@ -116,7 +127,7 @@ void backward_run(backward *b) {
 }
 
 void backward_end(backward *b) {
-  tensor *tensors[] = {&b->dout, &b->dlse, &b->dq, &b->dk, &b->dv, &b->dsinks, &b->dmask, &b->workspace};
+  tensor *tensors[] = {&b->dout, &b->dlse, &b->dq, &b->dk, &b->dv, &b->dsinks, &b->dmask, &b->dslopes, &b->workspace};
   array *arrays[] = {&b->given.out, &b->given.lse, &b->given.dout, &b->given.dlse};
   for (int i = 0; i < COUNT_OF(tensors); i++) tensor_free(tensors[i]);
   for (int i = 0; i < COUNT_OF(arrays); i++) array_free(arrays[i]);

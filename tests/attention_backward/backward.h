@@ -9,7 +9,8 @@
 
 typedef struct {
   attention_case forward;
-  bool deterministic, has_dlse, has_dmask;
+  bool deterministic, has_dlse;
+  bool has_dmask; // a pattern gives it as the gradient of its own mask, along with that of its slopes
   layout dout_layout, dq_layout, dk_layout, dv_layout;
 } backward_case;
 
@@ -19,7 +20,8 @@ typedef struct {
   attention_problem problem;
   attention_given given;
   attention_buffers buffers;
-  tensor dout, dlse, dq, dk, dv, dsinks, dmask, workspace;
+  tensor dout, dlse, dq, dk, dv, dsinks, dmask, dslopes, workspace;
+  mk_pattern_argument pattern_gradients[2];
   mk_attention_backward_desc desc;
 } backward;
 

@@ -7,6 +7,7 @@ return {
       scalars = { cap = "f32", top_left = "i32" },
       score = "cap * tanh(s / cap) - slopes[b, h] * abs(p - j) + mask[b, h, i, j]",
       visible = "mask[b, h, i, j] != -inf && i < Lq && j < Lk && p == (top_left ? i : i + Lk - Lq)",
+      gradients = { "mask", "slopes" },
     },
     sieve = { tensors = { mask = "f32" }, visible = "mask[b, 0, i, j] == 0" },
   },

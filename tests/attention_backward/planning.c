@@ -68,6 +68,41 @@ Test(planning, refuses_what_backward_lacks_by_name) {
           "{ op = \"attention_backward\", head_dim = 128, dtype = \"bf16\", softcap = true, arch = \"sm_90a\" }");
 }
 
+typedef struct {
+  mk_pattern_argument arguments[4], gradients[2];
+} twin_arrays;
+
+static void ask_for_dslopes(call *c, twin_arrays *t) {
+  *c = call_of(1000, 64);
+  *t = (twin_arrays){{{.name = "slopes", .tensor = mk_tensor2(NULL, MK_F32, 2, 8)},
+                      {.name = "mask", .tensor = mk_tensor4(NULL, MK_F32, 1, 1, 1, 1000)},
+                      {.name = "cap", .scalar = 2},
+                      {.name = "top_left"}},
+                     {{0}}};
+  t->gradients[0] = t->gradients[1] = t->arguments[0];
+  c->forward.pattern = "twin";
+  c->forward.pattern_arguments = t->arguments, c->forward.pattern_argument_count = 4;
+  c->desc.pattern_gradients = t->gradients, c->desc.pattern_gradient_count = 1;
+}
+
+#define GRADIENT_REFUSED(change, status, text) REFUSED((ask_for_dslopes(&c, &t), change), status, text)
+
+Test(planning, refuses_wrong_gradients_of_a_pattern) {
+  require_all_kernels();
+  twin_arrays t;
+  GRADIENT_REFUSED(c.desc.deterministic = true, MK_ERROR_UNSUPPORTED, "does not go with deterministic");
+  GRADIENT_REFUSED(c.desc.pattern_gradients = NULL, MK_ERROR_INVALID, "pattern_gradients is NULL");
+  GRADIENT_REFUSED(c.desc.pattern_gradient_count = 2, MK_ERROR_INVALID, "has slopes twice");
+  GRADIENT_REFUSED(c.desc.pattern_gradient_count = 7, MK_ERROR_INVALID, "at most 6");
+  GRADIENT_REFUSED((c.forward.pattern = NULL, c.forward.pattern_argument_count = 0), MK_ERROR_INVALID, "no pattern");
+  GRADIENT_REFUSED(t.gradients[0].name = NULL, MK_ERROR_INVALID, "pattern_gradients[0].name is NULL");
+  GRADIENT_REFUSED(t.gradients[0].name = "cap", MK_ERROR_INVALID, "has no cap among its gradients");
+  GRADIENT_REFUSED(t.gradients[0].tensor = (mk_tensor){0}, MK_ERROR_INVALID, "has no tensor");
+  GRADIENT_REFUSED(t.gradients[0].tensor.dtype = MK_BF16, MK_ERROR_UNSUPPORTED, "dslopes.dtype is bf16");
+  GRADIENT_REFUSED(t.gradients[0].tensor.shape[1] = 4, MK_ERROR_INVALID, "dslopes.shape[1] is 4");
+  GRADIENT_REFUSED(t.gradients[0].tensor.stride[0] = 0, MK_ERROR_INVALID, "dslopes.stride[0] is 0");
+}
+
 Test(planning, needs_the_forward_call) {
   mk_device device = mk_device_init(90);
   mk_plan plan = mk_plan_init();

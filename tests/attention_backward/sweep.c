@@ -109,10 +109,12 @@ static void sweep_random(const test_kernel *kernel) {
 // The mask's gradient, with every choice of axes to sum over.
 BACKWARD_TEST(dmask) {
   rng r = rng_named(kernel->info->name);
-  for (int axes = 0; kernel_trait(kernel->info, "mask", 0) && axes < 16; axes++) {
+  const bool by_pattern = kernel_trait(kernel->info, "gradients", 0);
+  for (int axes = 0; (by_pattern || kernel_trait(kernel->info, "mask", 0)) && axes < 16; axes++) {
     backward_case c = random_case(kernel, &r, 70, 150);
     c.forward.mask_axes = axes;
     c.has_dmask = true;
+    if (by_pattern) c.deterministic = false;
     backward_check(kernel, &c);
   }
 }

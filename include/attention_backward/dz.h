@@ -1,14 +1,16 @@
-/* Launching the helper kernel that gives the gradient of a mask tensor. */
+/* Launching the helper kernels that give the gradients of a mask tensor and of a pattern's tensors. */
 #pragma once
 
 #include "../core/launch.h"
 #include "params.h"
 #include "plan.h"
 
-typedef mki_attention_backward_traits mki_backward_dmask_traits; /* it has only a dtype and features */
+/* They have only a dtype and features. */
+typedef mki_attention_backward_traits mki_backward_dmask_traits;
+typedef mki_attention_backward_traits mki_backward_dpattern_traits;
 
 static inline bool mki_has_same_logits(const mki_row *helper, const mki_row *main_row) {
-  const mki_backward_dmask_traits *a = (const mki_backward_dmask_traits *)helper->traits;
+  const mki_attention_backward_traits *a = (const mki_attention_backward_traits *)helper->traits;
   const mki_attention_backward_traits *b = (const mki_attention_backward_traits *)main_row->traits;
   return a->dtype == b->dtype && MKI_FEATURES_OF(a) == MKI_FEATURES_OF(b) &&
          strcmp(a->pattern ? a->pattern : "", b->pattern ? b->pattern : "") == 0;
@@ -34,4 +36,18 @@ static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward
       (int32_t)dmask->shape[3]};
   const int64_t blocks = mki_ceil_div((int64_t)mki_dmask_tiles(dmask), row->info.threads / 32);
   return blocks ? mki_launch(context, row, &params, blocks, 1, stream) : MK_OK;
+}
+
+static inline mk_status mki_launch_dpattern(mk_context *context, const mki_backward *b,
+                                            const mk_attention_backward_params *main_params, mk_stream stream) {
+  const mki_row *row = mki_helper(b->row, "backward_dpattern", mki_has_same_logits);
+  const int64_t entries = b->slots * main_params->problem.heads;
+  mk_backward_dpattern_params params;
+  memset(&params, 0, sizeof params);
+  params.logits = mki_backward_logits(main_params);
+  memcpy(params.gradients, b->pattern_gradients, sizeof params.gradients);
+  params.clears = true;
+  MKI_TRY(mki_launch(context, row, &params, (int64_t)b->device.sm_count * row->blocks_per_sm, 1, stream));
+  params.clears = false;
+  return entries ? mki_launch(context, row, &params, entries, 1, stream) : MK_OK;
 }
