@@ -94,7 +94,7 @@ class Functions(Generic[T]):
             shared_prefix: [1], with page_table: how many keys at the start of every sequence are in the same pages.
             batch_invariant: A token's bits depend neither on the batch nor on how its prompt was cut into chunks.
             qv: For MLA in two caches, like q with v's head dim: qv v^T is added to q k^T. It has no gradient.
-            leftpad_k: [B], with a dense k and seqlens_k: the rows before each sequence's keys. It has no gradient.
+            leftpad_k: [B], with a dense k and seqlens_k: the rows before each sequence's keys.
             dropout: Under 1: the chance that a weight becomes 0. The others are divided by 1 - dropout.
             dropout_seed: In PyTorch int64 [2], by default from the device's generator. JAX needs a PRNG key.
             out: In PyTorch, the tensor to write to. The call then has no gradient.
