@@ -28,8 +28,6 @@ static inline mk_status mki_append_source(const char *name, const mk_tensor *fro
   part->all_heads = (int32_t)all_heads;
   part->by_heads = mki_divisor(mki_max(part->heads, 1));
   part->by_rows = mki_divisor(mki_max(part->tokens.rows, 1));
-  part->log2_lanes = 2;
-  while (8 * MK_APPEND_RUNS << part->log2_lanes < part->dim) part->log2_lanes++;
   return mki_check_rows(name, from);
 }
 

@@ -43,6 +43,19 @@ static inline mk_status mki_append_prepare(const mk_device *their_device, const 
   return mki_select(&device, &request, &a->plan, &a->row);
 }
 
+/* Deals heads to lanes, each with at most this many runs if a warp allows that. Gives the number of blocks. */
+static inline int64_t mki_append_deal(mki_cache_append *a, int32_t runs) {
+  int64_t blocks = 0;
+  for (mk_append_part *part = a->params.parts; part < a->params.parts + MK_APPEND_PARTS; part++) {
+    part->log2_lanes = 2; /* for ggml's groups of 32 columns */
+    while (part->log2_lanes < 5 && 8 * runs << part->log2_lanes < part->dim) part->log2_lanes++;
+    part->runs = (int32_t)mki_ceil_div(part->dim, 8 << part->log2_lanes);
+    part->first_block = (int32_t)blocks;
+    blocks += mki_ceil_div(part->all_heads, a->row->info.threads >> part->log2_lanes);
+  }
+  return blocks;
+}
+
 MK_API mk_status mk_cache_append_plan(const mk_device *device, const mk_cache_append_desc *desc, mk_plan *plan) {
   mki_cache_append append;
   return mki_export_plan(mki_append_prepare(device, desc, &append), &append.plan, plan);
@@ -51,16 +64,14 @@ MK_API mk_status mk_cache_append_plan(const mk_device *device, const mk_cache_ap
 MK_API mk_status mk_cache_append(mk_context *context, const mk_cache_append_desc *desc, void *workspace,
                                  size_t workspace_bytes, mk_stream stream) {
   mki_cache_append append;
-  int64_t blocks = 0;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_append_prepare(&context->device, desc, &append));
   MKI_TRY(mki_append_data(&append.desc));
   MKI_TRY(mki_check_workspace(&append.plan, workspace, workspace_bytes));
-  for (mk_append_part *part = append.params.parts; part < append.params.parts + MK_APPEND_PARTS; part++) {
-    part->first_block = (int32_t)blocks;
-    blocks += mki_ceil_div(part->all_heads, append.row->info.threads >> part->log2_lanes);
-  }
+  /* A lane has one run if all blocks then run at once, which shortens the call, and otherwise as many as it can. */
+  append.params.is_short = mki_append_deal(&append, 1) <= context->device.sm_count * append.row->blocks_per_sm;
+  const int64_t blocks = mki_append_deal(&append, append.params.is_short ? 1 : MK_APPEND_RUNS);
   if (blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_launch(context, append.row, &append.params, blocks, 1, stream));

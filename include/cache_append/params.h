@@ -22,7 +22,7 @@ typedef struct mk_append_part {
   mk_head_values scale;
   mk_divisor by_heads, by_rows;
   int32_t first_block, all_heads;
-  int32_t heads, dim, log2_lanes;
+  int32_t heads, dim, log2_lanes, runs;
   int32_t from_element, to_element;
   int32_t format; /* its place among the formats, in the order of their names; 0 for a plain cache */
 } mk_append_part;
@@ -37,4 +37,5 @@ typedef struct mk_cache_append_params {
   mk_append_table cos, sin;
   int32_t rotary_rows, rotary_offset, interleaved, one_query_position;
   float epsilon;
+  int32_t is_short; /* the call is bound by latency rather than by memory */
 } mk_cache_append_params;

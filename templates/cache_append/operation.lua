@@ -16,7 +16,7 @@ local function kernels(variant)
       template = "cache_append/kernel",
       params = "mk_cache_append_params",
       threads = THREADS,
-      blocks_per_sm = 5,
+      blocks_per_sm = 6,
       memory = memory,
       quantized = variant.quantized,
       traits = { quantized = variant.quantized },
