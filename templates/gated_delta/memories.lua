@@ -35,8 +35,6 @@ function memories.prepare(k)
   k.q = memory:tile("q", CHUNK, k.head_dim, k.dtype)
   memory:tile("k", CHUNK, k.head_dim, k.dtype)
   if k.by_channel then
-    memory:tile("decayed_q", CHUNK, k.head_dim, k.dtype)
-    memory:tile("decayed_k", CHUNK, k.head_dim, k.dtype)
     channel_logs(k, memory)
   else
     memory:region("logs", VECTOR, SHARED_HEADS)
@@ -44,7 +42,7 @@ function memories.prepare(k)
   memory:region("betas", VECTOR, k.by_channel and 1 or SHARED_HEADS)
   memory:region("q_norms", VECTOR)
   memory:region("k_norms", VECTOR)
-  k.memory, k.shared_bytes, k.blocks_per_sm = memory, memory.size, k.by_channel and 2 or 3
+  k.memory, k.shared_bytes, k.blocks_per_sm = memory, memory.size, 3
   return k
 end
 
@@ -93,7 +91,8 @@ function memories.gradients(k)
   scratch:tile("dm", CHUNK, CHUNK, k.dtype)
   scratch:tile("dl", CHUNK, CHUNK, k.dtype)
   if k.by_channel then
-    scratch:tile("decay", CHUNK, k.head_dim, k.dtype)
+    scratch:tile("low_dm", CHUNK, CHUNK, k.dtype)
+    scratch:tile("low_dl", CHUNK, CHUNK, k.dtype)
     channel_logs(k, scratch)
   else
     scratch:tile("beta_dm", CHUNK, CHUNK, k.dtype)

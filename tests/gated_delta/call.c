@@ -115,8 +115,7 @@ void expect_like_reference(const rule_call *call, const rule_data *data) {
   array wanted[OUTPUTS];
   rule_reference(data, call->form == BACKWARD, wanted);
   for (int i = 0; i < OUTPUTS; i++) {
-    // The gates' gradients are sums of much larger terms, which by channel are rounded before they cancel.
-    const double cancelling = i == DG && wanted[DG].shape[3] > 1 ? 6 : i == DG || i == DBETA ? 3 : 1;
+    const double cancelling = i == DBETA && data->c.repeated_keys ? 3 : 1; // it is then a sum of much larger terms
     const double epsilon = call->form == DECODE && i == FINAL_STATE ? 2e-6 : cancelling * dtype_epsilon(data->dtype);
     if (call->outputs[i].data) expect_near(OUTPUT_NAMES[i], &call->outputs[i], &wanted[i], epsilon);
   }

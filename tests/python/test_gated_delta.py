@@ -66,7 +66,7 @@ def test_gradients_reach_every_input_through_the_fused_gates(by_channel, lower_b
     assert_near(got, wanted)
     ours, exact = gradients(got, leaves, weights), gradients(wanted, leaves, weights)
     assert_near(ours[:6], exact[:6])
-    assert_near(ours[6:], exact[6:], within=0.05)
+    assert_near(ours[6:], exact[6:], within=0.02)
 
 
 def test_packed_sequences_are_apart_and_spare_rows_are_zero():
