@@ -44,6 +44,7 @@ local FAMILIES = {
     types = "deepseek_v32 deepseek_v4 glm_moe_dsa glm5_next_text hy_v4 minimax_m3_vl_text",
     implies = { sparse = true },
   },
+  { types = "minimax_m3_vl_text", spells = { index_heads = "" } }, -- Its indexer scores each head apart, unlike ours.
   { types = "gpt_oss deepseek_v4 granite_swa granitemoe_swa hy_v4 mimo_v2_flash", implies = { sinks = true } },
   { types = "bloom mpt", implies = { alibi = true } },
   { types = "baichuan", note = "Baichuan's 13B models use ALiBi without saying so: add alibi = true for those" },

@@ -66,7 +66,7 @@ keys.SPELLINGS = {
     position_embedding_type=relative_key position_embedding_type=relative_key_query
     position_embeddings_type=relative position_embeddings_type=relative_key]]),
   sparse = words("index_topk index_topk_blocks indexer_budget sparse_attention_config"),
-  index_heads = words("index_n_heads"),
+  index_heads = words("index_n_heads indexer_n_heads"),
   sinks = words("sinks add_swa_attention_sink_bias add_full_attention_sink_bias"),
 }
 
