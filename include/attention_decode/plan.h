@@ -90,6 +90,7 @@ static inline mk_status mki_decode_supported(const mki_attention *a) {
   MKI_SUPPORT(!d->batch_invariant, "batch_invariant is for mk_attention_forward; here, give a split_size");
   MKI_SUPPORT(!mki_present(&d->shared_prefix), "shared_prefix is for mk_attention_forward");
   MKI_SUPPORT(!d->zero_rest, "zero_rest is for mk_attention_forward");
+  MKI_SUPPORT(!d->fold, "fold is for mk_attention_forward");
   MKI_SUPPORT(d->family != MK_FAMILY_WGMMA, "family is wgmma, but attention_decode uses mma.sync on every GPU");
   return MK_OK;
 }
@@ -191,8 +192,8 @@ static inline bool mki_decode_goes_alone(const mki_decode *c, int64_t worker_siz
   const mk_attention_problem *p = &c->params.problem;
   const int64_t workers = c->device.sm_count / worker_size;
   const bool pages_are_slow = mki_present(&d->page_table) && p->pages.page_size < 16;
-  const bool is_light =
-      mki_is_half(d->k.dtype) && !d->v_format && c->params.max_queries * p->group <= 16 && (c->frugal || !pages_are_slow);
+  const bool is_light = mki_is_half(d->k.dtype) && !d->v_format && c->params.max_queries * p->group <= 16 &&
+                        (c->frugal || !pages_are_slow);
   const bool fills_the_gpu = 10 * workers * worker_size >= 9 * (int64_t)c->device.sm_count;
   return is_light && fills_the_gpu && p->batch <= workers && !c->params.split_size &&
          c->row->info.family == MK_FAMILY_MMA;
