@@ -72,7 +72,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor | None, options: Options) -> Any:
         options["k_scale"] = options["v_scale"] = None
     if q.dtype != FP8:
         options["q_scale"] = None
-    if options.pop("is_unsplit", False):
+    if options.pop("is_unsplit", False) and not options.get("dropout"):  # with which keys are never split
         options["batch_invariant"] = v is None or v.shape[-1] <= WIDEST_SPLIT_V or options.get("qv") is not None
     ranks, rank, totals = (options.pop(name, None) for name in ("cp_world_size", "cp_rank", "cp_tot_seqused_k"))
     if ranks is not None and ranks != 1:

@@ -15,7 +15,7 @@ from moonkiln.torch._ops import PYTORCH
 
 __all__ = ["install", "scaled_dot_product_attention"]
 
-_WIDEST, _WIDEST_WITH_GRADIENT = 512, 256  # head dims
+_WIDEST = 512  # head dim
 
 
 def install() -> None:
@@ -98,16 +98,15 @@ def _batched_mask(mask: Tensor, scores: tuple[int, ...]) -> Tensor:
     return mask.flatten(0, -4)
 
 
-def _is_served(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float) -> bool:
+def _is_served(query: Tensor, key: Tensor, value: Tensor, dropout: float) -> bool:
     device = query.device.type
     if device != "cuda" and not (device == "cpu" and os.getenv("MOONKILN_EMULATE")):
         return False
     if any(tensor.is_nested or tensor.dim() < 2 or not tensor.numel() for tensor in (query, key, value)):
         return False
     is_cast = torch.is_autocast_enabled(device) and query.dtype == torch.float32
-    widest = _WIDEST_WITH_GRADIENT if PYTORCH.records_gradient(query, key, value, mask) else _WIDEST
     has_16_bits = is_cast or query.dtype in (torch.float16, torch.bfloat16)
-    return has_16_bits and max(query.shape[-1], value.shape[-1]) <= widest and dropout < 1
+    return has_16_bits and max(query.shape[-1], value.shape[-1]) <= _WIDEST and dropout < 1
 
 
 def _on_either(
@@ -119,7 +118,7 @@ def _on_either(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    if _is_served(query, key, value, attn_mask, dropout_p):
+    if _is_served(query, key, value, dropout_p):
         return scaled_dot_product_attention(query, key, value, attn_mask, dropout_p, is_causal, **options)
     if _is_causal_bias(attn_mask):  # it knows PyTorch's function only by the name that is now ours
         attn_mask = attn_mask._materialize(query.device)
