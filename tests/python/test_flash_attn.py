@@ -113,6 +113,41 @@ def test_keys_dealt_to_ranks_combine_to_the_whole():
     check(dealt, partial(ref.attention, causal=True), *qkv((4,), (11,)))
 
 
+def test_dropout_follows_the_generator_and_backward_drops_the_same():
+    q, k, v = qkv((20,), (31,), kv_heads=4, grad=True)
+
+    def dropped(q, k, v):
+        with torch.random.fork_rng():
+            torch.manual_seed(3)
+            return fa2.flash_attn_varlen_func(q, k, v, starts([20]), starts([31]), 20, 31, 0.25, num_splits=1)
+
+    def reference(q, k, v):
+        weights = (torch.einsum("qhd,khd->qhk", q, k) / 8).softmax(-1)
+        return torch.einsum("qhk,khd->qhd", weights * is_kept / 0.75, v)
+
+    is_kept = dropped(q, k, torch.eye(31, 64, device=DEVICE).to(v.dtype)[:, None].expand_as(v))[..., :31] > 0
+    assert 0.7 < is_kept.float().mean() < 0.8
+    check(dropped, reference, q, k, v)
+
+
+def test_chunks_are_counted_from_the_end_of_the_padding():
+    q, k, v = qkv((1, 5), (1, 24))
+    apart = torch.arange(12, 17, device=DEVICE)[:, None] // 7 != torch.arange(17, device=DEVICE) // 7
+    lengths = {"cache_seqlens": 20, "cache_leftpad": ints([3])}
+    out = fa3.flash_attn_with_kvcache(q, k, v, **lengths, attention_chunk=7, causal=True)
+    reference = out_of(ref.attention, causal=True, mask=torch.where(apart, -math.inf, 0))
+    check(lambda *_: out, reference, q, k[:, 3:20], v[:, 3:20])
+
+
+@pytest.mark.parametrize("only_qv", [False, True])
+def test_mla_in_two_caches(only_qv):
+    q, cache = normal(1, 2, 4, 576), normal(1, 12, 1, 576)
+    (qv, q_rope), (latent, k_rope) = q.split([512, 64], -1), cache.split([512, 64], -1)
+    out = fa3.flash_attn_with_kvcache(q_rope, k_rope, latent, qv=qv, cache_seqlens=9, causal=True, only_qv=only_qv)
+    used = slice(512 if only_qv else 576)
+    check(lambda *_: out, out_of(ref.attention, causal=True), q[..., used], cache[:, :9, :, used], latent[:, :9])
+
+
 def test_they_compile_whole():
     def attend(q, k, v, lengths):
         q = fa3.flash_attn_func(fa2.flash_attn_func(q, k, v, causal=True), k, v, window_size=(2, 0))
