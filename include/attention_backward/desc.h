@@ -30,6 +30,7 @@ static inline mk_status mki_backward_supported(const mki_attention *a) {
               mk_dtype_name(d->q.dtype), mk_dtype_name(d->k.dtype), mk_dtype_name(a->out.dtype));
   MKI_SUPPORT(!mki_present(&d->page_table), "attention_backward takes no page_table");
   MKI_SUPPORT(!mki_present(&d->batch_idx), "attention_backward takes no batch_idx");
+  MKI_SUPPORT(!d->fold, "attention_backward takes no fold");
   return MK_OK;
 }
 

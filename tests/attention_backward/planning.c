@@ -56,6 +56,7 @@ Test(planning, refuses_wrong_tensors) {
 
 Test(planning, refuses_what_backward_lacks_by_name) {
   mk_tensor two = mk_tensor1(NULL, MK_I32, 2), table = mk_tensor2(NULL, MK_I32, 2, 1);
+  REFUSED(c.forward.fold = true, MK_ERROR_UNSUPPORTED, "takes no fold");
   REFUSED(c.forward.batch_idx = two, MK_ERROR_UNSUPPORTED, "batch_idx");
   REFUSED((c.forward.page_table = table, c.forward.seqlens_k = two), MK_ERROR_UNSUPPORTED, "page_table");
   REFUSED(c.forward.alibi_slopes = mk_tensor1(NULL, MK_F32, 8), MK_ERROR_NOT_IN_BUNDLE, "\"bf16\", alibi = true, arch");
