@@ -46,6 +46,7 @@ MODS = [
     lambda s, i, j: torch.where(i > j, s, -torch.inf),
     lambda s, i, j: s.where(i > j, 4.0) + i.masked_fill(j > 3, 2.7) + torch.where(j > 1, 1, other=0),
     lambda s, i, j: s.exp() + s.exp2() + s.expm1() + s.tanh() + torch.sigmoid(s) + F.silu(s) + F.softplus(s),
+    lambda s, i, j: s.erf() + torch.erf(i - j) + F.gelu(s) + 2 * F.gelu(s, approximate="tanh"),
     lambda s, i, j: (i + 1).log() + (i + 1).log2() + (j + 1).log10() + j.log1p() + j.sqrt() + (i + 1).rsqrt(),
     lambda s, i, j: F.relu(s) + s.floor() + s.ceil() + s.trunc() + s.sign() + s.square() + (j + 1).reciprocal(),
     lambda s, i, j: s.long() + i.bool() + (j / 2).to(i.dtype) + i.to(s) / 2 + (j / 4).type_as(i) + s.to(s.device),
@@ -135,7 +136,7 @@ TABLE = torch.ones(4, 4)
 @pytest.mark.parametrize(
     "mod, message",
     [
-        (lambda s, i, j: torch.erf(s), "`erf`"),
+        (lambda s, i, j: torch.sin(s), "`sin`"),
         (lambda s, i, j: torch.stack([i, j]), "`stack`"),
         (lambda s, i, j: torch.add(s, i, alpha=2), "`add` with these arguments: _, _, alpha"),
         (lambda s, i, j: s if i > j else 0, "`if`"),

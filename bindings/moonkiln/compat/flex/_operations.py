@@ -138,6 +138,21 @@ def where(condition: Value, input: Value, other: Value) -> Value:
     return filled("{0} ? {1} : {2}", condition, input, other)
 
 
+def erf(input: Value) -> Value:
+    """Abramowitz and Stegun's 7.1.26, which is within 1.5e-7. With abs, the derivative at 0 would be lost."""
+    t = filled("1 / (1 + 0.3275911 * ({0} < 0 ? -{0} : {0}))", input, kind=FLOAT)
+    series = (
+        "{0} * (0.254829592 + {0} * (-0.284496736 + {0} * (1.421413741 + {0} * (-1.453152027 + {0} * 1.061405429))))"
+    )
+    return filled("({0} < 0 ? -1 : 1) * (1 - {1} * exp(-float({0}) * {0}))", input, filled(series, t))
+
+
+def gelu(input: Value, approximate: str = "none") -> Value:
+    if approximate == "tanh":
+        return filled("{0} * sigmoid(1.5957691 * ({0} + 0.044715 * {0} * {0} * {0}))", input, kind=FLOAT)
+    return filled("0.5 * {0} * (1 + {1})", input, erf(filled("{0} * 0.70710678", input, kind=FLOAT)))
+
+
 def whole(function: str) -> Callable[..., Value]:
     return lambda input: filled(function + "({0})", input) if input.kind == FLOAT else input
 
@@ -177,6 +192,8 @@ BY_NAMES: dict[str, Callable[..., Value]] = {
     "log10": form("log2({0}) * 0.30103", FLOAT),
     "rsqrt": form("1 / sqrt({0})", FLOAT),
     "silu": lambda input, inplace=False: filled("{0} * sigmoid({0})", input),
+    "erf": erf,
+    "gelu": gelu,
     "softplus": form("{0} > 20 ? {0} : log(1 + exp({0}))", FLOAT),
     **{names: form(f"{{0}} {symbol} {{1}}", BOOL) for names, symbol in COMPARISONS.items()},
     "and bitwise_and": form("{0} & {1}", on_bools="{0} && {1}"),
