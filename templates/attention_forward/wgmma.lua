@@ -10,7 +10,7 @@ local wgmma = {}
 --- Registers for each thread of a consumer and of the producer, by the number of consumers.
 local REGISTERS = { [2] = { 232, 40 }, [3] = { 160, 32 } }
 local BUSY_PRODUCER_REGISTERS = { 224, 56 }
-local UNPACKER_REGISTERS = { 216, 72 }
+local UNPACKER_REGISTERS = { 208, 88 }
 local SPARE_REGISTERS = 28 -- for all but the tiles
 local CONVERTER_WARPS = 2
 local UNPACKER_WARPS, UNPACKED_ROWS = 3, 32 -- of a quantised cache: each warp takes at most so many rows of a tile
