@@ -186,7 +186,9 @@ static void run_case(const test_kernel *kernel, int dim, bool is_wild) {
       if (queries.packed) d->cu_seqlens_q = indices(&a, queries.starts, a.batch + 1);
     }
     part *q = &parts[count++];
-    *q = draw_part(&a, "q", &queries, rng_between(r, 1, 5), dim, &d->q, &d->q_norm);
+    const int crowd = 12 * mk_device_of(kernel->context)->sm_count; // a call that fills the GPU shares heads otherwise
+    const int heads = dim <= 256 && rng_one_in(r, 3) ? crowd : rng_between(r, 1, 5);
+    *q = draw_part(&a, "q", &queries, heads, dim, &d->q, &d->q_norm);
     q->wanted = array_like(&q->from);
     array_fill(&q->wanted, 0);
     q->to = tensor_output(&q->from, d->q.dtype, SLICED);
