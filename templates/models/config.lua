@@ -15,6 +15,7 @@ local unread = require("templates.models.unread")
 ---@field dtype string
 ---@field features ModelFeature[] Each is also a boolean field, named as its parameter.
 ---@field sinks boolean
+---@field dropout boolean Training drops some of attention's weights.
 ---@field generates boolean It decodes token by token.
 ---@field experts Experts?
 ---@field format string? Of the experts' weights.
@@ -65,6 +66,7 @@ local function tower_of(section, heads, dtype_name)
   local tower = tables.copy(heads) --[[@as Tower]]
   tower.name, tower.dtype, tower.features = section.name, dtype_name, {}
   tower.sinks, tower.generates = section:is_set("sinks"), generates(section)
+  tower.dropout = (tonumber((section:value("dropout"))) or 0) > 0
   for _, feature in ipairs(keys.FEATURES) do
     local is_used = section:is_set(feature.quantity)
     tower[feature.parameter] = tower[feature.parameter] or is_used

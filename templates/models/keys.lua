@@ -67,6 +67,7 @@ keys.SPELLINGS = {
     position_embeddings_type=relative position_embeddings_type=relative_key]]),
   sparse = words("index_topk index_topk_blocks indexer_budget sparse_attention_config"),
   index_heads = words("index_n_heads indexer_n_heads"),
+  dropout = words("attention_dropout attention_probs_dropout_prob attn_pdrop attn_dropout dropout_rate"),
   sinks = words("sinks add_swa_attention_sink_bias add_full_attention_sink_bias"),
 }
 
