@@ -7,12 +7,14 @@ local tables = require("gen.tables")
 ---@param op string
 ---@param tower Tower
 ---@param why string
+---@param train boolean
 ---@return Need
-return function(op, tower, why)
+return function(op, tower, why, train)
   local head_dim, v_head_dim = layout.round_up(tower.head_dim, 8), layout.round_up(tower.v_head_dim, 8)
   ---@type Need
   local need = { why = why, head_dim = head_dim, dtype = tower.dtype }
   need.v_head_dim = v_head_dim ~= head_dim and v_head_dim or nil
+  need.dropout = train and tower.dropout and { false, true } or nil
   if head_dim ~= tower.head_dim or v_head_dim ~= tower.v_head_dim then
     need.note = ("pad the heads of %d to a multiple of 8, and set scale"):format(tower.head_dim)
   end

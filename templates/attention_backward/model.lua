@@ -5,5 +5,5 @@ local attention_need = require("templates.attention.model")
 ---@param train boolean
 ---@return Need[]
 return function(tower, train)
-  return train and { attention_need("attention_backward", tower, "The gradients of attention.") } or {}
+  return train and { attention_need("attention_backward", tower, "The gradients of attention.", train) } or {}
 end

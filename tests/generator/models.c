@@ -206,6 +206,12 @@ Test(models, take_train_and_dtype) {
   cr_expect_str_eq(entries("--train"), " backward 64 bf16 alibi; decode 64 bf16; forward 64 bf16 alibi;");
 }
 
+Test(models, get_dropout_only_for_training) {
+  write_config("'model_type': 'bert', 'head_dim': 64, 'attention_probs_dropout_prob': 0.1" BF16);
+  cr_expect_str_eq(entries(""), " forward 64 bf16;");
+  run(0, "moonkiln init --model . --arch 90 --train && test $(grep -c 'dropout = { false, true }' moonkiln.lua) = 2");
+}
+
 Test(models, append_to_a_cache_only_if_they_generate) {
   write_config(LLAMA BF16);
   run(0, "moonkiln init --model . --arch 90 -o decoder.lua && grep cache_append decoder.lua");
