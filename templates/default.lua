@@ -6,7 +6,7 @@ return {
     { op = "attention_forward", head_dim = 256, dtype = "bf16", arch = "sm_90a" },
     { op = "attention_forward", head_dim = 128, dtype = "f16", arch = "sm_90a" },
     { op = "attention_forward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" }, split = false },
-    { op = "attention_forward", head_dim = { 80, 96 }, dtype = "bf16", arch = "sm_90a", split = false },
+    { op = "attention_forward", head_dim = { 80, 96 }, dtype = "bf16", arch = "sm_90a", tile_m = 128 },
     { op = "attention_forward", head_dim = 192, v_head_dim = 128, dtype = "bf16", arch = "sm_90a", split = false },
     { op = "attention_forward", head_dim = 128, dtype = "bf16", paged = true },
     {

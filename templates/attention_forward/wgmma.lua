@@ -26,19 +26,20 @@ local function tile(shape, m, n, peak)
   return { m = m, n = n, speed = (shape.fast and 13 or 10) * peak * dim // (dim + 32) // 10 }
 end
 
+--- Whether nothing but the products and the softmax asks for registers.
+---@param shape ForwardShape
+---@return boolean
+local function is_plain(shape)
+  local converts = shape.dtype.name == "e4m3" or shape.is_quantized or shape.q_dtype ~= shape.dtype
+  return not (converts or #shape.all_features > 0 or shape.skips_tiles or shape.paged or shape.split)
+end
+
 ---@param shape ForwardShape
 ---@return ForwardTile[]
 function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
   local reads_tensor = features.read(shape.features, "tensor")
-  local plain = not (
-    fp8
-    or #shape.all_features > 0
-    or shape.skips_tiles
-    or shape.paged
-    or shape.split
-    or shape.q_dtype ~= shape.dtype
-  )
+  local plain = is_plain(shape)
   if shape.is_quantized then
     return { tile(shape, 128, dim <= 128 and UNPACKER_WARPS * UNPACKED_ROWS or 48, 600) }
   elseif dim > 256 or (shape.v_dim > 128 and reads_tensor) then
@@ -56,11 +57,12 @@ function wgmma.tiles(shape)
     local square = tile(shape, 128, 128, 945)
     square.succeeds = { m = 128, n = 160 }
     return { square, tile(shape, 192, 80, 990) }
+  elseif dim < 128 and plain then
+    return { tile(shape, 128, 128, 900), tile(shape, 192, shape.v_dim <= 96 and 96 or 80, 1000) }
   elseif shape.fast and #shape.all_features == 0 and not shape.skips_tiles then
-    return {
-      tile(shape, 128, 192, 940),
-      dim == 128 and not (shape.paged or shape.split) and tile(shape, 192, 96, 990) or nil,
-    }
+    local tall = tile(shape, 192, 128, 1040)
+    tall.succeeds = { m = 192, n = 96 }
+    return { tile(shape, 128, 192, 940), dim == 128 and not (shape.paged or shape.split) and tall or nil }
   end
   return { tile(shape, 128, reads_tensor and 96 or 128, 900) }
 end
@@ -113,12 +115,20 @@ local LAYOUTS = {
   { stages = 2, q_stages = 1, stage_output = false },
 }
 
+--- The keys for which the registers hold a step's scores and, with overlap, the last step's probabilities too.
+---@param k ForwardKernel
+---@param overlaps boolean
+---@return integer
+local function most_keys(k, overlaps)
+  local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2
+  return free * 8 // (4 + (overlaps and k.prob_dtype.bytes or 0))
+end
+
 ---@param k ForwardKernel
 local function check_tile(k)
   local step = 32 // k.prob_dtype.bytes
-  local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2
   local widest = k.is_quantized and UNPACKER_WARPS * UNPACKED_ROWS or 256
-  local most = math.min(free * 8 // (4 + k.prob_dtype.bytes), widest) // step * step
+  local most = math.min(most_keys(k, k.overlaps), widest) // step * step
   if k.tile_n > most or k.tile_n % step ~= 0 then
     local legal = most >= step and ("multiples of %d up to %d"):format(step, most) or "none at this tile_m"
     local format = "a tile of %d x %d does not fit the register budget at this head dim; legal values of tile_n: %s"
@@ -126,15 +136,25 @@ local function check_tile(k)
   end
 end
 
+--- Decides which loops the kernel has besides that of the edge steps, and how they spare the softmax work.
+---@param k ForwardKernel
+local function choose_softmax(k)
+  local is_narrow = k.v_dim <= 128 and k.qk_dim <= 192
+  k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
+  -- Speculation lacks the range for e4m3 probabilities, and the registers at wide heads.
+  k.looks_first = is_narrow and k.fast and #k.all_features == 0 and not k.skips_tiles
+    or not is_narrow and is_plain(k) and k.qk_dim <= 256 and k.v_parts == 1
+  k.has_steady_steps = k.looks_first or is_narrow and not (k.skips_tiles and k.has_features)
+  k.speculates = k.has_steady_steps
+    and is_narrow
+    and (k.qk_dim <= 128 or is_plain(k))
+    and not (k.fast or k.is_biased or k.after_softmax or k.split and k.dtype.bytes == 1)
+end
+
 ---@param k ForwardKernel gains its threads, registers and memory
 ---@param variant Variant
 function wgmma.configure(k, variant)
-  k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
-  -- Wide heads have neither the registers nor much to gain.
-  k.has_steady_steps = not (k.skips_tiles and k.has_features) and k.v_dim <= 128 and k.qk_dim <= 192
-  k.speculates = k.has_steady_steps
-    and k.qk_dim <= 128
-    and not (k.fast or k.is_biased or k.after_softmax or k.split and k.dtype.bytes == 1)
+  choose_softmax(k)
   k.v_lag = 1
   k.consumers = k.tile_m // 64
   k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
@@ -153,6 +173,8 @@ function wgmma.configure(k, variant)
     k = formats.staged(k.k_format, UNPACKER_WARPS * k.unpacked_rows, layout.round_up(k.qk_dim, 32)),
     v = formats.staged(k.v_format, UNPACKER_WARPS * k.unpacked_rows, layout.round_up(k.v_dim, 32)),
   }
+  local may_widen = k.fast and k.looks_first and k.consumers == 3 and (variant.tile_n or not variant.tile_m)
+  k.overlaps = not (may_widen and k.tile_n > most_keys(k, true))
   check_tile(k)
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split

@@ -21,7 +21,7 @@ return {
     { op = op, head_dim = 128, dtype = "f16" },
     { op = op, head_dim = { 64, 256 }, dtype = "f16", split = false },
     { op = op, head_dim = { 80, 512 }, dtype = "bf16", split = false },
-    { op = op, head_dim = 96, dtype = "bf16", arch = "sm_90a", split = false },
+    { op = op, head_dim = 96, dtype = "bf16", arch = "sm_90a", tile_m = 128 },
     { op = op, head_dim = 32, dtype = "bf16", pattern = "twin", arch = "sm_90a" },
     { op = op, head_dim = 32, dtype = "bf16", pattern = "twin", arch = "portable", paged = true, split = false },
     blackwell({ head_dim = 64, dtype = "bf16", pattern = "twin", tile_n = 32 }),
