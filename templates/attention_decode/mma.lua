@@ -9,11 +9,11 @@ local WIDEST_FOR_ONE_WARP = 128 -- beyond this, two warps each hold half of the 
 local WIDEST_IN_REGISTERS = 256
 local WIDEST_V = 512
 local STAGE_BYTES = 32 * 1024
-local STAGED_BYTES = 37 * 1024 -- of a quantised cache, whose slots have room to spare
+local STAGED_BYTES = 47 * 1024 -- of a quantised cache, whose slots have room to spare
 local MOST_STAGES = 3
 local ROW_PADDING = 32 -- spreads a fragment's rows over the banks
 local RESERVED_PER_BLOCK = 1024
-local MASK_FLAG_WORDS = 128 -- pairs of them, each for 32 pieces of a mask
+local MASK_BYTES, DEAL_BYTES = 1024, 16 -- how tiles are dealt, then a pair of words for every 32 pieces of a mask
 
 --- Places a tile of k and one of v in a stage: swizzled if plain, and otherwise as their rows are stored.
 ---@param k table
@@ -76,9 +76,10 @@ function mma.configure(k, variant)
   k.memory = layout.new()
   k.q = (wide and k.memory or layout.new()):tile("q", k.tile_m, k.qk_dim, k.dtype)
   k.stage_bytes = math.max(k.stage_bytes, wide and 0 or k.q.bytes) -- queries pass through a stage
-  k.stages = math.min(MOST_STAGES, (k.budget - k.memory.size - 8 * MASK_FLAG_WORDS) // k.stage_bytes)
+  k.stages = math.min(MOST_STAGES, (k.budget - k.memory.size - MASK_BYTES) // k.stage_bytes)
   k.memory:region("cache", k.stage_bytes, k.stages, layout.PANEL_WIDTH)
-  k.mask_flags = k.memory:region("mask_flags", 8, MASK_FLAG_WORDS)
+  k.memory:region("deal", DEAL_BYTES)
+  k.mask_flags = k.memory:region("mask_flags", 8, (MASK_BYTES - DEAL_BYTES) // 8)
   assert(k.stages >= 2)
 
   -- When a split ends, the warps exchange their results over everything else.
