@@ -20,11 +20,12 @@ function memories.record(head_dim, by_channel)
   return record
 end
 
---- Rows are padded, so that a warp's loads of several spread over the banks.
+--- Rows are padded, so that a warp's loads of several spread over the banks: by 8 floats wholly, and by 4 in part.
 ---@param k table
 ---@param memory Layout
-local function channel_logs(k, memory)
-  k.log_stride = k.head_dim + 4
+---@param padding integer
+local function channel_logs(k, memory, padding)
+  k.log_stride = k.head_dim + padding
   memory:region("logs", CHUNK * k.log_stride * 4)
 end
 
@@ -35,7 +36,7 @@ function memories.prepare(k)
   k.q = memory:tile("q", CHUNK, k.head_dim, k.dtype)
   memory:tile("k", CHUNK, k.head_dim, k.dtype)
   if k.by_channel then
-    channel_logs(k, memory)
+    channel_logs(k, memory, 8)
   else
     memory:region("logs", VECTOR, SHARED_HEADS)
   end
@@ -93,7 +94,7 @@ function memories.gradients(k)
   if k.by_channel then
     scratch:tile("low_dm", CHUNK, CHUNK, k.dtype)
     scratch:tile("low_dl", CHUNK, CHUNK, k.dtype)
-    channel_logs(k, scratch)
+    channel_logs(k, scratch, k.arch.shared_limit > 100 * 1024 and 8 or 4)
   else
     scratch:tile("beta_dm", CHUNK, CHUNK, k.dtype)
     scratch:tile("beta_dl", CHUNK, CHUNK, k.dtype)
