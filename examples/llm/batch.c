@@ -20,8 +20,6 @@ static sequence parse_prompt(char *line, int number, const model_config *c, int 
   return s;
 }
 
-static mk_tensor new_indices(int count) { return on_device(mk_tensor1(NULL, MK_I32, count), NULL); }
-
 sequence_batch batch_read(FILE *file, const model_config *c, int new_tokens) {
   sequence_batch b = {0};
   char *line = NULL;
@@ -38,11 +36,12 @@ sequence_batch batch_read(FILE *file, const model_config *c, int new_tokens) {
   free(line);
   REQUIRE(b.count > 0, "there is no prompt; give a line of token ids for each");
 
-  b.tokens = new_indices(b.prompt_tokens);
-  b.starts = new_indices(b.count + 1);
-  b.last_rows = new_indices(b.count);
-  b.positions = new_indices(b.count);
-  b.lengths = new_indices(b.count);
+  b.step = on_device(mk_tensor1(NULL, MK_I32, 4 * b.count + 1 + b.prompt_tokens), NULL);
+  b.starts = slice(b.step, 0, 0, b.count + 1);
+  b.last_rows = slice(b.step, 0, b.count + 1, b.count);
+  b.positions = slice(b.step, 0, 2 * b.count + 1, b.count);
+  b.lengths = slice(b.step, 0, 3 * b.count + 1, b.count);
+  b.tokens = slice(b.step, 0, 4 * b.count + 1, b.prompt_tokens);
   b.page_numbers = host_new((size_t)b.count * (size_t)pages_for(b.max_length), sizeof *b.page_numbers);
   b.page_table = on_device(mk_tensor2(NULL, MK_I32, b.count, pages_for(b.max_length)), b.page_numbers);
   return b;
@@ -65,11 +64,7 @@ int batch_prepare_step(sequence_batch *b) {
     last_rows[i] = rows - 1;
     starts[i + 1] = rows;
   }
-  device_write(b->tokens.data, tokens, (size_t)rows * sizeof *tokens);
-  device_write(b->starts.data, starts, bytes_of(b->starts));
-  device_write(b->last_rows.data, last_rows, bytes_of(b->last_rows));
-  device_write(b->positions.data, positions, bytes_of(b->positions));
-  device_write(b->lengths.data, lengths, bytes_of(b->lengths));
+  device_write(b->step.data, starts, (size_t)(tokens + rows - starts) * sizeof *starts);
   if (b->pages_in_use > pages_before) device_write(b->page_table.data, b->page_numbers, bytes_of(b->page_table));
   free(starts);
   return rows;

@@ -89,6 +89,7 @@ typedef struct sequence_batch {
   /* On the device. A step takes the tokens that are not in the cache, packed end to end. */
   mk_tensor tokens, starts, last_rows;
   mk_tensor positions, lengths; /* of each sequence in the cache, before and after the step */
+  mk_tensor step;               /* holds those five, so that one copy serves them */
   mk_tensor page_table;
 } sequence_batch;
 
