@@ -182,6 +182,14 @@ CASES = {
         lambda q, k, v, doc, bias: mk.attention(q, k, v, pattern=documents(doc, bias), deterministic=True),
         lambda n: [*qkv((2, n), (2, n), dim=32, grad=True), ints([[0] * 3 + [1] * (n - 3)] * 2), normal(4, 17)],
     ),
+    "block mask": (
+        lambda q, k: mk.block_mask(q, k, causal=True).kv_num_blocks,
+        lambda n: qkv((2, n), (2, n))[:2],
+    ),
+    "sparse": (
+        mk.sparse_attention,
+        lambda n: [*qkv((2, 3), (2, n), grad=True), ints([[[0, -1], [1, 4], [n - 1, 2]]] * 2)],
+    ),
     "fbgemm": (
         lambda q, k, v, cu: fbgemm.cutlass_blackwell_fmha_func(q, k, v, None, True, cu, cu, 99, 99, deterministic=True),
         lambda n: [*qkv((n,), (n,), grad=True), starts([3, n - 3])],
@@ -251,7 +259,7 @@ def test_opcheck(function, make):
         torch.library.opcheck(op, arguments, test_utils=checks)
 
 
-@pytest.mark.parametrize("dynamic", [False, True], ids=["static", "dynamic"])
+@pytest.mark.parametrize("dynamic", [pytest.param(False, marks=pytest.mark.gpu), True], ids=["static", "dynamic"])
 @each_case
 def test_compile_captures_every_op(function, make, dynamic):
     graphs = []
