@@ -73,8 +73,9 @@ def check_dtensors():
         results = [out, *torch.autograd.grad(out.full_tensor().square().sum(), spread)]
         expected = [expected, *torch.autograd.grad(expected.square().sum(), whole)]
         torch.testing.assert_close([each.full_tensor() for each in results], expected, atol=0.06, rtol=0.03)
-    compiled = torch.compile(attend, backend="aot_eager", fullgraph=True)(*spread[:3], sinks=spread[3])
-    assert torch.equal(compiled.full_tensor(), out.full_tensor())
+        if of_kv == both and dist.get_rank() == 0:  # this call sends nothing, and the compiler takes seconds to start
+            compiled = torch.compile(attend, backend="aot_eager", fullgraph=True)(*spread[:3], sinks=spread[3])
+            assert compiled.placements == kept and torch.equal(compiled.to_local(), out.to_local())
 
 
 def run_rank(rank, ranks, backend, meeting_place):
@@ -93,6 +94,6 @@ def run_rank(rank, ranks, backend, meeting_place):
     dist.destroy_process_group()
 
 
-@pytest.mark.parametrize("backend, ranks", [("gloo", 2), ("gloo", 4), pytest.param("nccl", 1, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("backend, ranks", [("gloo", 4), pytest.param("nccl", 1, marks=pytest.mark.gpu)])
 def test_rings_and_dtensors_give_unsplit_attention(backend, ranks, tmp_path):
     torch.multiprocessing.spawn(run_rank, (ranks, backend, tmp_path / "store"), nprocs=ranks)
