@@ -47,7 +47,7 @@ end
 local function shape_wide(k, arch)
   local roomy = arch.shared_limit >= 200 * 1024
   k.warps = roomy and 8 or 4
-  if not k.k_format ~= not k.v_format then
+  if (k.k_format == false) ~= (k.v_format == false) then
     fault.raise("over head_dim = %d, k and v must both have a format, or neither", WIDEST_IN_REGISTERS)
   end
   k.tile_m = roomy and 64 or (k.v_is_k or k.k_format) and 16 or 32

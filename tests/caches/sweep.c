@@ -123,7 +123,7 @@ static void check_peaked_rows(const test_kernel *kernel) {
 
 static void check_random_cases(const test_kernel *kernel) {
   static const int page_sizes[] = {1, 3, 16, 64};
-  const int count = !kernel->emulated ? 40 : tests_are_quick() ? 2 : has_v_in_k(kernel) ? 3 : 8;
+  const int count = tests_are_quick() ? 2 : !kernel->emulated ? 40 : has_v_in_k(kernel) ? 3 : 8;
   const int most_queries = is_decode(kernel) ? 12 : kernel->emulated ? 40 : 3 * tile_m(kernel);
   rng r = rng_named(kernel->info->name);
   for (int i = 0; i < count; i++) {
