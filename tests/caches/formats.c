@@ -55,7 +55,8 @@ static double put_scale(const cache_format *f, double *bytes, double peak) {
   return dtype_round(MK_F16, scale);
 }
 
-static void quantize_group(const cache_format *f, double *x, int count, double *codes, double *scale_bytes) {
+static void quantize_group(const cache_format *f, mk_dtype scale_dtype, double *x, int count, double *codes,
+                           double *scale_bytes) {
   double peak = 0;
   for (int i = 0; i < count; i++) peak = fabs(x[i]) > fabs(peak) ? x[i] : peak;
   const double scale = put_scale(f, scale_bytes, peak);
@@ -68,20 +69,21 @@ static void quantize_group(const cache_format *f, double *x, int count, double *
       codes[i] = code + 8;
     else
       codes[i - 16] += 16 * (code + 8);
-    x[i] = code * scale;
+    x[i] = code * dtype_round(scale_dtype, scale);
   }
 }
 
 // `scales` is NULL if they are in the row.
-static void quantize_row(const cache_format *f, double *x, int columns, double *row, double *scales) {
+static void quantize_row(const cache_format *f, mk_dtype scale_dtype, double *x, int columns, double *row,
+                         double *scales) {
   const int coded = columns - f->rotary, group = f->group ? f->group : columns;
   const int end = row_bytes(f, columns) - f->page_scale_bytes;
   for (int index = 0; index < coded / group; index++) {
     double *block = row + row_bytes(f, group) * index;
     if (is_ggml(f))
-      quantize_group(f, x + index * group, group, block + 2, block);
+      quantize_group(f, scale_dtype, x + index * group, group, block + 2, block);
     else
-      quantize_group(f, x + index * group, group, row + index * group,
+      quantize_group(f, scale_dtype, x + index * group, group, row + index * group,
                      (scales ? scales : row + coded) + index * f->scale_bytes);
   }
   for (int column = coded; column < columns; column++) {
@@ -90,7 +92,7 @@ static void quantize_row(const cache_format *f, double *x, int columns, double *
   }
 }
 
-array cache_quantize(const cache_format *f, array *values, mk_dtype dtype) {
+array cache_quantize(const cache_format *f, array *values, cache_rounding rounding) {
   const int64_t *n = values->shape, page_rows = n[1] * n[2];
   const int bytes = row_bytes(f, (int)n[3]), kept = bytes - f->page_scale_bytes;
   array stored = array_new(n[0], n[1], n[2], bytes);
@@ -99,8 +101,8 @@ array cache_quantize(const cache_format *f, array *values, mk_dtype dtype) {
     for (int64_t row = 0; row < page_rows; row++) {
       double *x = values->values + (page * page_rows + row) * n[3], *first = stored.values + page * page_rows * bytes;
       double *scales = f->page_scale_bytes ? first + page_rows * kept + row * f->page_scale_bytes : NULL;
-      if (!isnan(x[0])) quantize_row(f, x, (int)n[3], first + row * kept, scales);
+      if (!isnan(x[0])) quantize_row(f, rounding.scales, x, (int)n[3], first + row * kept, scales);
     }
-  array_round(values, dtype);
+  array_round(values, rounding.values);
   return stored;
 }

@@ -18,6 +18,11 @@ const cache_format *cache_format_of(const mk_kernel_info *info, const char *trai
 // A head dim is a multiple of this.
 int cache_format_step(const cache_format *f);
 
-// Quantises each row, and puts in its place what a kernel reads back as `dtype`. Gives the bytes, in the same shape but
-// for the last axis. Rows of NaN become bytes of 0xff.
-array cache_quantize(const cache_format *f, array *values, mk_dtype dtype);
+// The dtypes that a kernel rounds to as it unpacks.
+typedef struct {
+  mk_dtype scales, values;
+} cache_rounding;
+
+// Quantises each row, and puts in its place what such a kernel reads back. Gives the bytes, in the same shape but for
+// the last axis. Rows of NaN become bytes of 0xff.
+array cache_quantize(const cache_format *f, array *values, cache_rounding rounding);

@@ -23,10 +23,21 @@ static void vary_sizes(array *values) {
   for (int64_t i = 0; i < array_count(values); i++) values->values[i] *= exp2((double)(i / 32 * 7 % 5 - 3));
 }
 
+// Decode applies a whole row's scale to f32 scores, or to bf16 weights. Only forward's mma kernel keeps ggml's scale
+// as it is under bf16.
+static cache_rounding rounding_of(const forward *f, const cache_format *format, const array *values) {
+  const mk_dtype dtype = f->spec.kv_dtype;
+  const bool decodes = is_decode(f->kernel), is_key = values == &f->problem.k;
+  const bool rounds_scale = format->scale_bytes == 2 && (decodes || f->kernel->info->family != MK_FAMILY_MMA);
+  const bool scales_later = decodes && !format->group && (is_key || dtype == MK_BF16);
+  return (cache_rounding){rounds_scale ? dtype : MK_F32, scales_later ? MK_F32 : dtype};
+}
+
 // The same rows as the problem's, in the places that they have on the device.
-static array stored_bytes(const cache_format *format, const tensor *plain, array *of_problem, mk_dtype dtype) {
-  array values = tensor_download("cache", plain), unplaced = cache_quantize(format, of_problem, dtype);
-  const array bytes = cache_quantize(format, &values, dtype);
+static array stored_bytes(const forward *f, const cache_format *format, const tensor *plain, array *of_problem) {
+  const cache_rounding rounding = rounding_of(f, format, of_problem);
+  array values = tensor_download("cache", plain), unplaced = cache_quantize(format, of_problem, rounding);
+  const array bytes = cache_quantize(format, &values, rounding);
   array_free(&values);
   array_free(&unplaced);
   return bytes;
@@ -40,7 +51,7 @@ static tensor upload_bytes(const cache_format *format, const array *bytes, layou
 
 static void quantize_one(forward *f, const cache_format *format, tensor *cache, array *values, layout l,
                          mk_tensor *described) {
-  array bytes = stored_bytes(format, cache, values, f->spec.kv_dtype);
+  array bytes = stored_bytes(f, format, cache, values);
   tensor_free(cache);
   *cache = upload_bytes(format, &bytes, l);
   *described = tensor_describe(cache, described->rank);
@@ -50,8 +61,8 @@ static void quantize_one(forward *f, const cache_format *format, tensor *cache, 
 // As vLLM has them: k and then v in each row of one tensor.
 static void quantize_together(forward *f, const cache_format *format) {
   attention_buffers *b = &f->buffers;
-  array k = stored_bytes(format, &b->k, &f->problem.k, f->spec.kv_dtype);
-  array v = stored_bytes(format, &b->v, &f->problem.v, f->spec.kv_dtype);
+  array k = stored_bytes(f, format, &b->k, &f->problem.k);
+  array v = stored_bytes(f, format, &b->v, &f->problem.v);
   array both = array_new(k.shape[0], k.shape[1], k.shape[2], k.shape[3] + v.shape[3]);
   for (int64_t i = 0; i < array_count(&both); i++) {
     const int64_t row = i / both.shape[3], at = i % both.shape[3];
