@@ -24,6 +24,9 @@ local cases = {
   { "int(inf - inf)", "0" },
   -- What is rewritten.
   { "s - 0.5 * abs(p - j) + (j - p)" },
+  { "s - float(i) / 8 * abs(j - p)" },
+  { "(j - p) * 0.25 + s" },
+  { "0.25 * (p - j) - s" },
   { "50 * tanh(s / 50)" },
   { "tanh(i * s) * 2.5" },
   { "-2 * exp(s * j / 8)" },
@@ -37,7 +40,7 @@ local functions = {}
 for index, case in ipairs(cases) do
   local read = expressions.pattern({ score = case[1] })
   local score, factor = rewriting.factored(read.score)
-  functions["score_" .. index], case.factor = rewriting.cheaper(score), factor or 1
+  functions["score_" .. index], case.factor = rewriting.cheaper(score), factor == "scale" and 0.25 or factor or 1
   functions["derivative_" .. index] = read.derivative and rewriting.cheaper(read.derivative)
 end
 

@@ -5,7 +5,8 @@ local typing = require("templates.attention.patterns.typing")
 
 local rewriting = {}
 
-local PRODUCT, QUOTIENT, DIFFERENCE = operators.operator["*"], operators.operator["/"], operators.operator["-"]
+local PRODUCT, QUOTIENT = operators.operator["*"], operators.operator["/"]
+local SUM, DIFFERENCE = operators.operator["+"], operators.operator["-"]
 local DISTANCES = { ["at.position at.key"] = "at.distance", ["at.key at.position"] = "-at.distance" }
 local LARGEST_FACTOR = 2 ^ 20
 
@@ -49,11 +50,32 @@ function rewriting.cheaper(root)
   return rewritten(root)
 end
 
+--- As in ALiBi, a slope times the distance is added to the score. The slope can then be divided by the scale instead.
+---@param node Node
+---@return Node?
+local function as_unscaled(node)
+  local score, term = node.operands[1], node.operands[2]
+  if node.operator == SUM and term == typing.SCORE then
+    score, term = term, score
+  end
+  local is_bias = (node.operator == SUM or node.operator == DIFFERENCE) and score == typing.SCORE
+  for index, operand in ipairs(is_bias and term.operator == PRODUCT and term.operands or {}) do
+    local distance, slope = operand.code == "(float)$a" and as_distance(operand.operands[1]), term.operands[3 - index]
+    if distance and not (slope.varies or slope.by_key) then
+      return typing.node("float", ("s %s $a * ptx_rcp(scale) * $b"):format(node.operator == SUM and "+" or "-"), slope, distance)
+    end
+  end
+end
+
 --- Splits off a positive number that multiplies the whole, as the softmax can apply that for nothing.
 ---@param node Node
 ---@return Node rest
 ---@return string? factor in C
 function rewriting.factored(node)
+  local unscaled = as_unscaled(node)
+  if unscaled then
+    return unscaled, "scale"
+  end
   for index, operand in ipairs(node.operator == PRODUCT and node.type == "float" and node.operands or {}) do
     local literal = operand.code == "(float)$a" and operand.operands[1] or operand
     local value = tonumber((literal.code:gsub("f$", "")))
