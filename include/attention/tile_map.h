@@ -17,7 +17,8 @@ typedef struct mki_tile_map_plan {
   mki_map_use use;
   mk_block_mask_params params; /* but for the map's addresses */
   int64_t lines, resident;
-  size_t lines_at, index_at, bits_at; /* in the workspace; the index is the order or the columns */
+  bool scans;
+  size_t lines_at, findings_at, index_at, bits_at; /* in the workspace; the index is the order or the columns */
 } mki_tile_map_plan;
 
 /* Whether a kernel with this tile can take the call's lists, if it has any. */
@@ -118,6 +119,14 @@ static inline mk_status mki_plan_map_with(const mk_device *device, const mki_row
   MKI_TRY(mki_number_tiles(params, a->desc.q.rank == 3, mki_ceil_div(a->problem.queries.rows, tile_m),
                            &params->map.line, &t->lines));
   t->lines_at = mki_reserve(plan, t->lines * params->map.line.words * (int64_t)sizeof(mk_tile_word));
+  t->scans = mki_present(&a->desc.mask) || (mki_map_traits(row)->has_visible && !params->reads_lists);
+  if (t->scans) {
+    const int64_t tiles = t->lines * params->map.line.words * 32;
+    MKI_SUPPORT(tiles < INT32_MAX,
+                "the batch has %lld tiles of logits; with a mask or a pattern it must have fewer than 2^31",
+                (long long)tiles);
+    t->findings_at = mki_reserve(plan, tiles);
+  }
   return use == MKI_MAP_FOR_LISTS ? MK_OK : mki_plan_map_index(a, t, plan);
 }
 
@@ -150,8 +159,12 @@ static inline mk_status mki_launch_tile_map(mk_context *context, mki_tile_map_pl
   if (t->use == MKI_MAP_FOR_BACKWARD) params->map.columns = (uint32_t *)(void *)(base + t->index_at);
   if (params->map.slots) params->map.bits = (uint32_t *)(void *)(base + t->bits_at);
   *map = params->map;
+  if (t->scans) {
+    params->findings = (uint8_t *)base + t->findings_at;
+    MKI_TRY(mki_launch_map_pass(context, t, MK_SCAN_TILES, t->lines * map->line.words * 32, stream));
+  }
   MKI_TRY(mki_launch_map_pass(context, t, MK_CLASSIFY_TILES, t->lines * map->line.words, stream));
-  if (t->use != MKI_MAP_FOR_LISTS) return mki_launch_map_pass(context, t, MK_INDEX_TILES, 3 * t->lines, stream);
+  if (t->use != MKI_MAP_FOR_LISTS) return mki_launch_map_pass(context, t, MK_INDEX_TILES, 8 * t->lines, stream);
   const int64_t lists = (int64_t)params->list_batch * params->list_heads * params->list_rows;
   return mki_launch_map_pass(context, t, MK_LIST_TILES, mki_ceil_div(lists, t->row->info.threads / 32), stream);
 }

@@ -35,14 +35,15 @@ typedef struct mk_block_lists {
   int32_t capacity; /* of each list */
 } mk_block_lists;
 
-/* The block_mask kernel's passes. Each needs all of the first. */
-enum { MK_CLASSIFY_TILES, MK_INDEX_TILES, MK_LIST_TILES };
+/* The block_mask kernel's passes. Each needs all of the one before it; only one of the last two runs. */
+enum { MK_SCAN_TILES, MK_CLASSIFY_TILES, MK_INDEX_TILES, MK_LIST_TILES };
 
 enum { MK_MOST_ORDERED_LINES = 2048 }; /* with more, the order matters little */
 
 typedef struct mk_block_mask_params {
   mk_attention_problem problem;
   mk_tile_map map;
+  uint8_t *findings; /* the scan's, for each tile of each line; NULL without one */
   int32_t pass;
   int32_t batch, heads; /* that have lines of their own */
   int32_t tile_m, tile_n;

@@ -16,7 +16,7 @@ return function(variant)
     role = "block_mask",
     template = "block_mask/kernel",
     params = "mk_block_mask_params",
-    threads = 512,
+    threads = 384, -- with more, the scan would be short of registers
     blocks_per_sm = 1,
     memory = memory,
     shared_bytes = memory.size,
