@@ -28,6 +28,22 @@ WALK_TEST(long_lines) {
   }
 }
 
+// Hopper speculates on long, flat rows, and must stop for the partial tiles among the whole ones.
+WALK_TEST(flat_rows_with_a_few_partial_tiles) {
+  enum { QUERIES = 70, TILE = 128, KEYS = 12 * TILE };
+  attention_case c = attention_case_for(kernel->info, QUERIES, KEYS);
+  c.heads = 2, c.scale = 0.04f;
+  forward f;
+  if (!c.as_sieve || !forward_begin(&f, kernel, &c)) return;
+  for (int i = 0; i < QUERIES; i++)
+    for (int j = 0; j < KEYS; j++) {
+      const bool is_hidden = j / TILE == 6 || ((j / TILE == 3 || j / TILE == 7) && (i + j) % 3);
+      array_row(&f.problem.mask, 0, 0, i)[j] = is_hidden ? -INFINITY : 0;
+    }
+  forward_run(&f);
+  forward_end(&f);
+}
+
 // Releases asked for less workspace than the map takes.
 WALK_TEST(a_pattern_runs_without_its_map) {
   attention_case c = attention_case_for(kernel->info, 140, 300);
