@@ -91,6 +91,7 @@ local function lay_out(k, stages, q_stages, stage_output)
     end
   end
   k.work = memory:region("work", 80, 8)
+  k.notes = k.skips_tiles and memory:region("notes", 8, 8)
   memory:region("flat_lanes", 4, warps)
   k.q_pipe = producer_loads_q and memory:pipeline("q", k.q, 4)
   k.stored_k_pipe = stored_keys and memory:pipeline("stored_k", stored_keys, CONVERTER_WARPS)
