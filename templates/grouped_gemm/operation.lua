@@ -18,6 +18,25 @@ local FAMILIES = {
 local TILE_N, DECODE_TILE_M, THIN_WARPS = 128, 64, 8
 
 ---@param variant Variant
+---@param k table the kernel
+---@param tile_m integer
+---@return string
+local function name_of(variant, k, tile_m)
+  return naming.kernel(
+    tile_m == thin.TILE_M and k or variant,
+    "grouped_gemm",
+    variant.form ~= "forward" and variant.form,
+    variant.dtype.name,
+    variant.format,
+    k.fast_accum and "fast",
+    k.f32_out and "f32out",
+    variant.n and "n" .. variant.n,
+    variant.k and "k" .. variant.k,
+    ("%dx%d"):format(tile_m, k.tile_n)
+  )
+end
+
+---@param variant Variant
 ---@param tile_m integer?
 ---@return table kernel
 local function product(variant, tile_m)
@@ -35,6 +54,7 @@ local function product(variant, tile_m)
     fault.raise("tile_m = %d takes only plain bf16 or f16 weights, and form = forward", tile_m)
   end
   local narrow_dtype = is_fp8 and dtype.find("bf16") or variant.dtype
+  local scaled_tile_m = variant.format == "fp8_block" and family.BLOCK_SCALED_TILE_M
   local k = {
     template = "grouped_gemm/" .. (is_thin and "thin" or variant.family),
     params = "mk_grouped_gemm_params",
@@ -47,7 +67,7 @@ local function product(variant, tile_m)
     scaled = is_fp8,
     fast_accum = is_fp8 and variant.family == "wgmma" and variant.fast_accum, -- elsewhere sums are f32 at no cost
     pairs_split = "columns",
-    tile_m = tile_m or family.TILE_M,
+    tile_m = tile_m or scaled_tile_m or family.TILE_M,
     tile_n = TILE_N,
     tile_k = layout.PANEL_WIDTH // variant.dtype.bytes,
     fixed = { rows = variant[form.rows], columns = variant[form.columns], depth = variant[form.depth] },
@@ -58,18 +78,8 @@ local function product(variant, tile_m)
     family.configure(k, variant)
   end
   k.shared_bytes = k.memory.size
-  k.name = naming.kernel(
-    is_thin and k or variant,
-    "grouped_gemm",
-    variant.form ~= "forward" and variant.form,
-    variant.dtype.name,
-    variant.format,
-    k.fast_accum and "fast",
-    k.f32_out and "f32out",
-    variant.n and "n" .. variant.n,
-    variant.k and "k" .. variant.k,
-    ("%dx%d"):format(k.tile_m, k.tile_n)
-  )
+  k.name = name_of(variant, k, k.tile_m)
+  k.aliases = k.tile_m == scaled_tile_m and { name_of(variant, k, family.TILE_M) } or nil
   k.traits = {
     dtype = k.dtype,
     form = form,

@@ -12,8 +12,9 @@ local MOST_STAGES = 8
 ---@param k table the kernel
 ---@param memory Layout
 function tma.staging(k, memory)
-  k.staging = not k.f32_out and memory:tile("staging", k.staged_rows, k.tile_n // CONSUMERS, k.out_dtype, CONSUMERS)
-  k.row_words = memory:region("row_words", 4 * 256, CONSUMERS)
+  local consumers = k.consumers or CONSUMERS
+  k.staging = not k.f32_out and memory:tile("staging", k.staged_rows, k.tile_n // CONSUMERS, k.out_dtype, consumers)
+  k.row_words = memory:region("row_words", 4 * 256, consumers)
 end
 
 --- The ring of ring.cu.in, with as many stages as fit beside the epilogue's memory.

@@ -2,7 +2,7 @@
 local formats = require("templates.grouped_gemm.formats")
 local tma = require("templates.grouped_gemm.tma")
 
-local wgmma = { TILE_M = 256 }
+local wgmma = { TILE_M = 256, BLOCK_SCALED_TILE_M = 192 }
 
 local CONSUMERS = 2
 local MOST_PROMOTED = 128 -- rows whose narrow sums fit the registers beside a whole tile's f32 ones
@@ -38,16 +38,20 @@ function wgmma.configure(k, variant)
   k.promotes = k.scaled and not k.fast_accum
   -- Staging half of the tallest tile at a time buys a fourth stage, where registers can hold the other half meanwhile.
   k.defers = k.tile_m == wgmma.TILE_M and not k.promotes and not k.format and not k.f32_out
-  k.staged_rows = k.defers and k.tile_m // 2 or k.tile_m
-  k.upright = formats.is_block_scaled(k) and k.tile_m % 128 == 0 -- see upright.cu.in
+  k.upright = formats.is_block_scaled(k) and k.tile_m >= 128 -- see upright.cu.in
+  k.consumers = k.upright and k.tile_m == wgmma.BLOCK_SCALED_TILE_M and 3 or CONSUMERS
+  k.staged_rows = k.defers and k.tile_m // 2 or k.tile_m * CONSUMERS // k.consumers
   k.row_step = (k.form.x_transposed or k.upright) and 64 or 16
   k.widest_product = k.promotes and math.min(k.tile_m, MOST_PROMOTED) or k.tile_m
   k.heights = wgmma.heights(k)
   k.speed = k.promotes and 1350 or k.scaled and 1500 or 780 -- TFLOP/s on an H100, for dispatch to compare
-  k.threads, k.blocks_per_sm = 128 * (CONSUMERS + 1), 1
+  k.threads, k.blocks_per_sm = 128 * (k.consumers + 1), 1
   k.consumer_registers, k.producer_registers = table.unpack(k.promotes and { 232, 40 } or { 224, 56 })
+  if k.consumers > CONSUMERS then
+    k.consumer_registers, k.producer_registers = 152, 56
+  end
   k.gather_warps = 3
-  tma.lay_out(k, wgmma.share_sm(k, variant.arch.shared_limit), 4 * CONSUMERS, tma.staging)
+  tma.lay_out(k, wgmma.share_sm(k, variant.arch.shared_limit), 4 * k.consumers, tma.staging)
 end
 
 return wgmma
