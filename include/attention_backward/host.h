@@ -53,7 +53,8 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   params->deterministic = d->deterministic;
   params->head_by_head = b->head_by_head;
   /* A part waits for another's dK, which must not in turn wait for a ticket that the first one's block holds. */
-  params->by_tickets = b->map.row && !d->deterministic && b->part_bits == 0;
+  if (b->map.row && b->slots && !d->deterministic && b->part_bits == 0)
+    params->by_tickets = (uint32_t *)(void *)(workspace + b->by_tickets_at);
   params->tile_keys = b->tile_keys;
 }
 

@@ -30,9 +30,10 @@ typedef struct mk_attention_backward_params {
   float to_logit; /* from a score to a base-2 logit */
   int32_t is_bf16, deterministic;
   int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */
-  int32_t by_tickets;   /* partials of dQ are ordered as they come, and not by their keys */
   int32_t tile_keys;
   mk_tile_map map;
+  /* If not NULL, where prepare says whether partials of dQ are ordered as they come, and not by their keys. */
+  uint32_t *by_tickets;
 } mk_attention_backward_params;
 
 enum { MK_DMASK_TILE_M = 16, MK_DMASK_TILE_N = 64 };

@@ -18,7 +18,7 @@ typedef struct mki_backward {
   int32_t tile_keys, part_bits;
   bool head_by_head, frugal;
   int64_t slots, dkv_counters;
-  size_t lse_delta_at, dq_arrivals_at, dq_accum_at, dkv_arrivals_at, dkv_accum_at; /* in the workspace */
+  size_t lse_delta_at, dq_arrivals_at, dq_accum_at, dkv_arrivals_at, dkv_accum_at, by_tickets_at; /* in the workspace */
   mk_plan plan;
 } mki_backward;
 
@@ -152,6 +152,7 @@ static inline mk_status mki_backward_workspace(mki_backward *b, int64_t cut_tile
   b->dkv_counters = cut_tiles * tile_n / 16 * b->traits->dkv_counters;
   b->dkv_arrivals_at = mki_reserve(&b->plan, b->dkv_counters * word);
   b->dkv_accum_at = mki_reserve(&b->plan, cut_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
+  b->by_tickets_at = mki_reserve(&b->plan, b->map.row ? word : 0);
   return MK_OK;
 }
 

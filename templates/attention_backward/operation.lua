@@ -45,6 +45,7 @@ local function main_kernel(variant)
     visible = walks and tables.named(all_features, "visible") or false,
     dropout = features.any(all_features, "after_softmax"), -- its template
     takes_tickets = false,
+    early_queries = 0, -- of a lane's, whose LSEs and deltas load before they are needed
     has_features = #own_features > 0,
     has_derivative = features.any(own_features, "derivative") and true,
     tile_m = variant.tile_m,
@@ -57,15 +58,13 @@ local function main_kernel(variant)
   k.shared_bytes = k.memory.size
   k.dkv_counters = math.max(k.qk_dim, k.v_dim) > 256 and 8 or 4
   local block_keys = k.tile_n // k.cluster
-  k.name = naming.kernel(
-    variant,
-    "attention_backward",
-    "d" .. k.qk_dim,
-    k.v_dim ~= k.qk_dim and "v" .. k.v_dim,
-    k.dtype.name,
-    features.label(all_features, walks),
-    ("%dx%d"):format(k.tile_m, block_keys)
-  )
+  local stem = { "attention_backward", "d" .. k.qk_dim, k.v_dim ~= k.qk_dim and "v" .. k.v_dim, k.dtype.name }
+  local function named(keys)
+    local parts = tables.join(stem, { features.label(all_features, walks), ("%dx%d"):format(k.tile_m, keys) })
+    return naming.kernel(variant, table.unpack(parts))
+  end
+  k.name = named(block_keys)
+  k.aliases = k.crowded and { named(64) } or nil -- pairs of blocks once served these head dims
   k.traits = features.with_traits(all_features, {
     walks = walks,
     gradients = gradient_set(variant) > 0 and gradient_set(variant) or nil,

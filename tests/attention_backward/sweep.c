@@ -78,6 +78,18 @@ static void sweep_bands(const test_kernel *kernel) {
   if (kernel->thorough && c.forward.head_dim <= 64) backward_check(kernel, &c);
 }
 
+// The mask hides every third block, which leaves so many runs of tiles that partials go by tickets, if they may.
+static void sweep_scattered(const test_kernel *kernel) {
+  for (int i = 0; kernel_trait(kernel->info, "walks", 0) && i < 2; i++) {
+    backward_case c = backward_case_for(kernel, 140, 9 * 128 + 5);
+    c.forward.name = "scattered";
+    c.forward.head_dim = c.forward.v_head_dim = 8;
+    c.forward.heads = c.forward.kv_heads = kernel->emulated ? 1 : 13;
+    c.deterministic = i;
+    if (c.forward.as_sieve || !kernel->emulated) backward_check(kernel, &c);
+  }
+}
+
 // A backward kernel serves only the calls that use all of its features.
 static void restore_features(const test_kernel *kernel, attention_case *c) {
   const attention_case all = attention_case_for(kernel->info, 1, 1);
@@ -126,5 +138,6 @@ BACKWARD_TEST(sweep) {
   sweep_crowds(kernel);
   sweep_few_keys(kernel);
   sweep_bands(kernel);
+  sweep_scattered(kernel);
   sweep_random(kernel);
 }
