@@ -24,7 +24,7 @@ local PLAIN = { name = "plain", enum = "MK_CACHE_PLAIN" }
 
 common.FORMAT = formats.parameter("k_format", "how the cache is stored")
 common.FORMAT.values = tables.map(common.FORMAT.values, function(name)
-  local format = formats.find(name)
+  local format = formats.find(name --[[@as string]])
   return (not format or format.columns) and name or nil
 end)
 
@@ -33,7 +33,13 @@ function common.parameters()
   return {
     attention_parameters.head_dim(mla.LATENT + mla.ROPE, "of q and k"),
     attention_parameters.v_head_dim(mla.LATENT, "of v and out; by default head_dim, up to 512"),
-    { name = "dtype", kind = "dtype", values = { "bf16", "f16" }, default = "bf16", about = "of q, and of a plain cache" },
+    {
+      name = "dtype",
+      kind = "dtype",
+      values = { "bf16", "f16" },
+      default = "bf16",
+      about = "of q, and of a plain cache",
+    },
     {
       name = "v_in_k",
       kind = "boolean",

@@ -8,7 +8,7 @@ local common = require("templates.sparse_attention.common")
 local tables = require("gen.tables")
 
 local MOST_OUTPUT_COLUMNS = 256 -- that a warp's registers hold
-local GATHERING_WARPS = 4
+local GATHERERS = 128 -- threads
 local WARPS_OF_AN_SM = 8 -- that may each have all the registers
 
 ---@param variant Variant
@@ -44,7 +44,12 @@ local function wgmma_kernel(variant)
   local tile = mla.tile(variant)
   local k = common.kernel(variant, "wgmma", tile.m, tile.n)
   k.template, k.has_rope = "sparse_attention/wgmma", k.head_dim > mla.LATENT
-  mla.lay_out(k, GATHERING_WARPS)
+  k.gathers, k.out_dtype = true, k.dtype
+  if k.format then
+    mla.lay_out(k, GATHERERS, GATHERERS, 64)
+  else -- arrivals that follow copies publish nothing else, so each word of visible keys has its own
+    mla.lay_out(k, GATHERERS, GATHERERS + 2, 56)
+  end
   k.visible = k.memory:region("visible", 8, k.rope_pipe.buffer.count)
   return k
 end
@@ -53,7 +58,7 @@ end
 ---@return table kernel
 local function merge_kernel(main)
   return {
-    name = naming.kernel(main, "sparse_merge"),
+    name = naming.kernel(main --[[@as Variant]], "sparse_merge"),
     role = "sparse_merge",
     family = main.family,
     template = "sparse_attention/merge",

@@ -6,13 +6,17 @@ static void check_edge_cases(const test_kernel *kernel) {
   check_sparse("whole tiles", (sparse_case){FLAT, 1, 1, m, 1, 1, 300, 4 * n, .full = true, .unsplit = true}, kernel);
   check_sparse("two caches", (sparse_case){POOL, 1, 3, 5, 1, 7, 9, n + 1, 1, n - 3, .lengths = true, .sinks = true},
                kernel);
-  check_sparse("causal blocks", (sparse_case){DENSE, 2, 2, 3, 2, 1, 23, 3, 5, 0, CAUSAL, .lists_by_head = true}, kernel);
+  check_sparse("causal blocks", (sparse_case){DENSE, 2, 2, 3, 2, 1, 23, 3, 5, 0, CAUSAL, .lists_by_head = true},
+               kernel);
   check_sparse("peaked", (sparse_case){PAGED, 1, 1, m + 1, 1, 5, 16, 2 * n - 1, .logit_std = 12}, kernel);
   check_sparse("no entries", (sparse_case){DENSE, 1, 1, 2, 1, 1, 8, 0, .sinks = true}, kernel);
   check_sparse("no tokens", (sparse_case){FLAT, 1, 0, 2, 1, 1, 8, 4}, kernel);
+  if (kernel->info->family == MK_FAMILY_WGMMA) // each block takes more tiles than are announced at first
+    check_sparse("short tiles", (sparse_case){FLAT, 1, 5 * mk_device_of(kernel->context)->sm_count + 1, 1, 1, 1, 9, 2},
+                 kernel);
   if (kernel->emulated) return;
-  check_sparse("many tiles", (sparse_case){POOL, 1, 300, m + 2, 1, 40, 64, 200, 1, 70, .lengths = true}, kernel);
-  check_sparse("long lists", (sparse_case){FLAT, 1, 2, 128, 1, 1, 5000, 2048, .full = true, .unsplit = true}, kernel);
+  check_sparse("many tiles", (sparse_case){POOL, 1, 300, 2, 1, 40, 64, 200, 1, 70, .lengths = true}, kernel);
+  check_sparse("long lists", (sparse_case){FLAT, 1, 1, m + 2, 1, 1, 5000, 2048, .full = true, .unsplit = true}, kernel);
 }
 
 static void check_random_cases(const test_kernel *kernel) {
