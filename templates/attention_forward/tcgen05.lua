@@ -45,6 +45,7 @@ local function lay_out(k, stages, q_stages)
   local values = memory:tile("v", k.tile_n, k.v_dim, k.prob_dtype, widens and 2 or stages)
   k.out = memory:tile("out", 32, layout.PANEL_WIDTH // k.out_dtype.bytes, k.out_dtype, 4 * k.consumers)
   k.work = memory:region("work", 80, 8)
+  k.notes = false -- its warps each read the map of tiles
   k.q_pipe = memory:pipeline("q", k.q, 1)
   k.k_pipe = memory:pipeline("k", keys, 1)
   k.stored_v_pipe = stored and memory:pipeline("stored_v", stored, CONVERTER_WARPS)
