@@ -62,7 +62,8 @@ local function as_unscaled(node)
   for index, operand in ipairs(is_bias and term.operator == PRODUCT and term.operands or {}) do
     local distance, slope = operand.code == "(float)$a" and as_distance(operand.operands[1]), term.operands[3 - index]
     if distance and not (slope.varies or slope.by_key) then
-      return typing.node("float", ("s %s $a * ptx_rcp(scale) * $b"):format(node.operator == SUM and "+" or "-"), slope, distance)
+      local code = ("s %s $a * ptx_rcp(scale) * $b"):format(node.operator == SUM and "+" or "-")
+      return typing.node("float", code, slope, distance)
     end
   end
 end
