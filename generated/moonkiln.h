@@ -80,7 +80,8 @@ typedef enum mk_dtype {
   MK_BF16 = 3, /* bfloat16 */
   MK_E4M3 = 4, /* 8-bit floats up to 448, with no infinities */
   MK_I32 = 5,  /* signed, for indices and lengths */
-  MK_U8 = 6    /* bytes: codes of quantised weights, or e8m0 scales */
+  MK_U8 = 6,   /* bytes: codes of quantised weights, or e8m0 scales */
+  MK_I64 = 7   /* for seeds */
 } mk_dtype;
 
 /* The tensor-core instructions that a kernel is built on. */
@@ -229,6 +230,22 @@ MK_API mk_tensor mk_tensor4_strided(const void *data, mk_dtype dtype, int64_t n0
 MK_API mk_tensor mk_tensor_of(const void *data, mk_dtype dtype, int32_t rank, const int64_t *shape,
                               const int64_t *stride);
 
+/* The formats of a quantised KV cache. */
+
+/* How a row, the D columns of one token and head, is stored. In any format but the first, the cache is a u8 tensor
+ * whose last axis holds the bytes of a row, and D follows from their number. A value is its code times its scale. */
+typedef enum mk_cache_format {
+  MK_CACHE_PLAIN = 0,      /* in the tensor's dtype */
+  MK_CACHE_INT8_TOKEN = 1, /* D + 4 bytes: D signed codes, then an f32 scale */
+  MK_CACHE_FP8_TOKEN = 2,  /* D + 4 bytes: D e4m3 codes, then an f32 scale */
+  MK_CACHE_FP8_PAGE = 3,   /* D + 4 bytes, but a page holds all its rows' e4m3 codes, and then their f32 scales */
+  MK_CACHE_Q8_0 = 4,       /* ggml's: 34 bytes for 32 columns, an f16 scale and then signed codes */
+  MK_CACHE_Q4_0 = 5,       /* ggml's: 18 bytes for 32 columns, an f16 scale and then codes from -8, stored from 0 */
+  MK_CACHE_MLA_V32 = 6,    /* FlashMLA's 656 bytes for D = 576: 512 e4m3 codes, 4 f32 scales, 64 bf16 values */
+  MK_CACHE_MLA_V4 = 7,     /* 584 for D = 512: a page's rows of 448 e4m3 and 64 bf16, then 7 e8m0 + 1 spare for each */
+  MK_CACHE_MLA_V41 = 8     /* 528 for D = 512: 512 e4m3 codes, 16 e8m0 scales */
+} mk_cache_format;
+
 /* Attention: out = softmax(scale * q k^T) v, over the keys that each query sees. */
 
 /* A value for one of the tensors or scalars that a pattern declares. */
@@ -281,7 +298,7 @@ typedef struct mk_attention_desc {
   /* A token's bits in forward then depend neither on the rest of the batch nor on how its prompt was cut into chunks.
    * Keys are not split, so a few long sequences run slower. */
   bool batch_invariant;
-  bool reserved[1]; /* must be false */
+  bool zero_rest; /* forward gives the rows outside every sequence an out of 0 and an lse of -inf */
 
   /* Optional, with page_table; i32 [1]: how many keys at the start of every sequence are in the first sequence's pages.
    * Forward reads them once for all. */
@@ -293,6 +310,32 @@ typedef struct mk_attention_desc {
   const char *pattern;                          /* optional; the name of one of the manifest's patterns */
   const mk_pattern_argument *pattern_arguments; /* on the host; one for each of its tensors and scalars, in any order */
   size_t pattern_argument_count;                /* of those */
+
+  /* Optional: FlexAttention's lists of the blocks of keys that each block of queries sees, in any order. Blocks in
+   * neither list are hidden. Their B and H may be 1. mk_block_mask fills them. */
+  mk_tensor kv_num_blocks;      /* i32 [B, H, blocks of queries]: how many entries of each list count */
+  mk_tensor kv_indices;         /* i32 [B, H, blocks of queries, n]: blocks in which a pattern's `visible` decides */
+  mk_tensor full_kv_num_blocks; /* optional; like kv_num_blocks */
+  mk_tensor full_kv_indices;    /* with it: blocks that are visible throughout */
+
+  /* Optional, for a dense k with seqlens_k; i32 [B]: the rows of padding before each sequence's keys, which seqlens_k
+   * does not count. */
+  mk_tensor leftpad_k;
+
+  /* For dropout; i64 [2]: a seed and an offset, which are read on the device. i32 [4] may hold the same bytes. */
+  mk_tensor dropout_seed;
+  float dropout; /* under 1: the chance that a weight becomes 0. The others are divided by 1 - dropout. */
+
+  int32_t block_q; /* queries in a block of the lists: a multiple of 128, which is the default */
+  int32_t block_k; /* the same for keys */
+  /* An f32 out and lse hold attention over other keys, and forward merges its result into them. A row whose lse is
+   * -inf counts for nothing. */
+  bool fold;
+  bool reserved[3]; /* must be false */
+
+  /* Optional, for forward and decode. In a format, the tensor is u8, and its last axis holds the bytes of a row. */
+  mk_cache_format k_format;
+  mk_cache_format v_format; /* the same for v, which may differ */
 } mk_attention_desc;
 
 /* A descriptor with its size set and all else absent. */
@@ -338,6 +381,11 @@ typedef struct mk_attention_backward_desc {
   bool reserved[7];   /* must be false */
 
   mk_tensor dmask; /* optional; f32, shaped like the forward call's mask. All of it is written. */
+
+  /* Optional, on the host: for any of the tensors in the pattern's `gradients`, its name and an f32 tensor of its
+   * shape. All of each is written. They are summed in no fixed order, so they do not go with deterministic. */
+  const mk_pattern_argument *pattern_gradients;
+  size_t pattern_gradient_count; /* of those */
 } mk_attention_backward_desc;
 
 /* A descriptor with its size set and all else absent. */
@@ -419,6 +467,77 @@ MK_API mk_status mk_attention_merge_plan(const mk_device *device, const mk_atten
 /* Puts the merge on the stream, in at least the workspace that its plan asks for. */
 MK_API mk_status mk_attention_merge(mk_context *context, const mk_attention_merge_desc *desc, void *workspace,
                                     size_t workspace_bytes, mk_stream stream);
+
+/* Lists of the blocks that attention must visit, made once for all layers. */
+
+/* Says whether and how mk_block_mask would run. Needs no GPU and no data pointers. The plan's outputs, which may be
+ * absent here, are kv_num_blocks, kv_indices, full_kv_num_blocks and full_kv_indices, at their smallest. */
+MK_API mk_status mk_block_mask_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan);
+
+/* Fills the descriptor's four lists from its pattern's `visible`, its mask, its window and its lengths. Of q, k and v
+ * it needs only the shapes. The same descriptor then serves forward and backward. */
+MK_API mk_status mk_block_mask(mk_context *context, const mk_attention_desc *desc, void *workspace,
+                               size_t workspace_bytes, mk_stream stream);
+
+/* Storing new tokens in a KV cache, and preparing their queries, in one launch. */
+
+/* Token t of sequence b goes to row positions[b] + t of its cache. On the way, each head of q and k is normalised and
+ * then rotated, if those are asked for, in f32. A token that has no row in the cache is dropped, whatever the index
+ * tensors hold. Head dims are multiples of 8, up to 1024. Rows of heads are laid out as in mk_attention_desc. */
+typedef struct mk_cache_append_desc {
+  uint32_t size; /* of this struct */
+  float epsilon; /* of the norms, added to the mean square; 0 means 1e-6 */
+
+  mk_tensor k;       /* [B, S, Hk, D], or packed [T, Hk, D]; bf16 or f16 */
+  mk_tensor v;       /* optional; like k, with Dv */
+  mk_tensor k_cache; /* [B, rows, Hk, D], or paged [pages, page size, Hk, D]; bf16, f16, e4m3 or in k_format */
+  mk_tensor v_cache; /* with v; like k_cache, with Dv and its own dtype */
+
+  mk_tensor positions;  /* i32 [B]: the row of each sequence's first new token; a negative one skips the sequence */
+  mk_tensor cu_seqlens; /* i32 [B + 1], for a packed k: the row at which each sequence starts */
+  mk_tensor seqlens;    /* optional; i32 [B]: how many of each sequence's rows of k and v are in use */
+  mk_tensor page_table; /* optional; i32 [B, pages per sequence] */
+  mk_tensor batch_idx;  /* optional; i32 [B]: the row of a dense cache, or of page_table, that a sequence uses */
+
+  mk_tensor q;            /* optional; [B, Sq, H, D], or packed [Tq, H, D] */
+  mk_tensor q_out;        /* with q; like q, and it may be q. Rows of no sequence, or of a skipped one, become 0 */
+  mk_tensor cu_seqlens_q; /* optional; i32 [B + 1], for a q that is not packed as k is */
+
+  mk_tensor q_norm; /* optional; [D] or [rotary_offset]: the weights of an RMS norm over that many first columns */
+  mk_tensor k_norm; /* the same for k. Either may be f32, bf16 or f16 */
+
+  /* Both or neither; [positions, R / 2] in f32, bf16 or f16, with R a multiple of 16. Pair m of the R rotary columns is
+   * (m, m + R / 2), and (x, y) becomes (x cos - y sin, x sin + y cos). Token t uses row positions[b] + t. */
+  mk_tensor cos;
+  mk_tensor sin;              /* like cos */
+  mk_tensor rotary_positions; /* optional; i32 [B]: it takes the place of positions in that sum */
+
+  mk_tensor k_scale; /* optional, for an e4m3 cache; f32 [1], [Hk] or [B, Hk]: k is divided by it */
+  mk_tensor v_scale; /* the same for v */
+
+  mk_cache_format k_format; /* of k_cache, whose last axis then counts bytes */
+  mk_cache_format v_format; /* the same for v_cache */
+
+  int32_t rotary_offset;   /* the first rotary column, a multiple of 8: 512 for MLA's latent cache */
+  bool interleaved;        /* pair m is (2 m, 2 m + 1) */
+  bool one_query_position; /* all of a sequence's queries are rotated as its first is */
+  bool reserved[2];        /* must be false */
+} mk_cache_append_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_cache_append_desc mk_cache_append_desc_init(void);
+
+/* Says whether and how mk_cache_append would run. Needs no GPU and no data pointers. With q, the plan's one output,
+ * which may be absent here, is q_out. */
+MK_API mk_status mk_cache_append_plan(const mk_device *device, const mk_cache_append_desc *desc, mk_plan *plan);
+
+/* Puts the kernel on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_cache_append(mk_context *context, const mk_cache_append_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream);
+
+/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that would drop a token
+ * or reach past cos and sin. */
+MK_API mk_status mk_cache_append_check(mk_context *context, const mk_cache_append_desc *desc, mk_stream stream);
 
 /* Quantised weights: their formats, packing them at load time, and quantising x to go with them. */
 
@@ -711,6 +830,53 @@ MK_API mk_status mk_route_plan(const mk_device *device, const mk_route_desc *des
 MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *workspace, size_t workspace_bytes,
                           mk_stream stream);
 
+/* The indexer of top-k sparse attention: it scores each query's keys, and lists the best. */
+
+/* score[t][j] = k_scale[j] * (the sum over h of weights[t][h] * max(0, dot(q[t][h], k[j]))), for start[t] <= j <
+ * end[t]. The queries are [T], over N keys that all share; or [B, S], and each of the B sequences has N keys of its
+ * own. H may be up to 64, and D up to 128. Rows of q and k, and their strides, are multiples of 16 bytes. */
+typedef struct mk_indexer_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name for the scores */
+
+  mk_tensor q;       /* [queries, H, D]; e4m3, bf16 or f16 */
+  mk_tensor weights; /* f32 [queries, H], with q's scales folded in */
+
+  /* [N, D] or [B, N, D] in q's dtype; with a page table, [pages, P, D]. For e4m3 queries it may also be u8
+   * [pages or B, P or N, 1, D + 4], in which each page has all its keys' codes and then their f32 scales. */
+  mk_tensor k;
+  mk_tensor k_scale;    /* optional; f32, in the shape of k without D */
+  mk_tensor page_table; /* optional; i32 [B, N / P] */
+
+  /* Each is clamped to the range from 0 to N. */
+  mk_tensor start; /* optional; i32 [queries]: a query's first key, or else 0 */
+  mk_tensor end;   /* optional; i32 [queries]: the key after its last, or else N */
+
+  /* One of these, or both, which takes as long as two calls. Their last stride is 1. */
+  mk_tensor scores;  /* f32 [queries, W], for the first W keys; -inf outside a query's range */
+  mk_tensor indices; /* i32 [queries, top]: the keys with the best scores, in rising order, and then -1 */
+
+  int64_t slab_bytes; /* the most workspace, unless the scores of 16 queries need more; 0 means 128 MiB */
+  bool physical;      /* list rows of k, page * P + row or b * N + j, and not places in the sequence */
+  bool reserved[7];   /* must be false */
+} mk_indexer_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_indexer_desc mk_indexer_desc_init(void);
+
+/* Says whether and how mk_indexer would run. Needs no GPU and no data pointers. The plan's outputs are those of scores
+ * and indices that are present. Its workspace also serves the same call with fewer queries or keys. */
+MK_API mk_status mk_indexer_plan(const mk_device *device, const mk_indexer_desc *desc, mk_plan *plan);
+
+/* Puts the indexer on the stream, in at least the workspace that its plan asks for. Of equal scores the first key
+ * wins, and a NaN ranks last, so equal calls give equal lists. */
+MK_API mk_status mk_indexer(mk_context *context, const mk_indexer_desc *desc, void *workspace, size_t workspace_bytes,
+                            mk_stream stream);
+
+/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
+MK_API mk_status mk_indexer_check(mk_context *context, const mk_indexer_desc *desc, mk_stream stream);
+
 /* A whole mixture-of-experts layer, from tokens and the experts that they chose. */
 
 /* T tokens of width D each choose C of the experts, which have I hidden units; G of the experts are here.
@@ -994,6 +1160,103 @@ MK_API mk_status mk_router_backward_plan(const mk_device *device, const mk_route
 MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backward_desc *desc, void *workspace,
                                     size_t workspace_bytes, mk_stream stream);
 
+/* Sparse attention: each token attends to the keys that its own list names. */
+
+/* H query heads, Hk key heads (query head h uses key head h / (H / Hk)), head dims D and Dv. "Tokens" stands for the
+ * leading axes of q. The last stride of every tensor of rows or lists is 1; the others of q, k, v and out are multiples
+ * of 16 bytes.
+ *
+ * A token's sequence is its entry of batch_idx, or else its place in q's batch. Its keys are the rows of k[sequence],
+ * or the pages that page_table[sequence] names. If q is packed and batch_idx is absent, or if k has rank 3, all tokens
+ * share all the rows of k: key j is row j % (page size) of page j / (page size). */
+typedef struct mk_sparse_attention_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  mk_tensor q;          /* [B, Sq, H, D], or packed [T, H, D]; bf16 or f16 */
+  mk_tensor k;          /* [B, Sk, Hk, D], [pages, page size, Hk, D] or [rows, Hk, D] */
+  mk_tensor v;          /* like k, with Dv; if absent, the first columns of k, up to 512 */
+  mk_tensor out;        /* like q, with Dv */
+  mk_tensor lse;        /* optional; f32 [B, H, Sq], or packed [H, T]: natural log of the softmax's denominator */
+  mk_tensor max_logits; /* optional; like lse: the largest logit of any key, or -inf */
+
+  /* i32 [tokens, Hk, N], or [tokens, N] for all key heads. Entry e lists the block_size keys from e * block_size.
+   * An entry of -1 lists none, and one that is repeated counts twice. */
+  mk_tensor indices;
+  mk_tensor lengths;    /* optional; i32 [tokens]: how many entries of the token's lists are in use */
+  mk_tensor positions;  /* optional; i32 [tokens]: the last key of k that the token may see */
+  mk_tensor batch_idx;  /* optional; i32 [tokens]: the token's sequence */
+  mk_tensor page_table; /* optional; i32 [sequences, pages per sequence] */
+  mk_tensor sinks;      /* optional; f32 [H]: one more logit in every row's sum, with no value */
+
+  /* Optional: a second cache under the same softmax, such as a window of recent tokens. Its entries are single keys,
+   * and positions do not hide them. With page_table, all tokens share all its rows. */
+  mk_tensor extra_k;       /* like k, with rows of its own */
+  mk_tensor extra_v;       /* like v; present if that is */
+  mk_tensor extra_indices; /* like indices, with an N of its own */
+  mk_tensor extra_lengths; /* optional; like lengths */
+
+  mk_cache_format k_format; /* of k and extra_k: plain, or one of the MLA forms, with bf16 queries and no v */
+  int32_t block_size;       /* 0 means 1 */
+  float scale;              /* default 1 / sqrt(D); 0 counts only with has_scale */
+
+  bool has_scale;         /* a scale of 0 is meant */
+  bool causal;            /* for dense q and k: query i sees no key after i + Sk - Sq */
+  bool lse_without_sinks; /* sinks scale out, but lse is that of the keys alone */
+  bool batch_invariant;   /* lists are not split, so that a token's bits do not depend on the rest of the batch */
+  bool reserved[8];       /* must be false */
+} mk_sparse_attention_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_sparse_attention_desc mk_sparse_attention_desc_init(void);
+
+/* Says whether and how mk_sparse_attention would run. Needs no GPU and no data pointers. The plan's outputs, which may
+ * be absent here, are out and lse. */
+MK_API mk_status mk_sparse_attention_plan(const mk_device *device, const mk_sparse_attention_desc *desc, mk_plan *plan);
+
+/* Puts sparse attention on the stream. With less workspace than its plan asks for, it runs without splitting lists. */
+MK_API mk_status mk_sparse_attention(mk_context *context, const mk_sparse_attention_desc *desc, void *workspace,
+                                     size_t workspace_bytes, mk_stream stream);
+
+/* For debugging: waits for the stream, reads the index tensors back, and names the first entry that breaks a rule. */
+MK_API mk_status mk_sparse_attention_check(mk_context *context, const mk_sparse_attention_desc *desc, mk_stream stream);
+
+/* The gradients of sparse attention. */
+
+/* Any number of tokens may list a key, so the gradients of keys, values and sinks are f32 sums that the call adds to,
+ * atomically and in no fixed order. Zero them first. Where v is absent, dk gains the gradient of the values too. */
+typedef struct mk_sparse_attention_backward_desc {
+  uint32_t size;      /* of this struct */
+  mk_family family;   /* use only this instruction family */
+  const char *kernel; /* use only the kernel of this name */
+
+  /* The forward call, over a plain cache, with the out and lse that it wrote. */
+  const mk_sparse_attention_desc *forward;
+
+  mk_tensor dout; /* like out */
+  mk_tensor dlse; /* optional; like lse */
+
+  mk_tensor dq;       /* like q */
+  mk_tensor dk;       /* f32, in the shape of k */
+  mk_tensor dv;       /* f32, in the shape of v, if that is present */
+  mk_tensor dextra_k; /* the same for extra_k */
+  mk_tensor dextra_v; /* the same for extra_v */
+  mk_tensor dsinks;   /* optional, with sinks; f32 [H] */
+} mk_sparse_attention_backward_desc;
+
+/* A descriptor with its size set and all else absent. */
+MK_API mk_sparse_attention_backward_desc mk_sparse_attention_backward_desc_init(void);
+
+/* Says whether and how mk_sparse_attention_backward would run. Needs no GPU and no data pointers. The plan's outputs,
+ * which may be absent here, are dq, dk, and those of dv, dextra_k, dextra_v and dsinks whose inputs are present. */
+MK_API mk_status mk_sparse_attention_backward_plan(const mk_device *device,
+                                                   const mk_sparse_attention_backward_desc *desc, mk_plan *plan);
+
+/* Puts the backward pass on the stream, in at least the workspace that its plan asks for. */
+MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_sparse_attention_backward_desc *desc,
+                                              void *workspace, size_t workspace_bytes, mk_stream stream);
+
 #ifdef __cplusplus
 }
 #endif
@@ -1057,6 +1320,8 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
@@ -1065,7 +1330,8 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16))
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_tile_table_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
@@ -1074,7 +1340,9 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_backward_prepare_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
@@ -1083,11 +1351,19 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_backward_sinks_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_backward_d80_bf16_64x128_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_backward_d96_bf16_64x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
@@ -1096,7 +1372,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #define MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_192) || defined(MOONKILN_NO_BF16))
-#define MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a
+#define MKI_KEEP_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
@@ -1190,14 +1466,10 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #define MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_split_schedule_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_split_merge_mma_portable
 #endif
@@ -1216,14 +1488,8 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
 #endif
-#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
-#define MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable
-#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
-#endif
-#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16))
-#define MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
@@ -1260,6 +1526,9 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
 #endif
+#if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a
+#endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
 #endif
@@ -1279,7 +1548,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #define MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3))
-#define MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
+#define MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
@@ -1304,6 +1573,9 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_576) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
+#endif
+#if !(defined(MOONKILN_NO_CACHE_APPEND) || defined(MOONKILN_NO_PORTABLE))
+#define MKI_KEEP_cache_append_plain
 #endif
 #if !(defined(MOONKILN_NO_GATED_DELTA) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_causal_conv_bf16_mma_portable
@@ -1382,7 +1654,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #define MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_E4M3))
-#define MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a
+#define MKI_KEEP_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_GROUPED_GEMM) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_E4M3))
 #define MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a
@@ -1404,6 +1676,13 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #endif
 #if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_swiglu_bf16_1x16_mma_portable
+#endif
+#if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16))
+#define MKI_KEEP_moe_thin_down_bf16
 #endif
 #if !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_PORTABLE) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_MOE) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_BF16)) || \
@@ -1459,9 +1738,11 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable) || \
     defined(MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d80_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d96_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a)
 #define MK_HAS_ATTENTION_BACKWARD 1
@@ -1490,9 +1771,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
@@ -1500,13 +1779,14 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
@@ -1521,8 +1801,10 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_backward_d128_bf16_64x128_mma_portable) || \
     defined(MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable) || \
     defined(MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d80_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d96_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_decode_d64_bf16_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable) || \
@@ -1539,18 +1821,18 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a) || \
@@ -1568,11 +1850,15 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_1x16_mma_portable) || \
     defined(MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a) || \
     defined(MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_moe_backward_swiglu_bf16_192x256_wgmma_sm90a)
 #define MK_HAS_BF16 1
+#endif
+#if defined(MKI_KEEP_cache_append_plain)
+#define MK_HAS_CACHE_APPEND 1
 #endif
 #if defined(MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d128_bf16_e4m3_mma_portable) || \
@@ -1580,11 +1866,11 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_decode_d256_bf16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a)
@@ -1604,7 +1890,6 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_decode_d576_f16_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
@@ -1640,7 +1925,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a) || \
@@ -1661,14 +1946,13 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
@@ -1678,7 +1962,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_gated_delta_forward_d128_bf16_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_128 1
 #endif
-#if defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
+#if defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_192 1
 #endif
@@ -1690,7 +1974,6 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_decode_d256_bf16_e4m3_mma_portable) || \
     defined(MKI_KEEP_attention_decode_d256_f16_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a) || \
@@ -1724,10 +2007,16 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_64 1
 #endif
-#if defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a)
+#if defined(MKI_KEEP_attention_backward_d80_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a)
 #define MK_HAS_HEAD_DIM_80 1
 #endif
+#if defined(MKI_KEEP_attention_backward_d96_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a)
+#define MK_HAS_HEAD_DIM_96 1
+#endif
 #if defined(MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_1x16_mma_portable) || \
     defined(MKI_KEEP_moe_swiglu_bf16_192x256_wgmma_sm90a) || \
     defined(MKI_KEEP_moe_swiglu_bf16_64x128_wgmma_sm90a)
 #define MK_HAS_MOE 1
@@ -1763,10 +2052,9 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable) || \
-    defined(MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable) || \
+    defined(MKI_KEEP_cache_append_plain) || \
     defined(MKI_KEEP_causal_conv_bf16_mma_portable) || \
     defined(MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable) || \
     defined(MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable) || \
@@ -1779,6 +2067,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_grouped_gemm_dx_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_grouped_gemm_f16_128x128_mma_portable) || \
     defined(MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable) || \
+    defined(MKI_KEEP_moe_swiglu_bf16_1x16_mma_portable) || \
     defined(MKI_KEEP_moe_backward_swiglu_bf16_128x128_mma_portable) || \
     defined(MKI_KEEP_router_top_k) || \
     defined(MKI_KEEP_thd_copy_mma_portable) || \
@@ -1792,9 +2081,11 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
 #endif
 #if defined(MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d80_bf16_64x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d96_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_decode_d576_bf16_mma_sm90a) || \
@@ -1804,13 +2095,14 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
@@ -1826,7 +2118,7 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
     defined(MKI_KEEP_grouped_gemm_bf16_256x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_bf16_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a) || \
+    defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_64x128_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a) || \
@@ -1876,9 +2168,11 @@ int mk_tile_table_wgmma_sm90a_find(void **kernel);
 int mk_backward_prepare_wgmma_sm90a_find(void **kernel);
 int mk_backward_sinks_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d64_f16_128x128_wgmma_sm90a_find(void **kernel);
+int mk_attention_backward_d80_bf16_64x128_wgmma_sm90a_find(void **kernel);
+int mk_attention_backward_d96_bf16_64x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d128_bf16_64x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find(void **kernel);
-int mk_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a_find(void **kernel);
+int mk_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d256_bf16_64x64_wgmma_sm90a_find(void **kernel);
 int mk_attention_backward_d256_f16_64x64_wgmma_sm90a_find(void **kernel);
 int mk_attention_decode_d64_bf16_mma_portable_find(void **kernel);
@@ -1907,9 +2201,7 @@ int mk_attention_forward_d128_bf16_128x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_bf16_split_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_bf16_paged_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d128_f16_128x64_mma_portable_find(void **kernel);
-int mk_attention_forward_d128_f16_split_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d256_bf16_64x64_mma_portable_find(void **kernel);
-int mk_attention_forward_d256_bf16_split_64x32_mma_portable_find(void **kernel);
 int mk_attention_forward_d256_f16_64x64_mma_portable_find(void **kernel);
 int mk_attention_forward_d64_bf16_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_bf16_128x128_wgmma_sm90a_find(void **kernel);
@@ -1919,13 +2211,14 @@ int mk_split_merge_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_f16_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d80_bf16_128x128_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d96_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find(void **kernel);
-int mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a_find(void **kernel);
@@ -1934,6 +2227,7 @@ int mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d256_f16_128x80_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a_find(void **kernel);
+int mk_cache_append_plain_find(void **kernel);
 int mk_causal_conv_bf16_mma_portable_find(void **kernel);
 int mk_gated_delta_decode_d128_bf16_mma_portable_find(void **kernel);
 int mk_gated_delta_forward_d128_bf16_mma_portable_find(void **kernel);
@@ -1957,7 +2251,7 @@ int mk_grouped_gemm_dx_bf16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_bf16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_bf16_64x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_e4m3_256x128_wgmma_sm90a_find(void **kernel);
-int mk_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a_find(void **kernel);
+int mk_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_e4m3_64x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_e4m3_fast_256x128_wgmma_sm90a_find(void **kernel);
@@ -1965,6 +2259,8 @@ int mk_grouped_gemm_dw_f16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_dx_f16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_grouped_gemm_f16_256x128_wgmma_sm90a_find(void **kernel);
 int mk_moe_swiglu_bf16_128x128_mma_portable_find(void **kernel);
+int mk_moe_swiglu_bf16_1x16_mma_portable_find(void **kernel);
+int mk_moe_thin_down_bf16_find(void **kernel);
 int mk_moe_combine_bf16_find(void **kernel);
 int mk_moe_swiglu_bf16_192x256_wgmma_sm90a_find(void **kernel);
 int mk_moe_swiglu_bf16_64x128_wgmma_sm90a_find(void **kernel);
@@ -1996,9 +2292,11 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/backward_prepare_wgmma_sm90a.cuh"
 #include "kernels/backward_sinks_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d64_f16_128x128_wgmma_sm90a.cuh"
+#include "kernels/attention_backward_d80_bf16_64x128_wgmma_sm90a.cuh"
+#include "kernels/attention_backward_d96_bf16_64x128_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d128_bf16_64x128_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d128_f16_64x128_wgmma_sm90a.cuh"
-#include "kernels/attention_backward_d192_v128_bf16_64x64_wgmma_sm90a.cuh"
+#include "kernels/attention_backward_d192_v128_bf16_64x128_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d256_bf16_64x64_wgmma_sm90a.cuh"
 #include "kernels/attention_backward_d256_f16_64x64_wgmma_sm90a.cuh"
 #include "kernels/attention_decode_d64_bf16_mma_portable.cuh"
@@ -2027,9 +2325,7 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_forward_d128_bf16_split_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d128_bf16_paged_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d128_f16_128x64_mma_portable.cuh"
-#include "kernels/attention_forward_d128_f16_split_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d256_bf16_64x64_mma_portable.cuh"
-#include "kernels/attention_forward_d256_bf16_split_64x32_mma_portable.cuh"
 #include "kernels/attention_forward_d256_f16_64x64_mma_portable.cuh"
 #include "kernels/attention_forward_d64_bf16_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d64_bf16_128x128_wgmma_sm90a.cuh"
@@ -2039,13 +2335,14 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_forward_d64_f16_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d64_f16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d80_bf16_128x128_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d96_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_192x80_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_split_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_paged_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a.cuh"
-#include "kernels/attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_192x80_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_split_128x128_wgmma_sm90a.cuh"
@@ -2054,6 +2351,7 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_forward_d256_bf16_split_128x64_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d256_f16_128x80_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a.cuh"
+#include "kernels/cache_append_plain.cuh"
 #include "kernels/causal_conv_bf16_mma_portable.cuh"
 #include "kernels/gated_delta_decode_d128_bf16_mma_portable.cuh"
 #include "kernels/gated_delta_forward_d128_bf16_mma_portable.cuh"
@@ -2077,7 +2375,7 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/grouped_gemm_bf16_256x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_bf16_64x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_e4m3_256x128_wgmma_sm90a.cuh"
-#include "kernels/grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a.cuh"
+#include "kernels/grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_e4m3_64x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_e4m3_fast_256x128_wgmma_sm90a.cuh"
@@ -2085,6 +2383,8 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/grouped_gemm_dx_f16_256x128_wgmma_sm90a.cuh"
 #include "kernels/grouped_gemm_f16_256x128_wgmma_sm90a.cuh"
 #include "kernels/moe_swiglu_bf16_128x128_mma_portable.cuh"
+#include "kernels/moe_swiglu_bf16_1x16_mma_portable.cuh"
+#include "kernels/moe_thin_down_bf16.cuh"
 #include "kernels/moe_combine_bf16.cuh"
 #include "kernels/moe_swiglu_bf16_192x256_wgmma_sm90a.cuh"
 #include "kernels/moe_swiglu_bf16_64x128_wgmma_sm90a.cuh"
@@ -2102,59 +2402,7 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #error "compile this file with nvcc, or define MOONKILN_SEPARATE_KERNELS, or generate the bundle with --embed"
 #endif
 
-#define MKI_COUNT_BEFORE_PRUNING 116
-
-/* What is known of each GPU and instruction family, without asking the driver. */
-
-#define MKI_OLDEST_CAPABILITY 80
-
-typedef struct mki_arch_facts {
-  int32_t compute_capability;
-  int32_t sm_count;
-  int32_t shared_bytes_per_block;
-  int32_t shared_bytes_per_sm;
-  const char *advised; /* the arch to name in a manifest: its own if tiles were chosen on it, or else portable */
-} mki_arch_facts;
-
-/* An unknown GPU gets the first row, which is that of the portable arch. */
-static inline const mki_arch_facts *mki_arch_of(int32_t compute_capability) {
-  static const mki_arch_facts facts[] = {
-      {80, 108, 101376, 102400, "portable"}, /* portable */
-      {80, 108, 166912, 167936, "sm_80"}, /* sm_80 */
-      {86, 108, 101376, 102400, "portable"}, /* sm_86 */
-      {87, 108, 166912, 167936, "portable"}, /* sm_87 */
-      {89, 108, 101376, 102400, "portable"}, /* sm_89 */
-      {90, 132, 232448, 233472, "sm_90a"}, /* sm_90a */
-      {100, 148, 232448, 233472, "portable"}, /* sm_100a */
-      {103, 148, 232448, 233472, "portable"}, /* sm_103a */
-      {110, 20, 232448, 233472, "portable"}, /* sm_110 */
-      {120, 108, 101376, 102400, "portable"}, /* sm_120 */
-      {121, 108, 101376, 102400, "portable"}, /* sm_121 */
-  };
-  for (size_t index = 1; index < sizeof facts / sizeof *facts; index++)
-    if (facts[index].compute_capability == compute_capability) return &facts[index];
-  return &facts[0];
-}
-
-typedef struct mki_family_facts {
-  const char *name;
-  int32_t compute_capability; /* the only one that has these instructions, or 0 */
-  const char *arch;           /* of that GPU, or NULL */
-  const char *flags;          /* with which nvcc compiles them */
-  bool is_opt_in;             /* a bundle holds such kernels only if its manifest asked for them */
-} mki_family_facts;
-
-#define MKI_FAMILY_COUNT 4
-
-static inline const mki_family_facts *mki_facts_of(mk_family family) {
-  static const mki_family_facts facts[MKI_FAMILY_COUNT] = {
-      {"any", 0, NULL, "", false},
-      {"mma", 0, NULL, "-gencode flags that cover this GPU", false},
-      {"wgmma", 90, "sm_90a", "-gencode arch=compute_90a,code=sm_90a", false},
-      {"tcgen05", 100, "sm_100a", "-gencode arch=compute_100a,code=sm_100a", true},
-  };
-  return &facts[family];
-}
+#define MKI_COUNT_BEFORE_PRUNING 120
 
 /* Failing with a reason, and reading structs that grow between releases. */
 
@@ -2223,74 +2471,12 @@ static inline mk_status mki_export(const char *name, void *theirs, const void *o
   return MK_OK;
 }
 
-/* Naming the manifest entry that would serve a call, in the message and as mk_plan's `missing`. */
-
-#define MKI_ENTRY_BYTES 2048
-
-#ifdef _MSC_VER
-static __declspec(thread) char mki_entry[MKI_ENTRY_BYTES];
-#else
-static __thread char mki_entry[MKI_ENTRY_BYTES];
-#endif
-
-/* Like strcat, but stops when `text` is full. */
-static inline void mki_append(char *text, size_t size, const char *more) {
-  size_t used = strlen(text);
-  while (*more && used + 1 < size) text[used++] = *more++;
-  text[used] = '\0';
-}
-
-/* Appends `key = "value"` to a list of manifest parameters. The value may be any text. */
-static inline void mki_describe_text(char *text, size_t size, const char *key, const char *value) {
-  mki_append(text, size, *text ? ", " : "");
-  mki_append(text, size, key);
-  mki_append(text, size, " = \"");
-  for (; *value; value++) {
-    const unsigned char byte = (unsigned char)*value;
-    char spelt[8] = {*value};
-    if (byte < ' ' || byte > '~' || byte == '"' || byte == '\\') (void)snprintf(spelt, sizeof spelt, "\\x%02X", byte);
-    mki_append(text, size, spelt);
-  }
-  mki_append(text, size, "\"");
-}
-
-/* Writes mki_entry. Gives it, or NULL if it was cut short. */
-static inline const char *mki_write_entry(const char *op, const char *parameters, int32_t compute_capability,
-                                          mk_family family) {
-  const mki_family_facts *facts = mki_facts_of(family);
-  const char *arch = facts->arch ? facts->arch : mki_arch_of(compute_capability)->advised;
-  (void)snprintf(mki_entry, sizeof mki_entry, "{ op = \"%.100s\"%s", op, *parameters ? ", " : "");
-  mki_append(mki_entry, sizeof mki_entry, parameters);
-  mki_describe_text(mki_entry, sizeof mki_entry, "arch", arch);
-  if (family != MK_FAMILY_ANY) mki_describe_text(mki_entry, sizeof mki_entry, "family", facts->name);
-  mki_append(mki_entry, sizeof mki_entry, " }");
-  return strlen(mki_entry) + 1 < sizeof mki_entry ? mki_entry : NULL;
-}
-
-/* The plan may be NULL, or that of an older caller, which lacks the field. */
-static inline void mki_set_missing(mk_plan *plan, const char *entry) {
-  if (plan && plan->size >= offsetof(mk_plan, missing) + sizeof plan->missing) plan->missing = entry;
-}
-
-/* Ends a _plan function, given the status of making `ours`. A refusal changes only `missing` in the caller's plan. */
-static inline mk_status mki_export_plan(mk_status status, const mk_plan *ours, mk_plan *theirs) {
-  if (status == MK_OK) return mki_export("plan", theirs, ours, sizeof *ours);
-  mki_set_missing(theirs, status == MK_ERROR_NOT_IN_BUNDLE ? ours->missing : NULL);
-  return status;
-}
-
-/* What the functions of an operation do in a bundle that has none of its kernels, and so none of its host code.
- * `needed` names the parameters that have no default. The device and the plan may be NULL. */
-static inline mk_status mki_refuse_absent(const char *op, const char *needed, const mk_device *device, mk_plan *plan) {
-  mki_set_missing(plan, mki_write_entry(op, "", device ? device->compute_capability : 0, MK_FAMILY_ANY));
-  return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "this bundle has no %.100s; add to the manifest: %.200s%s%.100s", op,
-                  mki_entry, *needed ? ", with this call's " : "", needed);
-}
-
 /* Making tensors, and the checks that every operation puts them through. */
 
 #define MKI_DATA_ALIGNMENT 16
 #define MKI_MAX_STRIDE_BYTES ((int64_t)1 << 40)
+
+#define MKI_LAST_DTYPE MK_I64
 
 /* Sets of dtypes. */
 #define MKI_DTYPE(dtype) (1u << (dtype))
@@ -2311,13 +2497,13 @@ static inline mk_divisor mki_divisor(int64_t d) {
 }
 
 MK_API size_t mk_dtype_bytes(mk_dtype dtype) {
-  static const size_t bytes[] = {0, 4, 2, 2, 1, 4, 1};
-  return (size_t)dtype <= MK_U8 ? bytes[dtype] : 0;
+  static const size_t bytes[] = {0, 4, 2, 2, 1, 4, 1, 8};
+  return (size_t)dtype <= MKI_LAST_DTYPE ? bytes[dtype] : 0;
 }
 
 MK_API const char *mk_dtype_name(mk_dtype dtype) {
-  static const char *const names[] = {"absent", "f32", "f16", "bf16", "e4m3", "i32", "u8"};
-  return (size_t)dtype <= MK_U8 ? names[dtype] : "unknown";
+  static const char *const names[] = {"absent", "f32", "f16", "bf16", "e4m3", "i32", "u8", "i64"};
+  return (size_t)dtype <= MKI_LAST_DTYPE ? names[dtype] : "unknown";
 }
 
 MK_API mk_tensor mk_tensor_of(const void *data, mk_dtype dtype, int32_t rank, const int64_t *shape,
@@ -2412,10 +2598,10 @@ static inline mk_view mki_view_of(const mk_tensor *tensor) {
 
 /* Where real numbers belong, any precision makes sense, and we only lack the kernel. */
 static inline mk_status mki_refuse_dtype(const char *name, mk_dtype dtype, uint32_t dtypes) {
-  const bool makes_sense = (size_t)dtype <= MK_U8 && (MKI_DTYPE(dtype) & MKI_REALS) && (dtypes & MKI_REALS);
+  const bool makes_sense = (size_t)dtype <= MKI_LAST_DTYPE && (MKI_DTYPE(dtype) & MKI_REALS) && (dtypes & MKI_REALS);
   char legal[64] = "";
   size_t used = 0;
-  for (int32_t each = MK_F32; each <= MK_U8; each++)
+  for (int32_t each = MK_F32; each <= MKI_LAST_DTYPE; each++)
     if (dtypes & MKI_DTYPE(each))
       used += (size_t)snprintf(legal + used, sizeof legal - used, "%s%s", used ? " or " : "",
                                mk_dtype_name((mk_dtype)each));
@@ -2426,7 +2612,7 @@ static inline mk_status mki_refuse_dtype(const char *name, mk_dtype dtype, uint3
 /* The tensor is present, with one of these dtypes, a rank in this range, and sizes and strides that make sense. */
 static inline mk_status mki_check_tensor(const char *name, const mk_tensor *tensor, uint32_t dtypes, int32_t min_rank,
                                          int32_t max_rank) {
-  if ((size_t)tensor->dtype > MK_U8 || !(dtypes & MKI_DTYPE(tensor->dtype)))
+  if ((size_t)tensor->dtype > MKI_LAST_DTYPE || !(dtypes & MKI_DTYPE(tensor->dtype)))
     return mki_refuse_dtype(name, tensor->dtype, dtypes);
   MKI_REQUIRE(min_rank < max_rank || tensor->rank == min_rank, "%s.rank is %d; it must be %d", name, tensor->rank,
               min_rank);
@@ -2510,6 +2696,364 @@ static inline mk_status mki_check_data(const char *name, const mk_tensor *tensor
   MKI_REQUIRE(tensor->data, "%s.data is NULL", name);
   MKI_REQUIRE(((uintptr_t)tensor->data & (alignment - 1)) == 0, "%s.data is %p; it must be aligned to %zu bytes", name,
               tensor->data, alignment);
+  return MK_OK;
+}
+
+/* Checking a call's lists of blocks. */
+
+#define MKI_LIST_BLOCK 128 /* a multiple of every tile that walks lists */
+
+static inline int32_t mki_block_size(int32_t given) { return given ? given : MKI_LIST_BLOCK; }
+
+static inline mk_status mki_check_block_size(const char *name, int32_t size) {
+  MKI_REQUIRE(size >= 0, "%s is %d; it must not be negative", name, size);
+  MKI_SUPPORT(size % MKI_LIST_BLOCK == 0 && size <= MK_MAX_ROWS, "%s is %d; it must be a multiple of %d, up to 2^28",
+              name, size, MKI_LIST_BLOCK);
+  return MK_OK;
+}
+
+/* One list for each of the kv_num_blocks. */
+static inline mk_status mki_check_block_indices(const char *name, const mk_tensor *indices, const mk_tensor *counts) {
+  MKI_TRY(mki_check_tensor(name, indices, MKI_DTYPE(MK_I32), 4, 4));
+  for (int32_t axis = 0; axis < 3; axis++)
+    MKI_TRY(mki_check_size(name, indices, axis, counts->shape[axis], "as in kv_num_blocks"));
+  return mki_check_unit_stride(name, indices);
+}
+
+static inline mk_status mki_check_block_lists(const mk_attention_desc *d, const mk_attention_problem *p) {
+  const mk_tensor *counts = &d->kv_num_blocks;
+  const bool has_full = !mki_absent(&d->full_kv_num_blocks) || !mki_absent(&d->full_kv_indices);
+  MKI_TRY(mki_check_block_size("block_q", d->block_q));
+  MKI_TRY(mki_check_block_size("block_k", d->block_k));
+  if (mki_absent(counts) && mki_absent(&d->kv_indices) && !has_full) return MK_OK;
+  MKI_TRY(mki_check_tensor("kv_num_blocks", counts, MKI_DTYPE(MK_I32), 3, 3));
+  if (counts->shape[0] != 1)
+    MKI_TRY(mki_check_size("kv_num_blocks", counts, 0, p->batch, "the number of sequences, or 1"));
+  if (counts->shape[1] != 1) MKI_TRY(mki_check_size("kv_num_blocks", counts, 1, p->heads, "the number of heads, or 1"));
+  const int64_t blocks = mki_ceil_div(p->queries.rows, mki_block_size(d->block_q));
+  if (d->q.rank == 4 && !mki_present(&d->seqlens_q) && counts->shape[2] < blocks)
+    return mki_check_size("kv_num_blocks", counts, 2, blocks, "the number of blocks of queries, or more");
+  MKI_TRY(mki_check_block_indices("kv_indices", &d->kv_indices, counts));
+  if (!has_full) return MK_OK;
+  MKI_TRY(mki_check_tensor("full_kv_num_blocks", &d->full_kv_num_blocks, MKI_DTYPE(MK_I32), 3, 3));
+  MKI_TRY(mki_check_like("full_kv_num_blocks", &d->full_kv_num_blocks, counts));
+  return mki_check_block_indices("full_kv_indices", &d->full_kv_indices, counts);
+}
+
+/* What host code knows of each format of a cache, and checking a tensor that is in one. */
+
+typedef struct mki_cache_format {
+  mk_cache_format id;
+  const char *name;
+  int32_t step, step_bytes; /* a row has a multiple of `step` columns, which take `step_bytes` each time */
+  int32_t scale_bytes;      /* that a row has besides; 0 if the scales lie among the codes */
+  int32_t rotary_bytes;     /* of its step, which follow the scales */
+  int32_t alignment;
+  bool is_latent;         /* a row has one step, and holds both keys and values */
+  bool scales_after_page; /* not in the row */
+} mki_cache_format;
+
+/* NULL if there is none. */
+static inline const mki_cache_format *mki_cache_format_of(mk_cache_format id) {
+  static const mki_cache_format all[] = {
+      {MK_CACHE_PLAIN, "plain", 0, 0, 0, 0, MKI_DATA_ALIGNMENT, false, false},
+      {MK_CACHE_FP8_PAGE, "fp8_page", 16, 16, 4,
+       0, 4, false, true},
+      {MK_CACHE_FP8_TOKEN, "fp8_token", 16, 16, 4,
+       0, 4, false, false},
+      {MK_CACHE_INT8_TOKEN, "int8_token", 16, 16, 4,
+       0, 4, false, false},
+      {MK_CACHE_MLA_V32, "mla_v32", 576, 640, 16,
+       128, 16, true, false},
+      {MK_CACHE_MLA_V4, "mla_v4", 512, 576, 8,
+       128, 16, true, true},
+      {MK_CACHE_MLA_V41, "mla_v41", 512, 512, 16,
+       0, 16, true, false},
+      {MK_CACHE_Q4_0, "q4_0", 32, 18, 0,
+       0, 2, false, false},
+      {MK_CACHE_Q8_0, "q8_0", 32, 34, 0,
+       0, 2, false, false},
+  };
+  for (size_t index = 0; index < sizeof all / sizeof *all; index++)
+    if (all[index].id == id) return &all[index];
+  return NULL;
+}
+
+/* A cache of any format, as kernels see it. */
+typedef struct mki_cache {
+  mk_view rows;
+  mk_view scales; /* where each row's scales start; absent if the cache is plain */
+  int32_t columns;
+} mki_cache;
+
+static inline mk_status mki_cache_columns(const char *name, const mk_tensor *tensor, const mki_cache_format *format,
+                                          int32_t *columns) {
+  const long long bytes = tensor->shape[tensor->rank - 1], steps = (bytes - format->scale_bytes) / format->step_bytes;
+  MKI_REQUIRE(!format->is_latent || bytes == format->step_bytes + format->scale_bytes,
+              "%s.shape[%d] is %lld; a row of %s has %d bytes", name, tensor->rank - 1, bytes, format->name,
+              format->step_bytes + format->scale_bytes);
+  MKI_REQUIRE(steps > 0 && steps < 1 << 20 && bytes == steps * format->step_bytes + format->scale_bytes,
+              "%s.shape[%d] is %lld; a row of %s has %d bytes for every %d columns, and %d more", name,
+              tensor->rank - 1, bytes, format->name, format->step_bytes, format->step, format->scale_bytes);
+  *columns = (int32_t)steps * format->step;
+  return MK_OK;
+}
+
+/* The tensor describes whole rows, one after the other, although each page keeps their scales at its end. */
+static inline mk_status mki_move_scales_after_page(const char *name, const mk_tensor *tensor,
+                                                   const mki_cache_format *format, mki_cache *cache) {
+  const int32_t last = tensor->rank - 1;
+  const long long bytes = tensor->shape[last], rows = tensor->shape[last - 2];
+  MKI_SUPPORT(tensor->shape[last - 1] == 1, "%s has %lld heads; %s has one", name, (long long)tensor->shape[last - 1],
+              format->name);
+  MKI_REQUIRE(rows <= 1 || tensor->stride[last - 2] == bytes, "%s.stride[%d] is %lld; in %s it must be %lld", name,
+              last - 2, (long long)tensor->stride[last - 2], format->name, bytes);
+  cache->rows.row_stride = bytes - format->scale_bytes;
+  cache->scales.row_stride = format->scale_bytes;
+  if (tensor->data) cache->scales.data += rows * cache->rows.row_stride;
+  return MK_OK;
+}
+
+/* Checks a cache [pages or B, rows, heads, bytes or D], or without the first axis. If plain, it has one of `dtypes`. */
+static inline mk_status mki_cache_rows(const char *name, const mk_tensor *tensor, mk_cache_format id, uint32_t dtypes,
+                                       mki_cache *cache) {
+  const mki_cache_format *format = mki_cache_format_of(id);
+  memset(cache, 0, sizeof *cache);
+  MKI_REQUIRE(format, "the format of %s is %d, which is no mk_cache_format", name, (int)id);
+  MKI_REQUIRE(!id || tensor->dtype == MK_U8, "%s.dtype is %s; a cache in %s must be u8", name,
+              mk_dtype_name(tensor->dtype), format->name);
+  MKI_TRY(mki_check_tensor(name, tensor, id ? MKI_DTYPE(MK_U8) : dtypes, 3, 4));
+  const int32_t last = tensor->rank - 1;
+  cache->rows = mki_view_of(tensor);
+  cache->columns = (int32_t)tensor->shape[last];
+  if (!id) return MK_OK;
+  MKI_TRY(mki_cache_columns(name, tensor, format, &cache->columns));
+  MKI_TRY(mki_check_unit_stride(name, tensor));
+  for (int32_t axis = 0; axis < (format->scales_after_page ? last - 2 : last); axis++)
+    MKI_SUPPORT(mki_stride(tensor, axis) % format->alignment == 0,
+                "%s.stride[%d] is %lld; in %s it must be a multiple of %d", name, axis, (long long)tensor->stride[axis],
+                format->name, format->alignment);
+  cache->scales = cache->rows;
+  if (format->scales_after_page) return mki_move_scales_after_page(name, tensor, format, cache);
+  if (tensor->data && format->scale_bytes)
+    cache->scales.data += tensor->shape[last] - format->rotary_bytes - format->scale_bytes;
+  return MK_OK;
+}
+
+/* For a launch, after mki_cache_rows. */
+static inline mk_status mki_check_cache_data(const char *name, const mk_tensor *tensor, mk_cache_format id) {
+  return mki_check_data(name, tensor, (size_t)mki_cache_format_of(id)->alignment);
+}
+
+/* What is known of each GPU and instruction family, without asking the driver. */
+
+#define MKI_OLDEST_CAPABILITY 80
+
+typedef struct mki_arch_facts {
+  int32_t compute_capability;
+  int32_t sm_count;
+  int32_t shared_bytes_per_block;
+  int32_t shared_bytes_per_sm;
+  const char *advised; /* the arch to name in a manifest: its own if tiles were chosen on it, or else portable */
+} mki_arch_facts;
+
+/* An unknown GPU gets the first row, which is that of the portable arch. */
+static inline const mki_arch_facts *mki_arch_of(int32_t compute_capability) {
+  static const mki_arch_facts facts[] = {
+      {80, 108, 101376, 102400, "portable"}, /* portable */
+      {80, 108, 166912, 167936, "sm_80"}, /* sm_80 */
+      {86, 108, 101376, 102400, "portable"}, /* sm_86 */
+      {87, 108, 166912, 167936, "portable"}, /* sm_87 */
+      {89, 108, 101376, 102400, "portable"}, /* sm_89 */
+      {90, 132, 232448, 233472, "sm_90a"}, /* sm_90a */
+      {100, 148, 232448, 233472, "portable"}, /* sm_100a */
+      {103, 148, 232448, 233472, "portable"}, /* sm_103a */
+      {110, 20, 232448, 233472, "portable"}, /* sm_110 */
+      {120, 108, 101376, 102400, "portable"}, /* sm_120 */
+      {121, 108, 101376, 102400, "portable"}, /* sm_121 */
+  };
+  for (size_t index = 1; index < sizeof facts / sizeof *facts; index++)
+    if (facts[index].compute_capability == compute_capability) return &facts[index];
+  return &facts[0];
+}
+
+typedef struct mki_family_facts {
+  const char *name;
+  int32_t compute_capability; /* the only one that has these instructions, or 0 */
+  const char *arch;           /* of that GPU, or NULL */
+  const char *flags;          /* with which nvcc compiles them */
+  bool is_opt_in;             /* a bundle holds such kernels only if its manifest asked for them */
+} mki_family_facts;
+
+#define MKI_FAMILY_COUNT 4
+
+static inline const mki_family_facts *mki_facts_of(mk_family family) {
+  static const mki_family_facts facts[MKI_FAMILY_COUNT] = {
+      {"any", 0, NULL, "", false},
+      {"mma", 0, NULL, "-gencode flags that cover this GPU", false},
+      {"wgmma", 90, "sm_90a", "-gencode arch=compute_90a,code=sm_90a", false},
+      {"tcgen05", 100, "sm_100a", "-gencode arch=compute_100a,code=sm_100a", true},
+  };
+  return &facts[family];
+}
+
+/* Naming the manifest entry that would serve a call, in the message and as mk_plan's `missing`. */
+
+#define MKI_ENTRY_BYTES 2048
+
+#ifdef _MSC_VER
+static __declspec(thread) char mki_entry[MKI_ENTRY_BYTES];
+#else
+static __thread char mki_entry[MKI_ENTRY_BYTES];
+#endif
+
+/* Like strcat, but stops when `text` is full. */
+static inline void mki_append(char *text, size_t size, const char *more) {
+  size_t used = strlen(text);
+  while (*more && used + 1 < size) text[used++] = *more++;
+  text[used] = '\0';
+}
+
+/* Appends `key = "value"` to a list of manifest parameters. The value may be any text. */
+static inline void mki_describe_text(char *text, size_t size, const char *key, const char *value) {
+  mki_append(text, size, *text ? ", " : "");
+  mki_append(text, size, key);
+  mki_append(text, size, " = \"");
+  for (; *value; value++) {
+    const unsigned char byte = (unsigned char)*value;
+    char spelt[8] = {*value};
+    if (byte < ' ' || byte > '~' || byte == '"' || byte == '\\') (void)snprintf(spelt, sizeof spelt, "\\x%02X", byte);
+    mki_append(text, size, spelt);
+  }
+  mki_append(text, size, "\"");
+}
+
+/* Writes mki_entry. Gives it, or NULL if it was cut short. */
+static inline const char *mki_write_entry(const char *op, const char *parameters, int32_t compute_capability,
+                                          mk_family family) {
+  const mki_family_facts *facts = mki_facts_of(family);
+  const char *arch = facts->arch ? facts->arch : mki_arch_of(compute_capability)->advised;
+  (void)snprintf(mki_entry, sizeof mki_entry, "{ op = \"%.100s\"%s", op, *parameters ? ", " : "");
+  mki_append(mki_entry, sizeof mki_entry, parameters);
+  mki_describe_text(mki_entry, sizeof mki_entry, "arch", arch);
+  if (family != MK_FAMILY_ANY) mki_describe_text(mki_entry, sizeof mki_entry, "family", facts->name);
+  mki_append(mki_entry, sizeof mki_entry, " }");
+  return strlen(mki_entry) + 1 < sizeof mki_entry ? mki_entry : NULL;
+}
+
+/* The plan may be NULL, or that of an older caller, which lacks the field. */
+static inline void mki_set_missing(mk_plan *plan, const char *entry) {
+  if (plan && plan->size >= offsetof(mk_plan, missing) + sizeof plan->missing) plan->missing = entry;
+}
+
+/* Ends a _plan function, given the status of making `ours`. A refusal changes only `missing` in the caller's plan. */
+static inline mk_status mki_export_plan(mk_status status, const mk_plan *ours, mk_plan *theirs) {
+  if (status == MK_OK) return mki_export("plan", theirs, ours, sizeof *ours);
+  mki_set_missing(theirs, status == MK_ERROR_NOT_IN_BUNDLE ? ours->missing : NULL);
+  return status;
+}
+
+/* What the functions of an operation do in a bundle that has none of its kernels, and so none of its host code.
+ * `needed` names the parameters that have no default. The device and the plan may be NULL. */
+static inline mk_status mki_refuse_absent(const char *op, const char *needed, const mk_device *device, mk_plan *plan) {
+  mki_set_missing(plan, mki_write_entry(op, "", device ? device->compute_capability : 0, MK_FAMILY_ANY));
+  return MKI_FAIL(MK_ERROR_NOT_IN_BUNDLE, "this bundle has no %.100s; add to the manifest: %.200s%s%.100s", op,
+                  mki_entry, *needed ? ", with this call's " : "", needed);
+}
+
+/* Multi-head latent attention (MLA), whose values are also part of the keys: the forms that a descriptor gives it in.
+ */
+
+#define MKI_WIDEST_V 512 /* wider keys are MLA's, and hold the values */
+#define MKI_WIDEST_ROPE 64
+
+static inline int64_t mki_columns(const mk_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
+
+/* Returns whether v is the first columns of k, and fills it in if it was left out to say so. */
+static inline bool mki_find_values_in_keys(mk_attention_desc *d) {
+  if (mki_columns(&d->k) < MKI_WIDEST_V) return false;
+  if (mki_present(&d->v)) return mki_columns(&d->k) > MKI_WIDEST_V;
+  d->v = d->k;
+  d->v.shape[d->v.rank - 1] = MKI_WIDEST_V;
+  return true;
+}
+
+static inline mk_status mki_check_latent_strides(const mk_attention_desc *d) {
+  const mk_view k = mki_view_of(&d->k), v = mki_view_of(&d->v);
+  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V + MKI_WIDEST_ROPE && mki_columns(&d->v) <= MKI_WIDEST_V,
+              "the head dims are %d and %d; they may be at most 576 and 512", (int)mki_columns(&d->k),
+              (int)mki_columns(&d->v));
+  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V || mki_is_empty(&d->k) ||
+                  (k.batch_stride == v.batch_stride && k.row_stride == v.row_stride && k.head_stride == v.head_stride),
+              "the head dim of k is %d, so v must be its first columns, but their strides differ",
+              (int)mki_columns(&d->k));
+  return MK_OK;
+}
+
+static inline mk_status mki_check_latent_data(const mk_attention_desc *d) {
+  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V || mki_is_empty(&d->k) || d->k.data == d->v.data,
+              "the head dim of k is %d, so v must be its first columns, but their data differ",
+              (int)mki_columns(&d->k));
+  return MK_OK;
+}
+
+static inline mk_status mki_check_qv(const mk_attention_desc *d) {
+  const int32_t last = d->q.rank - 1;
+  if (!mki_present(&d->qv)) return MK_OK;
+  MKI_TRY(mki_check_tensor("qv", &d->qv, MKI_DTYPE(d->q.dtype), d->q.rank, d->q.rank));
+  for (int32_t axis = 0; axis < last; axis++) MKI_TRY(mki_check_size("qv", &d->qv, axis, d->q.shape[axis], "as in q"));
+  MKI_TRY(mki_check_size("qv", &d->qv, last, mki_columns(&d->v), "the head dim of v"));
+  MKI_SUPPORT(mki_columns(&d->q) <= MKI_WIDEST_ROPE && mki_columns(&d->v) >= MKI_WIDEST_V / 2,
+              "the head dims are %d and %d; with qv, that of q may be at most 64, and that of v is at least 256",
+              (int)mki_columns(&d->q), (int)mki_columns(&d->v));
+  return mki_check_rows("qv", &d->qv);
+}
+
+/* The k and v of an attention descriptor, in whatever formats they have. */
+
+static inline bool mki_has_formats(const mk_attention_desc *d) { return d->k_format || d->v_format; }
+
+/* The dtype of whichever of k and v is plain, or u8 if neither is. */
+static inline mk_dtype mki_plain_dtype(const mk_attention_desc *d) { return d->k_format ? d->v.dtype : d->k.dtype; }
+
+/* Adds the manifest keys that ask for them. */
+static inline void mki_describe_formats(const mk_attention_desc *d, char *text, size_t size) {
+  if (d->k_format) mki_describe_text(text, size, "k_format", mki_cache_format_of(d->k_format)->name);
+  if (d->v_format != d->k_format) mki_describe_text(text, size, "v_format", mki_cache_format_of(d->v_format)->name);
+}
+
+static inline mk_status mki_values_in_quantised_keys(mk_attention_desc *d, mk_attention_problem *p) {
+  const char *format = mki_cache_format_of(d->k_format)->name;
+  MKI_SUPPORT(!mki_present(&d->v), "k is in %s with a head dim of %d, so v is its first columns, and must be absent",
+              format, (int)mki_columns(&d->k));
+  MKI_REQUIRE(!d->v_format || d->v_format == d->k_format, "v is absent, so v_format must be that of k, %s", format);
+  (void)mki_find_values_in_keys(d);
+  d->v_format = d->k_format;
+  p->v = p->k;
+  p->v_row_scales = p->k_row_scales;
+  return MK_OK;
+}
+
+/* Checks k and v and takes their views. From here on, the last axis of each counts columns, even if it is quantised. */
+static inline mk_status mki_attention_caches(mk_attention_desc *d, mk_attention_problem *p, bool *v_in_k) {
+  const uint32_t dtypes = mki_has_formats(d) ? MKI_HALVES : MKI_HALVES | MKI_DTYPE(MK_E4M3);
+  mki_cache k, v;
+  MKI_TRY(mki_cache_rows("k", &d->k, d->k_format, dtypes, &k));
+  d->k.shape[d->k.rank - 1] = k.columns;
+  p->k = k.rows;
+  p->k_row_scales = k.scales;
+  *v_in_k = d->k_format && k.columns >= MKI_WIDEST_V &&
+            (!mki_present(&d->v) || k.columns > MKI_WIDEST_V || mki_cache_format_of(d->k_format)->is_latent);
+  if (*v_in_k) return mki_values_in_quantised_keys(d, p);
+  *v_in_k = mki_find_values_in_keys(d);
+  MKI_REQUIRE(!*v_in_k || !d->v_format, "v is the first columns of a plain k, so v_format must be plain");
+  MKI_TRY(mki_cache_rows("v", &d->v, d->v_format, mki_has_formats(d) ? dtypes : MKI_DTYPE(d->k.dtype), &v));
+  MKI_REQUIRE(d->v.rank == d->k.rank, "v.rank is %d; it must be %d", d->v.rank, d->k.rank);
+  MKI_SUPPORT(!mki_cache_format_of(d->v_format)->is_latent, "v_format is %s, which holds keys too; give it as k alone",
+              mki_cache_format_of(d->v_format)->name);
+  d->v.shape[d->v.rank - 1] = v.columns;
+  p->v = v.rows;
+  p->v_row_scales = v.scales;
   return MK_OK;
 }
 
@@ -3073,54 +3617,6 @@ static inline mk_status mki_read_back(const mk_context *context, const mk_tensor
   return MKI_CUDA(&context->driver, StreamSynchronize, stream);
 }
 
-/* Multi-head latent attention (MLA), whose values are also part of the keys: the forms that a descriptor gives it in.
- */
-
-#define MKI_WIDEST_V 512 /* wider keys are MLA's, and hold the values */
-#define MKI_WIDEST_ROPE 64
-
-static inline int64_t mki_columns(const mk_tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
-
-/* Returns whether v is the first columns of k, and fills it in if it was left out to say so. */
-static inline bool mki_find_values_in_keys(mk_attention_desc *d) {
-  if (mki_columns(&d->k) < MKI_WIDEST_V) return false;
-  if (mki_present(&d->v)) return mki_columns(&d->k) > MKI_WIDEST_V;
-  d->v = d->k;
-  d->v.shape[d->v.rank - 1] = MKI_WIDEST_V;
-  return true;
-}
-
-static inline mk_status mki_check_latent_strides(const mk_attention_desc *d) {
-  const mk_view k = mki_view_of(&d->k), v = mki_view_of(&d->v);
-  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V + MKI_WIDEST_ROPE && mki_columns(&d->v) <= MKI_WIDEST_V,
-              "the head dims are %d and %d; they may be at most 576 and 512", (int)mki_columns(&d->k),
-              (int)mki_columns(&d->v));
-  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V || mki_is_empty(&d->k) ||
-                  (k.batch_stride == v.batch_stride && k.row_stride == v.row_stride && k.head_stride == v.head_stride),
-              "the head dim of k is %d, so v must be its first columns, but their strides differ",
-              (int)mki_columns(&d->k));
-  return MK_OK;
-}
-
-static inline mk_status mki_check_latent_data(const mk_attention_desc *d) {
-  MKI_SUPPORT(mki_columns(&d->k) <= MKI_WIDEST_V || mki_is_empty(&d->k) || d->k.data == d->v.data,
-              "the head dim of k is %d, so v must be its first columns, but their data differ",
-              (int)mki_columns(&d->k));
-  return MK_OK;
-}
-
-static inline mk_status mki_check_qv(const mk_attention_desc *d) {
-  const int32_t last = d->q.rank - 1;
-  if (!mki_present(&d->qv)) return MK_OK;
-  MKI_TRY(mki_check_tensor("qv", &d->qv, MKI_DTYPE(d->q.dtype), d->q.rank, d->q.rank));
-  for (int32_t axis = 0; axis < last; axis++) MKI_TRY(mki_check_size("qv", &d->qv, axis, d->q.shape[axis], "as in q"));
-  MKI_TRY(mki_check_size("qv", &d->qv, last, mki_columns(&d->v), "the head dim of v"));
-  MKI_SUPPORT(mki_columns(&d->q) <= MKI_WIDEST_ROPE && mki_columns(&d->v) >= MKI_WIDEST_V / 2,
-              "the head dims are %d and %d; with qv, that of q may be at most 64, and that of v is at least 256",
-              (int)mki_columns(&d->q), (int)mki_columns(&d->v));
-  return mki_check_rows("qv", &d->qv);
-}
-
 /* A call's pattern: checking its arguments, and matching them with the parameters that the manifest declared. */
 
 static inline mk_status mki_check_pattern(const mk_attention_desc *d) {
@@ -3251,11 +3747,8 @@ static inline int32_t mki_size_from_end(const mk_tensor *tensor, int32_t axes) {
 static inline mk_status mki_attention_heads(mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
   mk_attention_problem *p = &a->problem;
-  const uint32_t stored = MKI_HALVES | MKI_DTYPE(MK_E4M3);
-  MKI_TRY(mki_check_tensor("q", &d->q, stored | MKI_DTYPE(MK_F32), 3, 4));
-  MKI_TRY(mki_check_tensor("k", &d->k, stored, 3, 4));
-  a->v_in_k = mki_find_values_in_keys(&a->desc);
-  MKI_TRY(mki_check_tensor("v", &d->v, MKI_DTYPE(d->k.dtype), d->k.rank, d->k.rank));
+  MKI_TRY(mki_check_tensor("q", &d->q, MKI_REALS, 3, 4));
+  MKI_TRY(mki_attention_caches(&a->desc, p, &a->v_in_k));
   p->heads = mki_size_from_end(&d->q, 2);
   p->kv_heads = mki_size_from_end(&d->k, 2);
   p->head_dim = mki_size_from_end(&d->q, 1);
@@ -3274,8 +3767,8 @@ static inline mk_status mki_attention_heads(mki_attention *a) {
   MKI_SUPPORT(p->v_head_dim > 0 && p->v_head_dim % step == 0,
               "the head dim of v is %d; it must be a positive multiple of %d", p->v_head_dim, step);
   MKI_TRY(mki_check_rows("q", &d->q));
-  MKI_TRY(mki_check_rows("k", &d->k));
-  MKI_TRY(mki_check_rows("v", &d->v));
+  if (!d->k_format) MKI_TRY(mki_check_rows("k", &d->k));
+  if (!d->v_format) MKI_TRY(mki_check_rows("v", &d->v));
   return mki_check_qv(d);
 }
 
@@ -3332,6 +3825,16 @@ static inline mk_status mki_attention_keys(const mk_attention_desc *d, mk_attent
   p->keys.starts = mki_indices(&d->cu_seqlens_k);
   p->keys.lengths = mki_indices(&d->seqlens_k);
   p->keys.rows = (int32_t)rows;
+  return MK_OK;
+}
+
+/* To kernels, padding is where a sequence starts within its own rows of k. */
+static inline mk_status mki_attention_leftpad(const mk_attention_desc *d, mk_attention_problem *p) {
+  MKI_TRY(mki_check_indices("leftpad_k", &d->leftpad_k, 1, p->batch, "the number of sequences"));
+  if (!mki_present(&d->leftpad_k)) return MK_OK;
+  MKI_SUPPORT(!mki_present(&d->page_table), "leftpad_k does not go with page_table");
+  MKI_REQUIRE(d->k.rank == 4 && mki_present(&d->seqlens_k), "leftpad_k needs a dense k, and seqlens_k");
+  p->keys.starts = mki_indices(&d->leftpad_k);
   return MK_OK;
 }
 
@@ -3404,6 +3907,20 @@ static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_atte
   return mki_attention_mask_tensor(d, p);
 }
 
+static inline mk_status mki_attention_dropout(const mk_attention_desc *d, mk_attention_problem *p) {
+  const mk_tensor *seed = &d->dropout_seed;
+  MKI_REQUIRE(d->dropout >= 0 && d->dropout < 1, "dropout is %g; it must be from 0 to under 1", (double)d->dropout);
+  MKI_TRY(mki_check_optional("dropout_seed", seed, MKI_DTYPE(MK_I64) | MKI_DTYPE(MK_I32), 1, 1));
+  if (!mki_present(seed)) return d->dropout > 0 ? MKI_FAIL(MK_ERROR_INVALID, "dropout needs dropout_seed") : MK_OK;
+  MKI_TRY(mki_check_size("dropout_seed", seed, 0, seed->dtype == MK_I64 ? 2 : 4, "for a seed and an offset"));
+  MKI_TRY(mki_check_unit_stride("dropout_seed", seed));
+  if (d->dropout == 0) return MK_OK;
+  p->dropout.seed = (const uint64_t *)seed->data;
+  p->dropout.threshold = (uint32_t)(d->dropout * 0x1p32);
+  p->dropout.scale = (float)(1 / (1 - p->dropout.threshold * 0x1p-32));
+  return MK_OK;
+}
+
 /* All tokens attend to a shared prefix at once, so nothing about it may depend on a token's place or sequence. */
 static inline mk_status mki_attention_prefix(const mk_attention_desc *d, const mk_attention_problem *p) {
   MKI_TRY(mki_check_indices("shared_prefix", &d->shared_prefix, 1, 1, "one length for the batch"));
@@ -3419,6 +3936,11 @@ static inline mk_status mki_attention_prefix(const mk_attention_desc *d, const m
 
 static inline bool mki_needs_split_kernel(const mk_attention_desc *d) {
   return d->batch_invariant || mki_present(&d->shared_prefix);
+}
+
+/* The first argument that only forward's unsplit kernels, and backward's, can honour; or NULL. */
+static inline const char *mki_needs_whole_rows(const mk_attention_desc *d) {
+  return mki_present(&d->kv_num_blocks) ? "kv_num_blocks" : d->dropout > 0 ? "dropout" : d->fold ? "fold" : NULL;
 }
 
 /* [B, H, S] or [H, T]. */
@@ -3441,18 +3963,20 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, q, sinks);
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, shared_prefix, shared_prefix);
   MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, qv, qv);
+  MKI_CLEAR_ABSENT(mk_attention_desc, &a->desc, kv_num_blocks, dropout_seed);
   memset(p, 0, sizeof *p);
   MKI_TRY(mki_attention_heads(a));
   MKI_TRY(mki_attention_queries(d, p));
   MKI_TRY(mki_attention_keys(d, p));
+  MKI_TRY(mki_attention_leftpad(d, p));
   MKI_TRY(mki_attention_descales(d, p));
   MKI_TRY(mki_attention_logits(d, p));
   MKI_TRY(mki_attention_prefix(d, p));
+  MKI_TRY(mki_attention_dropout(d, p));
   MKI_TRY(mki_check_pattern(d));
+  MKI_TRY(mki_check_block_lists(d, p));
   MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
   p->q = mki_view_of(&d->q);
-  p->k = mki_view_of(&d->k);
-  p->v = mki_view_of(&d->v);
   const mk_dtype dtype = mki_present(&d->out) ? d->out.dtype : d->q.dtype == MK_E4M3 ? MK_BF16 : d->q.dtype;
   const int64_t out_shape[] = {p->batch, p->queries.rows, p->heads, p->v_head_dim};
   const int64_t lse_shape[] = {p->batch, p->heads, p->queries.rows};
@@ -3465,6 +3989,7 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
 static inline mk_status mki_attention_inputs(const mk_attention_desc *desc, mki_attention *a) {
   MKI_TRY(mki_attention_inputs_with_qv(desc, a));
   MKI_SUPPORT(!mki_present(&a->desc.qv), "qv is for mk_attention_forward");
+  MKI_SUPPORT(!mki_has_formats(&a->desc), "k_format and v_format are for mk_attention_forward and mk_attention_decode");
   return MK_OK;
 }
 
@@ -3481,13 +4006,24 @@ static inline mk_status mki_attention_outputs(mki_attention *a) {
   return MK_OK;
 }
 
+/* The dtype of a plain k or v. If both have a format, the 16-bit one that they are unpacked to. */
+static inline mk_dtype mki_unpacked_dtype(const mki_attention *a) {
+  const mk_dtype candidates[] = {a->desc.q.dtype, a->out.dtype};
+  if (!a->desc.k_format || !a->desc.v_format) return mki_plain_dtype(&a->desc);
+  for (int32_t index = 0; index < 2; index++)
+    if (MKI_DTYPE(candidates[index]) & MKI_HALVES) return candidates[index];
+  return MK_BF16;
+}
+
 /* The rows in a typical sequence, as far as the host can tell. */
 static inline int64_t mki_typical_length(const mk_tensor *tensor, const mk_sequences *sequences, int32_t batch) {
   return mki_max(tensor->rank == 3 ? sequences->rows / mki_max(batch, 1) : sequences->rows, 1);
 }
 
 /* Whether keys may be hidden in ways that only the device knows. */
-static inline bool mki_attention_may_hide(const mk_attention_desc *d) { return mki_present(&d->mask) || d->pattern; }
+static inline bool mki_attention_may_hide(const mk_attention_desc *d) {
+  return mki_present(&d->mask) || d->pattern || mki_present(&d->kv_num_blocks);
+}
 
 /* Whether tiles may differ in how many keys they see. */
 static inline bool mki_attention_is_uneven(const mki_attention *a) {
@@ -3495,38 +4031,52 @@ static inline bool mki_attention_is_uneven(const mki_attention *a) {
          mki_present(&a->desc.cu_seqlens_k) || mki_present(&a->desc.seqlens_k) || mki_attention_may_hide(&a->desc);
 }
 
-/* What only a launch needs: the pointers. */
-static inline mk_status mki_attention_data(const mk_attention_desc *d) {
 #define MKI_CHECK_DATA(field, alignment) MKI_TRY(mki_check_data(#field, &d->field, alignment))
-  MKI_CHECK_DATA(q, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(k, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(v, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(out, MKI_DATA_ALIGNMENT);
-  MKI_CHECK_DATA(lse, 0);
+
+/* The pointers of all that decides which keys a query sees. */
+static inline mk_status mki_visibility_data(const mk_attention_desc *d) {
   MKI_CHECK_DATA(cu_seqlens_q, 0);
   MKI_CHECK_DATA(cu_seqlens_k, 0);
   MKI_CHECK_DATA(seqlens_q, 0);
   MKI_CHECK_DATA(seqlens_k, 0);
+  MKI_CHECK_DATA(leftpad_k, 0);
+  MKI_CHECK_DATA(mask, 0);
+  MKI_CHECK_DATA(kv_num_blocks, 0);
+  MKI_CHECK_DATA(kv_indices, 0);
+  MKI_CHECK_DATA(full_kv_num_blocks, 0);
+  MKI_CHECK_DATA(full_kv_indices, 0);
+  return mki_pattern_data(d);
+}
+
+/* What only a launch needs: the pointers. */
+static inline mk_status mki_attention_data(const mk_attention_desc *d) {
+  MKI_CHECK_DATA(q, MKI_DATA_ALIGNMENT);
+  MKI_TRY(mki_check_cache_data("k", &d->k, d->k_format));
+  MKI_TRY(mki_check_cache_data("v", &d->v, d->v_format));
+  MKI_CHECK_DATA(out, MKI_DATA_ALIGNMENT);
+  MKI_CHECK_DATA(lse, 0);
   MKI_CHECK_DATA(page_table, 0);
   MKI_CHECK_DATA(batch_idx, 0);
   MKI_CHECK_DATA(q_scale, 0);
   MKI_CHECK_DATA(k_scale, 0);
   MKI_CHECK_DATA(v_scale, 0);
   MKI_CHECK_DATA(alibi_slopes, 0);
-  MKI_CHECK_DATA(mask, 0);
   MKI_CHECK_DATA(sinks, 0);
   MKI_CHECK_DATA(shared_prefix, 0);
   MKI_CHECK_DATA(qv, MKI_DATA_ALIGNMENT);
-#undef MKI_CHECK_DATA
-  MKI_TRY(mki_pattern_data(d));
+  MKI_CHECK_DATA(dropout_seed, sizeof(uint64_t));
+  MKI_TRY(mki_visibility_data(d));
   return mki_check_latent_data(d);
 }
+
+#undef MKI_CHECK_DATA
 
 /* The opt-in check of the promises that an attention descriptor's index tensors make. */
 
 /* Host copies; NULL where absent. */
 typedef struct mki_attention_indices {
-  int32_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *page_table, *batch_idx;
+  int32_t *cu_seqlens_q, *cu_seqlens_k, *seqlens_q, *seqlens_k, *page_table, *batch_idx, *leftpad_k;
+  int32_t *block_counts[2], *block_indices[2]; /* partial, then full */
   int32_t max_queries;
 } mki_attention_indices;
 
@@ -3561,6 +4111,36 @@ static inline mk_status mki_check_pages(const mki_attention *a, const int32_t *t
   return MK_OK;
 }
 
+static inline int64_t mki_list_offset(const mk_tensor *t, int32_t sequence, int32_t head, int32_t row) {
+  return (sequence * mki_stride(t, 0) + head * mki_stride(t, 1) + row * mki_stride(t, 2)) / (int64_t)sizeof(int32_t);
+}
+
+/* Kernels pass over what is wrong here, which hides keys. Lists that sequences share may reach past a short one. */
+static inline mk_status mki_check_lists(const mki_attention *a, const mki_attention_indices *host, bool full,
+                                        int32_t sequence, int32_t queries) {
+  const mk_attention_desc *d = &a->desc;
+  const mk_tensor *counts = full ? &d->full_kv_num_blocks : &d->kv_num_blocks;
+  const mk_tensor *indices = full ? &d->full_kv_indices : &d->kv_indices;
+  const char *prefix = full ? "full_" : "";
+  const long long rows = mki_ceil_div(queries, mki_block_size(d->block_q)), capacity = indices->shape[3];
+  const long long blocks = mki_ceil_div(a->problem.keys.rows, mki_block_size(d->block_k));
+  if (!mki_present(counts)) return MK_OK;
+  MKI_REQUIRE(rows <= counts->shape[2], "kv_num_blocks is too small for sequence %d, which has %d queries", sequence,
+              queries);
+  for (int32_t head = 0; head < counts->shape[1]; head++)
+    for (int32_t row = 0; row < rows; row++) {
+      const int32_t count = host->block_counts[full][mki_list_offset(counts, sequence, head, row)];
+      MKI_REQUIRE(count >= 0 && count <= capacity, "%skv_num_blocks[%d][%d][%d] is %d; it must be from 0 to %lld",
+                  prefix, sequence, head, row, count, capacity);
+      for (int32_t entry = 0; entry < count; entry++) {
+        const int32_t block = host->block_indices[full][mki_list_offset(indices, sequence, head, row) + entry];
+        MKI_REQUIRE(block >= 0 && block < blocks, "%skv_indices[%d][%d][%d][%d] is %d; k has %lld blocks", prefix,
+                    sequence, head, row, entry, block, blocks);
+      }
+    }
+  return MK_OK;
+}
+
 static inline mk_status mki_check_attention_indices(const mki_attention *a, const mki_attention_indices *host) {
   const mk_attention_desc *d = &a->desc;
   const bool paged = mki_present(&d->page_table);
@@ -3575,10 +4155,15 @@ static inline mk_status mki_check_attention_indices(const mki_attention *a, cons
     MKI_TRY(mki_check_sequence('k', host->cu_seqlens_k, host->seqlens_k, sequence, a->problem.keys.rows, paged, &keys));
     MKI_REQUIRE(!host->batch_idx || (row >= 0 && row < cache_rows), "batch_idx[%d] is %d; %s has %lld rows", sequence,
                 row, paged ? "page_table" : "k", cache_rows);
+    const int32_t padding = host->leftpad_k ? host->leftpad_k[sequence] : 0, spare = a->problem.keys.rows - keys;
+    MKI_REQUIRE(padding >= 0 && padding <= spare, "leftpad_k[%d] is %d; with %d keys it must be from 0 to %d", sequence,
+                padding, keys, spare);
     if (host->page_table) MKI_TRY(mki_check_pages(a, host->page_table, row, keys));
     MKI_REQUIRE(!mki_present(&d->mask) || ((d->mask.shape[2] == 1 || d->mask.shape[2] >= queries) &&
                                            (d->mask.shape[3] == 1 || d->mask.shape[3] >= keys)),
                 "mask is too small for sequence %d, which has %d queries and %d keys", sequence, queries, keys);
+    MKI_TRY(mki_check_lists(a, host, false, sequence, queries));
+    MKI_TRY(mki_check_lists(a, host, true, sequence, queries));
   }
   return MK_OK;
 }
@@ -3591,13 +4176,18 @@ static inline mk_status mki_read_and_check(const mk_context *context, const mki_
   MKI_TRY(mki_read_back(context, &a->desc.seqlens_k, stream, &host->seqlens_k));
   MKI_TRY(mki_read_back(context, &a->desc.page_table, stream, &host->page_table));
   MKI_TRY(mki_read_back(context, &a->desc.batch_idx, stream, &host->batch_idx));
+  MKI_TRY(mki_read_back(context, &a->desc.leftpad_k, stream, &host->leftpad_k));
+  MKI_TRY(mki_read_back(context, &a->desc.kv_num_blocks, stream, &host->block_counts[0]));
+  MKI_TRY(mki_read_back(context, &a->desc.kv_indices, stream, &host->block_indices[0]));
+  MKI_TRY(mki_read_back(context, &a->desc.full_kv_num_blocks, stream, &host->block_counts[1]));
+  MKI_TRY(mki_read_back(context, &a->desc.full_kv_indices, stream, &host->block_indices[1]));
   return mki_check_attention_indices(a, host);
 }
 
 static inline mk_status mki_attention_check(mk_context *context, const mk_attention_desc *desc, int32_t max_queries,
                                             mk_stream stream) {
   mki_attention attention;
-  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, max_queries};
+  mki_attention_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, NULL, {NULL, NULL}, {NULL, NULL}, max_queries};
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_attention_inputs_with_qv(desc, &attention));
@@ -3610,6 +4200,8 @@ static inline mk_status mki_attention_check(mk_context *context, const mk_attent
   free(host.seqlens_k);
   free(host.page_table);
   free(host.batch_idx);
+  free(host.leftpad_k);
+  for (int32_t list = 0; list < 2; list++) free(host.block_counts[list]), free(host.block_indices[list]);
   return mki_leave(context, pushed, status);
 }
 
@@ -3624,11 +4216,12 @@ static inline uint32_t mki_features_wanted(const mk_attention_desc *d) {
   if (d->softcap > 0) set |= 1;
   if (mki_present(&d->alibi_slopes)) set |= 2;
   if (mki_present(&d->mask)) set |= 4;
+  if (d->dropout > 0) set |= 8;
   return set;
 }
 
 /* Those of a kernel, from its traits. */
-#define MKI_FEATURES_OF(t) ((uint32_t)((t)->softcap << 0 | (t)->alibi << 1 | (t)->mask << 2))
+#define MKI_FEATURES_OF(t) ((uint32_t)((t)->softcap << 0 | (t)->alibi << 1 | (t)->mask << 2 | (t)->dropout << 3))
 
 static inline int32_t mki_feature_count(uint32_t set) {
   int32_t count = 0;
@@ -3638,10 +4231,11 @@ static inline int32_t mki_feature_count(uint32_t set) {
 
 /* The manifest keys that ask for a set, each after a comma. */
 static inline void mki_describe_features(uint32_t set, char *text, size_t size) {
-  (void)snprintf(text, size, "%s%s%s"
+  (void)snprintf(text, size, "%s%s%s%s"
                  , set & 1 ? ", softcap = true" : ""
                  , set & 2 ? ", alibi = true" : ""
                  , set & 4 ? ", mask = true" : ""
+                 , set & 8 ? ", dropout = true" : ""
   );
 }
 
@@ -3749,7 +4343,240 @@ static inline mk_status mki_launch_schedule(mk_context *context, const mki_row *
   mk_schedule *schedule = &s->params.schedule;
   if (!schedule->ragged && !schedule->dynamic) return MK_OK;
   schedule->table = (mk_tile_table *)(void *)((char *)workspace + s->table_offset);
-  return mki_launch(context, mki_helper(main_row, "tile_table", NULL), &s->params, 1, 1, stream);
+  return mki_launch(context, mki_helper(main_row, "tile_table", NULL), &s->params, 1 + s->params.gaps.blocks, 1,
+                    stream);
+}
+
+/* Planning and launching the block_mask kernel, which makes the map of tiles that forward and backward walk. */
+
+typedef struct mki_block_mask_traits {
+  const char *pattern;
+  int32_t has_visible, by_batch, by_head; /* `visible` reads b, and h */
+} mki_block_mask_traits;
+
+typedef enum mki_map_use { MKI_MAP_FOR_FORWARD, MKI_MAP_FOR_BACKWARD, MKI_MAP_FOR_LISTS } mki_map_use;
+
+typedef struct mki_tile_map_plan {
+  const mki_row *row; /* NULL if the call needs no map */
+  mki_map_use use;
+  mk_block_mask_params params; /* but for the map's addresses */
+  int64_t lines, resident;
+  bool scans;
+  size_t lines_at, findings_at, index_at, bits_at; /* in the workspace; the index is the order or the columns */
+} mki_tile_map_plan;
+
+/* Whether a kernel with this tile can take the call's lists, if it has any. */
+static inline bool mki_suits_lists(const mk_attention_desc *d, bool walks, int32_t tile_m, int32_t tile_n) {
+  return !mki_present(&d->kv_num_blocks) || (walks && MKI_LIST_BLOCK % tile_m == 0 && MKI_LIST_BLOCK % tile_n == 0);
+}
+
+static inline const mki_block_mask_traits *mki_map_traits(const mki_row *row) {
+  return (const mki_block_mask_traits *)row->traits;
+}
+
+/* The block_mask kernel that was generated along with `main_row`'s. */
+static inline const mki_row *mki_map_helper(const mki_row *main_row, const char *pattern) {
+  for (int32_t index = 0; index < mk_kernel_count(); index++) {
+    const mki_row *row = &mki_rows()[index];
+    if (row->info.family == main_row->info.family && row->compute_capability == main_row->compute_capability &&
+        strcmp(row->info.role, "block_mask") == 0 && mki_is_pattern(mki_map_traits(row)->pattern, pattern))
+      return row;
+  }
+  return NULL;
+}
+
+static inline mk_block_lists mki_block_lists_of(const mk_tensor *counts, const mk_tensor *indices) {
+  const mk_block_lists lists = {
+      {(char *)counts->data, mki_stride(counts, 0), mki_stride(counts, 2), mki_stride(counts, 1)},
+      {(char *)indices->data, mki_stride(indices, 0), mki_stride(indices, 2), mki_stride(indices, 1)},
+      (int32_t)indices->shape[3]};
+  return lists;
+}
+
+static inline void mki_map_lists(const mk_attention_desc *d, mk_block_mask_params *params) {
+  params->partial = mki_block_lists_of(&d->kv_num_blocks, &d->kv_indices);
+  params->full = mki_block_lists_of(&d->full_kv_num_blocks, &d->full_kv_indices);
+  params->list_batch = (int32_t)d->kv_num_blocks.shape[0];
+  params->list_heads = (int32_t)d->kv_num_blocks.shape[1];
+  params->list_rows = (int32_t)d->kv_num_blocks.shape[2];
+  params->block_q = mki_block_size(d->block_q);
+  params->block_k = mki_block_size(d->block_k);
+}
+
+/* Sequences share their lines unless something tells them apart, and so do heads. */
+static inline void mki_map_planes(const mk_attention_desc *d, const mki_block_mask_traits *traits,
+                                  mk_block_mask_params *params) {
+  const mk_sequences *queries = &params->problem.queries, *keys = &params->problem.keys;
+  const bool ragged =
+      d->q.rank == 3 || mki_present(&d->seqlens_q) || mki_present(&d->cu_seqlens_k) || mki_present(&d->seqlens_k);
+  const bool by_batch = traits->by_batch || d->mask.shape[0] > 1 || (params->reads_lists && params->list_batch > 1);
+  const bool by_head = traits->by_head || d->mask.shape[1] > 1 || (params->reads_lists && params->list_heads > 1);
+  params->batch = by_batch || ragged ? params->problem.batch : 1;
+  params->heads = by_head ? params->problem.heads : 1;
+  params->map.line.words = (int32_t)mki_max(mki_ceil_div(keys->rows, 32 * (int64_t)params->tile_n), 1);
+  params->map.column.words = (int32_t)mki_max(mki_ceil_div(queries->rows, 32 * (int64_t)params->tile_m), 1);
+}
+
+/* Sets the side's strides, and gives its number of tiles. */
+static inline mk_status mki_number_tiles(const mk_block_mask_params *params, bool packed, int64_t tiles,
+                                         mk_tile_side *side, int64_t *count) {
+  const int64_t per_head = packed ? tiles + params->batch : tiles * params->batch;
+  const double words = (double)per_head * params->heads * side->words;
+  MKI_SUPPORT(words < 0x1p31, "the batch has %.0f tiles of logits; it must have fewer than 2^36", 32 * words);
+  side->batch_stride = params->batch == 1 ? 0 : packed ? 1 : (int32_t)tiles;
+  side->head_stride = params->heads == 1 ? 0 : (int32_t)per_head;
+  *count = per_head * params->heads;
+  return MK_OK;
+}
+
+/* What the main kernel needs besides the lines. */
+static inline mk_status mki_plan_map_index(const mki_attention *a, mki_tile_map_plan *t, mk_plan *plan) {
+  mk_block_mask_params *params = &t->params;
+  const int64_t word = sizeof(uint32_t), key_tiles = mki_ceil_div(a->problem.keys.rows, params->tile_n);
+  const bool transposed = t->use == MKI_MAP_FOR_BACKWARD;
+  int64_t columns = 0;
+  if (transposed) MKI_TRY(mki_number_tiles(params, a->desc.k.rank == 3, key_tiles, &params->map.column, &columns));
+  t->index_at = mki_reserve(plan, (transposed ? columns * params->map.column.words : t->lines) * word);
+  if (!mki_map_traits(t->row)->has_visible || params->heads == a->problem.heads) return MK_OK;
+  const int64_t rows = transposed ? params->tile_n : params->tile_m;
+  const int64_t slot_bytes = rows * mki_round_up(transposed ? params->tile_m : params->tile_n, 64) / 8;
+  params->map.slots = (int32_t)mki_min(key_tiles, 32);
+  t->bits_at = mki_reserve(plan, t->lines * params->map.slots * slot_bytes);
+  return MK_OK;
+}
+
+/* `row` is a block_mask kernel. The problem's pattern must be bound already. */
+static inline mk_status mki_plan_map_with(const mk_device *device, const mki_row *row, const mki_attention *a,
+                                          int32_t tile_m, int32_t tile_n, mki_map_use use, mki_tile_map_plan *t,
+                                          mk_plan *plan) {
+  mk_block_mask_params *params = &t->params;
+  memset(t, 0, sizeof *t);
+  t->row = row;
+  t->use = use;
+  t->resident = (int64_t)device->sm_count * row->blocks_per_sm;
+  params->problem = a->problem;
+  params->tile_m = tile_m;
+  params->tile_n = tile_n;
+  params->reads_lists = use != MKI_MAP_FOR_LISTS && mki_present(&a->desc.kv_num_blocks);
+  mki_map_lists(&a->desc, params);
+  mki_map_planes(&a->desc, mki_map_traits(row), params);
+  MKI_TRY(mki_number_tiles(params, a->desc.q.rank == 3, mki_ceil_div(a->problem.queries.rows, tile_m),
+                           &params->map.line, &t->lines));
+  t->lines_at = mki_reserve(plan, t->lines * params->map.line.words * (int64_t)sizeof(mk_tile_word));
+  t->scans = mki_present(&a->desc.mask) || (mki_map_traits(row)->has_visible && !params->reads_lists);
+  if (t->scans) {
+    const int64_t tiles = t->lines * params->map.line.words * 32;
+    MKI_SUPPORT(tiles < INT32_MAX,
+                "the batch has %lld tiles of logits; with a mask or a pattern it must have fewer than 2^31",
+                (long long)tiles);
+    t->findings_at = mki_reserve(plan, tiles);
+  }
+  return use == MKI_MAP_FOR_LISTS ? MK_OK : mki_plan_map_index(a, t, plan);
+}
+
+/* For `main_row`'s kernel. A `frugal` plan does without the map where it can, as releases asked for less room. */
+static inline mk_status mki_plan_tile_map(const mk_device *device, const mki_row *main_row, const mki_attention *a,
+                                          int32_t tile_m, int32_t tile_n, mki_map_use use, bool frugal,
+                                          mki_tile_map_plan *t, mk_plan *plan) {
+  const mk_attention_desc *d = &a->desc;
+  const mki_row *row = mki_attention_may_hide(d) ? mki_map_helper(main_row, d->pattern) : NULL;
+  const bool gains = row && (mki_present(&d->mask) || mki_map_traits(row)->has_visible);
+  t->row = NULL;
+  if (!row || !(mki_present(&d->kv_num_blocks) || (gains && !frugal))) return MK_OK;
+  return mki_plan_map_with(device, row, a, tile_m, tile_n, use, t, plan);
+}
+
+static inline mk_status mki_launch_map_pass(mk_context *context, mki_tile_map_plan *t, int32_t pass, int64_t items,
+                                            mk_stream stream) {
+  t->params.pass = pass;
+  return items ? mki_launch(context, t->row, &t->params, mki_min(items, t->resident), 1, stream) : MK_OK;
+}
+
+/* Makes the map, if the plan has one. */
+static inline mk_status mki_launch_tile_map(mk_context *context, mki_tile_map_plan *t, void *workspace,
+                                            mk_stream stream, mk_tile_map *map) {
+  if (!t->row) return MK_OK;
+  mk_block_mask_params *params = &t->params;
+  char *base = (char *)workspace;
+  params->map.lines = (mk_tile_word *)(void *)(base + t->lines_at);
+  if (t->use == MKI_MAP_FOR_FORWARD) params->map.order = (int32_t *)(void *)(base + t->index_at);
+  if (t->use == MKI_MAP_FOR_BACKWARD) params->map.columns = (uint32_t *)(void *)(base + t->index_at);
+  if (params->map.slots) params->map.bits = (uint32_t *)(void *)(base + t->bits_at);
+  *map = params->map;
+  if (t->scans) {
+    params->findings = (uint8_t *)base + t->findings_at;
+    MKI_TRY(mki_launch_map_pass(context, t, MK_SCAN_TILES, t->lines * map->line.words * 32, stream));
+  }
+  MKI_TRY(mki_launch_map_pass(context, t, MK_CLASSIFY_TILES, t->lines * map->line.words, stream));
+  if (t->use != MKI_MAP_FOR_LISTS) return mki_launch_map_pass(context, t, MK_INDEX_TILES, 8 * t->lines, stream);
+  const int64_t lists = (int64_t)params->list_batch * params->list_heads * params->list_rows;
+  return mki_launch_map_pass(context, t, MK_LIST_TILES, mki_ceil_div(lists, t->row->info.threads / 32), stream);
+}
+
+/* The gradients of a pattern's tensors: checking them, and putting them where the kernel looks. */
+
+/* Gives the tensor argument of this name, or NULL, and how many come before it by name. */
+static inline const mk_tensor *mki_find_pattern_tensor(const mk_attention_desc *d, const char *name, int32_t *slot) {
+  const mk_tensor *found = NULL;
+  *slot = 0;
+  for (size_t index = 0; index < d->pattern_argument_count; index++) {
+    const mk_pattern_argument *argument = &d->pattern_arguments[index];
+    if (!mki_present(&argument->tensor)) continue;
+    const int order = strcmp(argument->name, name);
+    if (order == 0) found = &argument->tensor;
+    *slot += order < 0;
+  }
+  return found;
+}
+
+static inline mk_status mki_bind_gradient(const mk_attention_desc *forward, const mk_pattern_argument *gradient,
+                                          const mk_tensor *input, mk_pattern_tensor *bound) {
+  const mk_tensor like = mk_tensor_of(NULL, MK_F32, input->rank, input->shape, NULL);
+  mki_pattern_parameter parameter = {"", "f32", {(char)('0' + input->rank)}};
+  char name[48];
+  (void)snprintf(name, sizeof name, "d%.31s", gradient->name);
+  (void)snprintf(parameter.name, sizeof parameter.name, "%.31s", name);
+  MKI_REQUIRE(mki_present(&gradient->tensor), "%s is in pattern_gradients, but has no tensor", gradient->name);
+  MKI_TRY(mki_check_like(name, &gradient->tensor, &like));
+  MKI_TRY(mki_check_writable(name, &gradient->tensor));
+  MKI_TRY(mki_bind_tensor(forward, &parameter, gradient, bound));
+  if (mki_is_empty(input)) bound->data = NULL;
+  return MK_OK;
+}
+
+/* The forward call's arguments must be bound already. `declared` has a bit for each tensor that has a gradient. */
+static inline mk_status mki_bind_gradients(const mk_attention_backward_desc *d, const mk_attention_desc *forward,
+                                           int32_t declared, mk_pattern_tensor bound[MK_PATTERN_SLOTS]) {
+  const size_t count = d->pattern_gradient_count;
+  memset(bound, 0, MK_PATTERN_SLOTS * sizeof *bound);
+  if (count == 0) return MK_OK;
+  MKI_REQUIRE(d->pattern_gradients, "pattern_gradients is NULL, but pattern_gradient_count is %zu", count);
+  MKI_REQUIRE(forward->pattern, "pattern_gradients is given, but forward has no pattern");
+  MKI_REQUIRE(count <= MK_PATTERN_SLOTS, "pattern_gradient_count is %zu; it may be at most %d", count,
+              MK_PATTERN_SLOTS);
+  MKI_SUPPORT(!d->deterministic, "pattern_gradients does not go with deterministic");
+  int32_t taken = 0, slot = 0;
+  for (size_t index = 0; index < count; index++) {
+    const char *name = d->pattern_gradients[index].name;
+    MKI_REQUIRE(name, "pattern_gradients[%zu].name is NULL", index);
+    const mk_tensor *input = mki_find_pattern_tensor(forward, name, &slot);
+    MKI_REQUIRE(input && declared >> slot & 1, "the pattern %s has no %.40s among its gradients", forward->pattern,
+                name);
+    MKI_REQUIRE(!(taken >> slot & 1), "pattern_gradients has %s twice", name);
+    taken |= 1 << slot;
+    MKI_TRY(mki_bind_gradient(forward, &d->pattern_gradients[index], input, &bound[slot]));
+  }
+  return MK_OK;
+}
+
+/* What only a launch needs: the pointers. */
+static inline mk_status mki_pattern_gradient_data(const mk_attention_backward_desc *d) {
+  for (size_t index = 0; index < d->pattern_gradient_count; index++) {
+    char name[48];
+    (void)snprintf(name, sizeof name, "d%.31s", d->pattern_gradients[index].name);
+    MKI_TRY(mki_check_data(name, &d->pattern_gradients[index].tensor, 0));
+  }
+  return MK_OK;
 }
 
 /* Validating an attention_backward descriptor. */
@@ -3770,14 +4597,15 @@ typedef struct mki_gradients {
 
 static inline mk_status mki_backward_supported(const mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
-  MKI_SUPPORT(a->problem.head_dim <= 256 && a->problem.v_head_dim <= 256,
-              "the head dims are %d and %d; for attention_backward they may be at most 256", a->problem.head_dim,
+  MKI_SUPPORT(a->problem.head_dim <= 512 && a->problem.v_head_dim <= 512,
+              "the head dims are %d and %d; for attention_backward they may be at most 512", a->problem.head_dim,
               a->problem.v_head_dim);
   MKI_SUPPORT(MKI_DTYPE(d->q.dtype) & MKI_HALVES && d->k.dtype == d->q.dtype && a->out.dtype == d->q.dtype,
               "q, k and out are %s, %s and %s; for attention_backward they must be all bf16 or all f16",
               mk_dtype_name(d->q.dtype), mk_dtype_name(d->k.dtype), mk_dtype_name(a->out.dtype));
   MKI_SUPPORT(!mki_present(&d->page_table), "attention_backward takes no page_table");
   MKI_SUPPORT(!mki_present(&d->batch_idx), "attention_backward takes no batch_idx");
+  MKI_SUPPORT(!d->fold, "attention_backward takes no fold");
   return MK_OK;
 }
 
@@ -3852,6 +4680,7 @@ static inline mk_status mki_backward_data(const mki_gradients *g) {
   MKI_TRY(mki_check_needed("dv", &g->desc.dv, MKI_DATA_ALIGNMENT));
   MKI_TRY(mki_check_data("dlse", &g->desc.dlse, 0));
   MKI_TRY(mki_check_data("dmask", &g->desc.dmask, 0));
+  MKI_TRY(mki_pattern_gradient_data(&g->desc));
   return mki_check_data("dsinks", &g->desc.dsinks, 0);
 }
 
@@ -3894,11 +4723,14 @@ static inline mk_status mki_check_frugal_workspace(const mk_plan *planned, const
 typedef struct mki_attention_backward_traits {
   int32_t head_dim, v_head_dim;
   mk_dtype dtype;
-  int32_t softcap, alibi, mask;
+  int32_t softcap, alibi, mask, dropout;
+  int32_t walks; /* it skips the tiles that a map hides */
   int32_t tile_m, tile_n;
   int32_t cluster;       /* blocks that share a tile, with tile_n keys each */
   int32_t accum_columns; /* floats for each query in the accumulator of dQ */
+  int32_t dkv_counters;  /* for every 16 keys of a tile that is cut into parts */
   int32_t speed;         /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
+  int32_t gradients;     /* a bit for each of the pattern's tensors that has one */
   const char *pattern;   /* its signature */
 } mki_attention_backward_traits;
 
@@ -3910,10 +4742,12 @@ typedef struct mki_backward {
   const mki_row *row;
   const mki_attention_backward_traits *traits;
   mki_schedule_plan schedule;
+  mki_tile_map_plan map;
+  mk_pattern_tensor pattern_gradients[MK_PATTERN_SLOTS];
   int32_t tile_keys, part_bits;
-  bool head_by_head;
+  bool head_by_head, frugal;
   int64_t slots, dkv_counters;
-  size_t lse_delta_at, dq_arrivals_at, dq_accum_at, dkv_arrivals_at, dkv_accum_at; /* in the workspace */
+  size_t lse_delta_at, dq_arrivals_at, dq_accum_at, dkv_arrivals_at, dkv_accum_at, by_tickets_at; /* in the workspace */
   mk_plan plan;
 } mki_backward;
 
@@ -3923,9 +4757,10 @@ static inline double mki_backward_cost(const mki_row *row, const mk_device *devi
   (void)device;
   if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
       traits->dtype != a->desc.q.dtype || MKI_FEATURES_OF(traits) != mki_features_wanted(&a->desc) ||
-      !mki_is_pattern(traits->pattern, a->desc.pattern))
+      !mki_is_pattern(traits->pattern, a->desc.pattern) ||
+      !mki_suits_lists(&a->desc, traits->walks, traits->tile_m, traits->tile_n * traits->cluster))
     return MKI_NO_FIT;
-  return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed;
+  return (3.0 * traits->head_dim + 2.0 * traits->v_head_dim) / traits->speed * (traits->walks ? 1.01 : 1);
 }
 
 static inline void mki_backward_describe(const void *call, char *text, size_t size) {
@@ -3936,6 +4771,7 @@ static inline void mki_backward_describe(const void *call, char *text, size_t si
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s", a->problem.head_dim, v_head_dim,
                  mk_dtype_name(a->desc.q.dtype), features);
+  if (mki_present(&a->desc.kv_num_blocks)) mki_append(text, size, ", block_mask = true");
   if (a->desc.pattern) mki_describe_text(text, size, "pattern", a->desc.pattern);
 }
 
@@ -4006,8 +4842,14 @@ static inline mk_status mki_backward_schedule(mki_backward *b) {
   const mk_attention_desc *d = &b->gradients.forward.desc;
   const mk_attention_problem *p = &b->gradients.forward.problem;
   const int64_t resident = mki_backward_resident(b);
-  const bool uneven = mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q);
-  b->head_by_head = mki_backward_goes_head_by_head(&b->gradients.forward);
+  b->map.row = NULL;
+  if (b->traits->walks)
+    MKI_TRY(mki_plan_tile_map(&b->device, b->row, &b->gradients.forward, b->traits->tile_m, b->tile_keys,
+                              MKI_MAP_FOR_BACKWARD, b->frugal, &b->map, &b->plan));
+  const bool uneven =
+      mki_attention_is_uneven(&b->gradients.forward) || d->q.rank == 3 || mki_present(&d->seqlens_q) || b->map.row;
+  const bool heads_differ = b->map.row && b->map.params.heads > 1;
+  b->head_by_head = heads_differ || mki_backward_goes_head_by_head(&b->gradients.forward);
   b->part_bits = mki_backward_part_bits(b, uneven, resident);
   mk_tile_table_params *table = &b->schedule.params;
   memset(&b->schedule, 0, sizeof b->schedule);
@@ -4036,9 +4878,10 @@ static inline mk_status mki_backward_workspace(mki_backward *b, int64_t cut_tile
   const bool has_accum = a->problem.keys.rows > tile_n;
   b->dq_accum_at = mki_reserve(&b->plan, has_accum ? entries * slot_rows * b->traits->accum_columns * word : 0);
 
-  b->dkv_counters = cut_tiles * tile_n / 16 * 4;
+  b->dkv_counters = cut_tiles * tile_n / 16 * b->traits->dkv_counters;
   b->dkv_arrivals_at = mki_reserve(&b->plan, b->dkv_counters * word);
   b->dkv_accum_at = mki_reserve(&b->plan, cut_tiles * tile_n * (b->traits->head_dim + b->traits->v_head_dim) * word);
+  b->by_tickets_at = mki_reserve(&b->plan, b->map.row ? word : 0);
   return MK_OK;
 }
 
@@ -4067,11 +4910,13 @@ static inline mk_status mki_backward_reserve_most(const mki_row *row, const void
   return MK_OK;
 }
 
+/* A `frugal` plan needs no more workspace than any release has asked for. */
 static inline mk_status mki_backward_prepare(const mk_device *device, const mk_attention_backward_desc *desc,
-                                             mki_backward *b) {
+                                             bool frugal, mki_backward *b) {
   mki_gradients *g = &b->gradients;
   const mki_row *row = NULL;
   b->plan = mk_plan_init();
+  b->frugal = frugal;
   MKI_TRY(mki_import_device(device, &b->device));
   MKI_TRY(mki_backward_inputs(desc, g));
   const mki_request request = mki_backward_request(b);
@@ -4083,29 +4928,36 @@ static inline mk_status mki_backward_prepare(const mk_device *device, const mk_a
   MKI_TRY(mki_select(&b->device, &request, &b->plan, &row));
   mki_backward_take(b, row);
   MKI_TRY(mki_bind_pattern(b->traits->pattern, &g->forward.desc, &g->forward.problem.pattern));
+  MKI_TRY(mki_bind_gradients(&g->desc, &g->forward.desc, b->traits->gradients, b->pattern_gradients));
   MKI_TRY(mki_backward_schedule(b));
   return mki_backward_workspace(b, b->part_bits ? mki_backward_key_tiles(b) : 0);
 }
 
-/* Launching the helper kernel that gives the gradient of a mask tensor. */
+/* Launching the helper kernels that give the gradients of a mask tensor and of a pattern's tensors. */
 
-typedef mki_attention_backward_traits mki_backward_dmask_traits; /* it has only a dtype and features */
+/* They have only a dtype and features. */
+typedef mki_attention_backward_traits mki_backward_dmask_traits;
+typedef mki_attention_backward_traits mki_backward_dpattern_traits;
 
 static inline bool mki_has_same_logits(const mki_row *helper, const mki_row *main_row) {
-  const mki_backward_dmask_traits *a = (const mki_backward_dmask_traits *)helper->traits;
+  const mki_attention_backward_traits *a = (const mki_attention_backward_traits *)helper->traits;
   const mki_attention_backward_traits *b = (const mki_attention_backward_traits *)main_row->traits;
   return a->dtype == b->dtype && MKI_FEATURES_OF(a) == MKI_FEATURES_OF(b) &&
          strcmp(a->pattern ? a->pattern : "", b->pattern ? b->pattern : "") == 0;
 }
 
-static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward *b, mk_stream stream) {
-  const mk_attention_backward_desc *d = &b->gradients.desc;
-  const mk_tensor *dmask = &d->dmask;
+static inline mk_backward_logits mki_backward_logits(const mk_attention_backward_params *params) {
+  const mk_backward_logits logits = {params->problem, params->dout,      params->dlse,
+                                     params->map,     params->slot_rows, params->tile_keys};
+  return logits;
+}
+
+static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward *b,
+                                         const mk_attention_backward_params *main_params, mk_stream stream) {
+  const mk_tensor *dmask = &b->gradients.desc.dmask;
   const mki_row *row = mki_helper(b->row, "backward_dmask", mki_has_same_logits);
   mk_backward_dmask_params params = {
-      b->gradients.forward.problem,
-      mki_view_of(&d->dout),
-      mki_lse_view(&d->dlse),
+      mki_backward_logits(main_params),
       {(char *)dmask->data, mki_stride(dmask, 0), mki_stride(dmask, 2), mki_stride(dmask, 1)},
       mki_stride(dmask, 3),
       (int32_t)dmask->shape[0],
@@ -4114,6 +4966,20 @@ static inline mk_status mki_launch_dmask(mk_context *context, const mki_backward
       (int32_t)dmask->shape[3]};
   const int64_t blocks = mki_ceil_div((int64_t)mki_dmask_tiles(dmask), row->info.threads / 32);
   return blocks ? mki_launch(context, row, &params, blocks, 1, stream) : MK_OK;
+}
+
+static inline mk_status mki_launch_dpattern(mk_context *context, const mki_backward *b,
+                                            const mk_attention_backward_params *main_params, mk_stream stream) {
+  const mki_row *row = mki_helper(b->row, "backward_dpattern", mki_has_same_logits);
+  const int64_t entries = b->slots * main_params->problem.heads;
+  mk_backward_dpattern_params params;
+  memset(&params, 0, sizeof params);
+  params.logits = mki_backward_logits(main_params);
+  memcpy(params.gradients, b->pattern_gradients, sizeof params.gradients);
+  params.clears = true;
+  MKI_TRY(mki_launch(context, row, &params, (int64_t)b->device.sm_count * row->blocks_per_sm, 1, stream));
+  params.clears = false;
+  return entries ? mki_launch(context, row, &params, entries, 1, stream) : MK_OK;
 }
 
 /* Launching attention_backward. */
@@ -4155,6 +5021,8 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   }
   params->slots = (int32_t)b->slots;
   params->slot_rows = b->traits->tile_m;
+  params->key_slots = p->keys;
+  if (mki_present(&b->gradients.forward.desc.leftpad_k)) params->key_slots.starts = NULL;
   params->parts = 1 << b->part_bits;
   params->part_bits = b->part_bits;
   params->dkv_counters = (int32_t)b->dkv_counters;
@@ -4162,14 +5030,20 @@ static inline void mki_backward_params(const mki_backward *b, char *workspace, m
   params->is_bf16 = b->traits->dtype == MK_BF16;
   params->deterministic = d->deterministic;
   params->head_by_head = b->head_by_head;
+  /* A part waits for another's dK, which must not in turn wait for a ticket that the first one's block holds. */
+  if (b->map.row && b->slots && !d->deterministic && b->part_bits == 0)
+    params->by_tickets = (uint32_t *)(void *)(workspace + b->by_tickets_at);
+  params->tile_keys = b->tile_keys;
 }
 
 static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b, void *workspace, mk_stream stream) {
   const int64_t heads = b->gradients.forward.problem.heads, blocks = b->schedule.blocks;
   mk_attention_backward_params params;
-  if (mki_present(&b->gradients.desc.dmask)) MKI_TRY(mki_launch_dmask(context, b, stream));
   if (blocks) MKI_TRY(mki_launch_schedule(context, b->row, &b->schedule, workspace, stream));
   mki_backward_params(b, (char *)workspace, &params);
+  MKI_TRY(mki_launch_tile_map(context, &b->map, workspace, stream, &params.map));
+  if (mki_present(&b->gradients.desc.dmask)) MKI_TRY(mki_launch_dmask(context, b, &params, stream));
+  if (b->gradients.desc.pattern_gradient_count) MKI_TRY(mki_launch_dpattern(context, b, &params, stream));
   if (blocks && b->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_backward_maps(context, b, &params));
   if (b->slots)
     MKI_TRY(mki_launch(context, mki_helper(b->row, "backward_prepare", NULL), &params, b->slots * heads, 1, stream));
@@ -4181,13 +5055,13 @@ static inline mk_status mki_backward_launch(mk_context *context, mki_backward *b
 MK_API mk_status mk_attention_backward_plan(const mk_device *device, const mk_attention_backward_desc *desc,
                                             mk_plan *plan) {
   mki_backward backward;
-  return mki_export_plan(mki_backward_prepare(device, desc, &backward), &backward.plan, plan);
+  return mki_export_plan(mki_backward_prepare(device, desc, false, &backward), &backward.plan, plan);
 }
 
 MK_API mk_status mk_attention_backward_workspace_bound(const mk_device *device,
                                                        const mk_attention_backward_desc *largest, size_t *bytes) {
   mki_backward backward;
-  MKI_TRY(mki_backward_prepare(device, largest, &backward));
+  MKI_TRY(mki_backward_prepare(device, largest, false, &backward));
   const mki_request request = mki_backward_request(&backward);
   return mki_bound_workspace(&backward.device, &request, mki_backward_reserve_most, &backward, bytes);
 }
@@ -4197,9 +5071,11 @@ MK_API mk_status mk_attention_backward(mk_context *context, const mk_attention_b
   mki_backward backward;
   bool pushed = false;
   MKI_REQUIRE(context, "context is NULL");
-  MKI_TRY(mki_backward_prepare(&context->device, desc, &backward));
+  MKI_TRY(mki_backward_prepare(&context->device, desc, false, &backward));
   MKI_TRY(mki_backward_data(&backward.gradients));
-  MKI_TRY(mki_check_workspace(&backward.plan, workspace, workspace_bytes));
+  const mk_plan planned = backward.plan;
+  if (workspace_bytes < planned.workspace_bytes) MKI_TRY(mki_backward_prepare(&context->device, desc, true, &backward));
+  MKI_TRY(mki_check_frugal_workspace(&planned, &backward.plan, workspace, workspace_bytes));
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_backward_launch(context, &backward, workspace, stream));
 }
@@ -4363,6 +5239,7 @@ typedef struct mki_attention_decode_traits {
   mk_dtype kv_dtype;
   int32_t tile_m;
   int32_t tile_n;
+  mk_cache_format k_format, v_format;
 } mki_attention_decode_traits;
 
 typedef struct mki_decode {
@@ -4379,6 +5256,11 @@ typedef struct mki_decode {
   mk_plan plan;
 } mki_decode;
 
+/* The first argument for which only forward has kernels, or NULL. */
+static inline const char *mki_needs_forward(const mk_attention_desc *d) {
+  return d->pattern ? "pattern" : mki_needs_whole_rows(d);
+}
+
 MK_API mk_attention_decode_desc mk_attention_decode_desc_init(void) {
   mk_attention_decode_desc desc;
   memset(&desc, 0, sizeof desc);
@@ -4390,7 +5272,13 @@ static inline bool mki_is_half(mk_dtype dtype) { return dtype == MK_F16 || dtype
 
 static inline mk_dtype mki_decode_dtype(const mki_attention *a) {
   if (mki_is_half(a->desc.q.dtype)) return a->desc.q.dtype;
-  return mki_is_half(a->desc.k.dtype) ? a->desc.k.dtype : mki_is_half(a->out.dtype) ? a->out.dtype : MK_BF16;
+  const mk_dtype plain = mki_plain_dtype(&a->desc);
+  return mki_is_half(plain) ? plain : mki_is_half(a->out.dtype) ? a->out.dtype : MK_BF16;
+}
+
+/* Of whichever of k and v has no format. If both have, it is only a manifest's way to name that of the products. */
+static inline mk_dtype mki_decode_cache_dtype(const mki_attention *a, mk_dtype products) {
+  return a->desc.k_format && a->desc.v_format ? products : mki_plain_dtype(&a->desc);
 }
 
 /* The narrowest kernel wins. Nothing about the batch may count, or a sequence's bits would depend on it. */
@@ -4401,7 +5289,8 @@ static inline double mki_decode_cost(const mki_row *row, const mk_device *device
   (void)device;
   if (traits->head_dim < a->problem.head_dim || traits->v_head_dim < a->problem.v_head_dim ||
       (traits->head_dim > MKI_WIDEST_V) != (a->problem.head_dim > MKI_WIDEST_V) ||
-      traits->kv_dtype != a->desc.k.dtype || (!same_dtype && mki_is_half(a->desc.q.dtype)))
+      traits->k_format != a->desc.k_format || traits->v_format != a->desc.v_format ||
+      traits->kv_dtype != mki_decode_cache_dtype(a, traits->dtype) || (!same_dtype && mki_is_half(a->desc.q.dtype)))
     return MKI_NO_FIT;
   return traits->head_dim + !same_dtype;
 }
@@ -4410,17 +5299,26 @@ static inline void mki_decode_describe(const void *call, char *text, size_t size
   const mki_attention *a = (const mki_attention *)call;
   (void)snprintf(text, size, "head_dim = %d, dtype = \"%s\", kv_dtype = \"%s\"",
                  (int)mki_max(a->problem.head_dim, a->problem.v_head_dim), mk_dtype_name(mki_decode_dtype(a)),
-                 mk_dtype_name(a->desc.k.dtype));
+                 mk_dtype_name(mki_decode_cache_dtype(a, mki_decode_dtype(a))));
+  mki_describe_formats(&a->desc, text, size);
 }
 
 static inline mk_status mki_decode_supported(const mki_attention *a) {
   const mk_attention_desc *d = &a->desc;
   MKI_TRY(mki_check_latent_strides(d));
-  MKI_SUPPORT(!mki_is_half(d->q.dtype) || !mki_is_half(d->k.dtype) || d->q.dtype == d->k.dtype,
-              "q is %s and k is %s; if both have 16 bits they must be the same", mk_dtype_name(d->q.dtype),
-              mk_dtype_name(d->k.dtype));
+  const mk_dtype plain = mki_plain_dtype(d);
+  MKI_SUPPORT(!mki_is_half(d->q.dtype) || !mki_is_half(plain) || d->q.dtype == plain,
+              "q is %s and %s is %s; if both have 16 bits they must be the same", mk_dtype_name(d->q.dtype),
+              d->k_format ? "v" : "k", mk_dtype_name(plain));
+  MKI_SUPPORT(!d->k_format == !d->v_format || mki_max(a->problem.head_dim, a->problem.v_head_dim) <= 256,
+              "over a head dim of 256, k_format and v_format must both be given, or neither");
+  MKI_SUPPORT(!mki_has_formats(d) || d->family != MK_FAMILY_TCGEN05,
+              "family is tcgen05, whose kernels take no k_format or v_format");
+  MKI_SUPPORT(!mki_present(&d->qv), "qv is for mk_attention_forward");
   MKI_SUPPORT(!d->batch_invariant, "batch_invariant is for mk_attention_forward; here, give a split_size");
   MKI_SUPPORT(!mki_present(&d->shared_prefix), "shared_prefix is for mk_attention_forward");
+  MKI_SUPPORT(!d->zero_rest, "zero_rest is for mk_attention_forward");
+  MKI_SUPPORT(!d->fold, "fold is for mk_attention_forward");
   MKI_SUPPORT(d->family != MK_FAMILY_WGMMA, "family is wgmma, but attention_decode uses mma.sync on every GPU");
   return MK_OK;
 }
@@ -4436,7 +5334,7 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
   MKI_REQUIRE(d->attention, "attention is NULL");
   MKI_REQUIRE(d->max_seqlen_q >= 0, "max_seqlen_q is %d; it must not be negative", d->max_seqlen_q);
   MKI_REQUIRE(d->split_size >= 0, "split_size is %d; it must not be negative", d->split_size);
-  MKI_TRY(mki_attention_inputs(d->attention, &c->attention));
+  MKI_TRY(mki_attention_inputs_with_qv(d->attention, &c->attention));
   MKI_TRY(mki_attention_outputs(&c->attention));
   MKI_TRY(mki_decode_supported(&c->attention));
 
@@ -4447,6 +5345,7 @@ static inline mk_status mki_decode_inputs(const mk_attention_decode_desc *desc, 
   c->max_keys = p->top_left ? p->keys.rows : mki_min(p->keys.rows, p->window_left + queries);
   c->params.problem = *p;
   c->params.max_queries = (int32_t)queries;
+  c->params.mask_keys = (int32_t)c->attention.desc.mask.shape[3];
   c->params.q_element = c->attention.desc.q.dtype;
   c->params.out_element = c->attention.out.dtype;
   c->params.split_size = (int32_t)mki_min(d->split_size, MK_MAX_ROWS);
@@ -4521,8 +5420,8 @@ static inline bool mki_decode_goes_alone(const mki_decode *c, int64_t worker_siz
   const mk_attention_problem *p = &c->params.problem;
   const int64_t workers = c->device.sm_count / worker_size;
   const bool pages_are_slow = mki_present(&d->page_table) && p->pages.page_size < 16;
-  const bool is_light =
-      mki_is_half(d->k.dtype) && c->params.max_queries * p->group <= 16 && (c->frugal || !pages_are_slow);
+  const bool is_light = mki_is_half(d->k.dtype) && !d->v_format && c->params.max_queries * p->group <= 16 &&
+                        (c->frugal || !pages_are_slow);
   const bool fills_the_gpu = 10 * workers * worker_size >= 9 * (int64_t)c->device.sm_count;
   return is_light && fills_the_gpu && p->batch <= workers && !c->params.split_size &&
          c->row->info.family == MK_FAMILY_MMA;
@@ -4594,8 +5493,8 @@ static inline mk_status mki_decode_prepare(const mk_device *device, const mk_att
   c->frugal = frugal;
   c->plan = mk_plan_init();
   MKI_TRY(mki_decode_outputs(c));
-  if (c->attention.desc.pattern) { /* only forward has kernels for it */
-    MKI_SUPPORT(!c->desc.split_size, "split_size does not go with pattern");
+  if (mki_needs_forward(&c->attention.desc)) {
+    MKI_SUPPORT(!c->desc.split_size, "split_size does not go with %s", mki_needs_forward(&c->attention.desc));
     return MK_OK;
   }
   const mki_request request = mki_decode_request(c);
@@ -4656,7 +5555,8 @@ MK_API mk_status mk_attention_decode_plan(const mk_device *device, const mk_atte
   mki_decode decode;
   mk_plan forward;
   const mk_status status = mki_decode_prepare(device, desc, false, &decode);
-  if (status == MK_OK && decode.attention.desc.pattern) return mk_attention_forward_plan(device, desc->attention, plan);
+  if (status == MK_OK && mki_needs_forward(&decode.attention.desc))
+    return mk_attention_forward_plan(device, desc->attention, plan);
   const bool defers = status == MK_OK && mki_decode_defers(&decode, &forward);
   return mki_export_plan(status, defers ? &forward : &decode.plan, plan);
 }
@@ -4666,7 +5566,8 @@ MK_API mk_status mk_attention_decode_workspace_bound(const mk_device *device, co
   mki_decode decode;
   size_t forward = 0;
   MKI_TRY(mki_decode_prepare(device, largest, false, &decode));
-  if (decode.attention.desc.pattern) return mk_attention_forward_workspace_bound(device, largest->attention, bytes);
+  if (mki_needs_forward(&decode.attention.desc))
+    return mk_attention_forward_workspace_bound(device, largest->attention, bytes);
   const mki_request request = mki_decode_request(&decode);
   MKI_TRY(mki_bound_workspace(&decode.device, &request, mki_decode_reserve_most, &decode, bytes));
   if (!decode.desc.split_size && mk_attention_forward_workspace_bound(device, largest->attention, &forward) == MK_OK &&
@@ -4683,7 +5584,7 @@ MK_API mk_status mk_attention_decode(mk_context *context, const mk_attention_dec
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_decode_prepare(&context->device, desc, false, &decode));
   MKI_TRY(mki_decode_data(&decode));
-  if (decode.attention.desc.pattern)
+  if (mki_needs_forward(&decode.attention.desc))
     return mk_attention_forward(context, desc->attention, workspace, workspace_bytes, stream);
   const bool defers = mki_decode_defers(&decode, &forward);
   if (defers && !mki_falls_short(&forward, workspace, workspace_bytes))
@@ -4702,6 +5603,31 @@ MK_API mk_status mk_attention_decode_check(mk_context *context, const mk_attenti
   mki_decode decode;
   MKI_TRY(mki_decode_inputs(desc, &decode));
   return mki_attention_check(context, &decode.attention.desc, decode.params.max_queries, stream);
+}
+
+/* The host's half of zero_rest; templates/attention/gaps.cu.in is the other. */
+
+static inline mk_status mki_gaps_supported(const mki_attention *a) {
+  MKI_SUPPORT(!a->desc.zero_rest || a->problem.batch > 0 || mki_is_empty(&a->out),
+              "zero_rest needs at least one sequence");
+  return MK_OK;
+}
+
+/* It has no blocks if there is nothing to clear. Most SMs stay free, so that the main kernel can start there. */
+static inline mk_gaps mki_gaps_of(const mki_attention *a, const mk_device *device) {
+  enum { CHUNK_BYTES = 16, ROWS_PER_BLOCK = 8 };
+  const mk_attention_problem *p = &a->problem;
+  mk_gaps gaps;
+  memset(&gaps, 0, sizeof gaps);
+  if (!a->desc.zero_rest || (a->desc.q.rank == 4 && !mki_present(&a->desc.seqlens_q))) return gaps;
+  gaps.out = p->out;
+  gaps.lse = p->lse;
+  gaps.queries = p->queries;
+  gaps.batch = p->batch;
+  gaps.heads = p->heads;
+  gaps.head_chunks = p->v_head_dim * (int32_t)mk_dtype_bytes(a->out.dtype) / CHUNK_BYTES;
+  gaps.blocks = (int32_t)mki_min(mki_ceil_div(p->queries.rows, ROWS_PER_BLOCK), mki_ceil_div(device->sm_count, 4));
+  return gaps;
 }
 
 /* The host's half of the wgmma kernel for multi-head latent attention. */
@@ -4735,11 +5661,14 @@ static inline mk_status mki_mla_params(const mk_context *context, const mki_atte
 typedef struct mki_attention_forward_traits {
   int32_t head_dim, v_head_dim;
   mk_dtype dtype, q_dtype, out_dtype;
-  int32_t paged, softcap, alibi, mask, fast_fp8;
+  int32_t paged, softcap, alibi, mask, dropout, fast_fp8;
   int32_t tile_m, tile_n;
   int32_t v_parts; /* tiles across a head of V */
   int32_t speed;   /* in TFLOP/s over whole tiles; only the ratios between kernels matter */
   int32_t split;   /* it packs heads into rows and splits keys, and takes a cache paged or not */
+  int32_t walks;   /* it follows a map of tiles */
+  mk_cache_format k_format, v_format;
+  int32_t fold;
   const char *pattern; /* its signature */
 } mki_attention_forward_traits;
 
@@ -4763,10 +5692,21 @@ typedef struct mki_forward_call {
   mki_splitting splitting;
 } mki_forward_call;
 
+static inline mk_status mki_forward_formats_supported(const mki_attention *a) {
+  const mk_attention_desc *d = &a->desc;
+  if (!mki_has_formats(d)) return MK_OK;
+  MKI_SUPPORT(!mki_present(&d->qv), "qv does not go with k_format or v_format");
+  MKI_SUPPORT(d->family != MK_FAMILY_TCGEN05, "family is tcgen05, whose kernels take no k_format or v_format");
+  MKI_SUPPORT(d->family != MK_FAMILY_WGMMA || mki_max(a->problem.head_dim, a->problem.v_head_dim) <= MKI_WIDEST_SPLIT_V,
+              "family is wgmma, whose kernels take a k_format or v_format up to a head dim of %d", MKI_WIDEST_SPLIT_V);
+  return MK_OK;
+}
+
 /* Whether any manifest could give a kernel for this call. */
 static inline mk_status mki_forward_supported(const mki_attention *a, const mk_device *device) {
   const mk_attention_desc *d = &a->desc;
-  const mk_dtype q = d->q.dtype, k = d->k.dtype, out = a->out.dtype;
+  const mk_dtype q = d->q.dtype, k = mki_unpacked_dtype(a), out = a->out.dtype;
+  MKI_TRY(mki_forward_formats_supported(a));
   MKI_TRY(mki_check_latent_strides(d));
   MKI_SUPPORT(
       a->problem.head_dim <= MKI_WIDEST_V || (k != MK_E4M3 && q == k),
@@ -4782,6 +5722,13 @@ static inline mk_status mki_forward_supported(const mki_attention *a, const mk_d
     MKI_SUPPORT((q == k || q == MK_F32) && (out == k || out == MK_F32),
                 "q.dtype is %s and out.dtype %s; each must be that of k, %s, or f32", mk_dtype_name(q),
                 mk_dtype_name(out), mk_dtype_name(k));
+  MKI_SUPPORT(!mki_needs_whole_rows(d) ||
+                  !(mki_needs_split_kernel(d) || a->problem.head_dim > MKI_WIDEST_V || mki_present(&d->qv)),
+              "%s does not go with batch_invariant, shared_prefix, qv or a head dim over 512", mki_needs_whole_rows(d));
+  MKI_SUPPORT(d->dropout == 0 || d->family != MK_FAMILY_TCGEN05, "dropout needs a family other than tcgen05");
+  MKI_SUPPORT(!d->fold ||
+                  (out == MK_F32 && a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05),
+              "fold needs an f32 out, a head dim of v up to %d, and a family other than tcgen05", MKI_WIDEST_SPLIT_V);
   if (!mki_needs_split_kernel(d) || mki_suits_mla_kernel(a, device)) return MK_OK;
   MKI_SUPPORT(a->problem.v_head_dim <= MKI_WIDEST_SPLIT_V && d->family != MK_FAMILY_TCGEN05,
               "%s needs a head dim of v up to %d, and a family other than tcgen05",
@@ -4794,10 +5741,12 @@ static inline bool mki_forward_fits(const mki_attention_forward_traits *t, const
   const mk_attention_desc *d = &a->desc;
   const bool layout_fits = t->split ? call->splitting != MKI_NEVER_SPLIT
                                     : call->splitting != MKI_MUST_SPLIT && t->paged == mki_present(&d->page_table);
-  return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim &&
-         t->dtype == d->k.dtype && t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype &&
-         !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) && t->fast_fp8 <= d->fast_fp8 &&
-         mki_is_pattern(t->pattern, d->pattern);
+  const bool cache_fits = t->k_format == d->k_format && t->v_format == d->v_format &&
+                          ((d->k_format && d->v_format) || t->dtype == mki_plain_dtype(d));
+  return layout_fits && t->head_dim >= a->problem.head_dim && t->v_head_dim >= a->problem.v_head_dim && cache_fits &&
+         t->q_dtype == d->q.dtype && t->out_dtype == a->out.dtype && !(mki_features_wanted(d) & ~MKI_FEATURES_OF(t)) &&
+         t->fast_fp8 <= d->fast_fp8 && t->fold >= d->fold && mki_is_pattern(t->pattern, d->pattern) &&
+         mki_suits_lists(d, t->walks, t->tile_m, t->tile_n);
 }
 
 /* The keys that a typical tile of queries walks over, with the padding at a mask's edges. */
@@ -4828,6 +5777,7 @@ static inline mki_splitting mki_forward_splitting(const mki_attention *a, const 
   const mk_attention_desc *d = &a->desc;
   const mk_attention_problem *p = &a->problem;
   if (mki_needs_split_kernel(d)) return MKI_MUST_SPLIT;
+  if (mki_needs_whole_rows(d)) return MKI_NEVER_SPLIT;
   if (mki_suits_mla_kernel(a, device)) return MKI_RATHER_SPLIT;
   if (mki_present(&d->page_table) && !mki_attention_may_hide(d)) return MKI_RATHER_SPLIT;
   const int64_t queries = mki_typical_length(&d->q, &p->queries, p->batch);
@@ -4851,8 +5801,9 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   const mk_attention_problem *p = &a->problem;
   if (!mki_forward_fits(t, call)) return MKI_NO_FIT;
   if (mki_is_mla_kernel(row) ? !mki_suits_mla_kernel(a, device) : mki_present(&a->desc.qv)) return MKI_NO_FIT;
-  double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)));
-  if (mki_present(&a->desc.page_table) && row->info.family != MK_FAMILY_MMA) /* short copies starve TMA */
+  double speed = t->speed * (1 - 0.05 * mki_feature_count(MKI_FEATURES_OF(t)) - 0.01 * t->walks);
+  const bool uses_tma = row->info.family != MK_FAMILY_MMA && !mki_has_formats(&a->desc);
+  if (mki_present(&a->desc.page_table) && uses_tma) /* short copies starve it */
     speed *= fmin(mki_page_run(p->pages.page_size, t->tile_n) / 12.0, 1);
   if (t->split != (call->splitting >= MKI_RATHER_SPLIT)) speed /= UNWANTED;
 
@@ -4874,73 +5825,18 @@ static inline void mki_forward_describe(const void *call, char *text, size_t siz
   const int32_t head_dim = mki_present(&d->qv) ? MKI_WIDEST_V + MKI_WIDEST_ROPE : a->problem.head_dim;
   if (a->problem.v_head_dim != head_dim)
     (void)snprintf(v_head_dim, sizeof v_head_dim, ", v_head_dim = %d", a->problem.v_head_dim);
-  if (d->q.dtype != d->k.dtype)
+  if (d->q.dtype != mki_unpacked_dtype(a))
     (void)snprintf(q_dtype, sizeof q_dtype, ", q_dtype = \"%s\"", mk_dtype_name(d->q.dtype));
   if (a->out.dtype != usual_out)
     (void)snprintf(out_dtype, sizeof out_dtype, ", out_dtype = \"%s\"", mk_dtype_name(a->out.dtype));
   (void)snprintf(text, size, "head_dim = %d%s, dtype = \"%s\"%s%s%s%s%s", head_dim, v_head_dim,
-                 mk_dtype_name(d->k.dtype), q_dtype, out_dtype, mki_present(&d->page_table) ? ", paged = true" : "",
-                 features, d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+                 mk_dtype_name(mki_unpacked_dtype(a)), q_dtype, out_dtype,
+                 mki_present(&d->page_table) ? ", paged = true" : "", features,
+                 d->fast_fp8 && d->q.dtype == MK_E4M3 ? ", fast_fp8 = true" : "");
+  if (mki_present(&d->kv_num_blocks)) mki_append(text, size, ", block_mask = true");
+  mki_describe_formats(d, text, size);
+  if (d->fold) mki_append(text, size, ", fold = true");
   if (d->pattern) mki_describe_text(text, size, "pattern", d->pattern);
-}
-
-/* Flagging the tiles that a pattern hides, or shows whole. */
-
-typedef struct mki_pattern_tiles_traits {
-  const char *pattern;
-  int32_t by_batch, by_head; /* `visible` reads b, and h */
-} mki_pattern_tiles_traits;
-
-typedef struct mki_pattern_tiles_plan {
-  const mki_row *row; /* NULL if the pattern hides nothing */
-  mk_view flags;      /* but for their address */
-  int32_t batch, heads;
-  int64_t blocks;
-  size_t offset; /* in the workspace */
-} mki_pattern_tiles_plan;
-
-static inline bool mki_has_same_pattern(const mki_row *helper, const mki_row *main_row) {
-  const char *pattern = ((const mki_pattern_tiles_traits *)helper->traits)->pattern;
-  return strcmp(pattern, mki_forward_traits(main_row)->pattern) == 0;
-}
-
-/* A packed sequence's rows of flags start at (its first row) / tile_m + its index, so that no two share one. */
-static inline mk_status mki_plan_pattern_tiles(const mk_device *device, const mki_row *main_row, const mki_attention *a,
-                                               mki_pattern_tiles_plan *t, mk_plan *plan) {
-  const mk_attention_desc *d = &a->desc;
-  const mk_attention_problem *p = &a->problem;
-  memset(t, 0, sizeof *t);
-  t->row = d->pattern ? mki_helper(main_row, "pattern_tiles", mki_has_same_pattern) : NULL;
-  if (!t->row) return MK_OK;
-  const mki_pattern_tiles_traits *traits = (const mki_pattern_tiles_traits *)t->row->traits;
-  const bool packed = d->q.rank == 3;
-  const bool ragged =
-      packed || mki_present(&d->seqlens_q) || mki_present(&d->cu_seqlens_k) || mki_present(&d->seqlens_k);
-  t->batch = traits->by_batch || ragged ? p->batch : 1;
-  t->heads = traits->by_head ? p->heads : 1;
-  const int64_t row_tiles = mki_ceil_div(p->queries.rows, mki_forward_traits(main_row)->tile_m);
-  const int64_t key_tiles = mki_ceil_div(p->keys.rows, mki_forward_traits(main_row)->tile_n);
-  const int64_t rows = packed ? row_tiles + t->batch : row_tiles * t->batch;
-  const double count = (double)t->heads * (double)rows * (double)key_tiles;
-  MKI_SUPPORT(count < 0x1p36, "pattern has %.0f tiles; it must have fewer than 2^36", count);
-  t->flags.row_stride = key_tiles;
-  t->flags.batch_stride = t->batch == 1 ? 0 : packed ? key_tiles : row_tiles * key_tiles;
-  t->flags.head_stride = t->heads == 1 ? 0 : rows * key_tiles;
-  t->offset = mki_reserve(plan, (int64_t)count);
-  t->blocks = mki_min(mki_ceil_div((int64_t)count, t->row->info.threads / 32),
-                      (int64_t)device->sm_count * t->row->blocks_per_sm);
-  return MK_OK;
-}
-
-static inline mk_status mki_launch_pattern_tiles(mk_context *context, const mki_row *main_row,
-                                                 const mki_pattern_tiles_plan *t, void *workspace, mk_stream stream,
-                                                 mk_attention_forward_params *main_params) {
-  const mki_attention_forward_traits *traits = mki_forward_traits(main_row);
-  mk_pattern_tiles_params params = {main_params->problem, t->flags, t->batch, t->heads, traits->tile_m, traits->tile_n};
-  params.flags.data = (char *)workspace + t->offset;
-  main_params->mask_tiles.rows = params.flags;
-  main_params->mask_tiles.key_stride = 1;
-  return mki_launch(context, t->row, &params, t->blocks, 1, stream);
 }
 
 /* The host's half of the split-KV schedule: room for whatever the device decides. */
@@ -5024,10 +5920,8 @@ typedef struct mki_forward {
   int64_t blocks;
   mki_schedule_plan schedule;
   mki_split_plan split;
-  mk_tensor mask_tiles; /* the shape of the flags, as a tensor of bytes */
-  int64_t mask_tile_count;
-  size_t mask_tiles_offset;
-  mki_pattern_tiles_plan pattern_tiles; /* which take the place of the mask's */
+  mki_tile_map_plan map;
+  bool frugal;
   mk_plan plan;
 } mki_forward;
 
@@ -5041,6 +5935,7 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
   table->tiled = p->queries;
   table->streamed = p->keys;
   table->tile_rows = traits->tile_m;
+  table->gaps = mki_gaps_of(&f->call.attention, device);
   table->schedule.batch = p->batch;
   table->schedule.heads = p->heads * traits->v_parts;
   table->schedule.group = p->group * traits->v_parts;
@@ -5050,17 +5945,12 @@ static inline mk_status mki_forward_schedule(const mk_device *device, mki_forwar
                            &f->plan);
 }
 
-static inline mk_status mki_plan_mask_tiles(mki_forward *f) {
-  const int64_t *shape = f->call.attention.desc.mask.shape;
+static inline mk_status mki_forward_map(mki_forward *f) {
   const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
-  f->mask_tiles = mk_tensor4(NULL, MK_E4M3, shape[0], shape[1], mki_ceil_div(shape[2], traits->tile_m),
-                             mki_ceil_div(shape[3], traits->tile_n));
-  const double count =
-      (double)shape[0] * (double)shape[1] * (double)f->mask_tiles.shape[2] * (double)f->mask_tiles.shape[3];
-  MKI_SUPPORT(count < 0x1p31, "mask has %.0f tiles; it must have fewer than 2^31", count);
-  f->mask_tile_count = (int64_t)count;
-  f->mask_tiles_offset = mki_reserve(&f->plan, f->mask_tile_count);
-  return MK_OK;
+  f->map.row = NULL;
+  if (!traits->walks) return MK_OK;
+  return mki_plan_tile_map(&f->device, f->row, &f->call.attention, traits->tile_m, traits->tile_n, MKI_MAP_FOR_FORWARD,
+                           f->frugal, &f->map, &f->plan);
 }
 
 static inline mki_request mki_forward_request(const mki_forward *f) {
@@ -5077,9 +5967,7 @@ static inline mk_status mki_forward_lay_out(mki_forward *f) {
     f->blocks = f->split.blocks;
     return MK_OK;
   }
-  MKI_TRY(mki_plan_pattern_tiles(&f->device, f->row, &f->call.attention, &f->pattern_tiles, &f->plan));
-  f->mask_tile_count = 0;
-  if (!f->pattern_tiles.row) MKI_TRY(mki_plan_mask_tiles(f));
+  MKI_TRY(mki_forward_map(f));
   MKI_TRY(mki_forward_schedule(&f->device, f));
   f->blocks = f->schedule.blocks;
   return MK_OK;
@@ -5103,6 +5991,8 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
   MKI_TRY(mki_attention_inputs_with_qv(desc, a));
   MKI_TRY(mki_attention_outputs(a));
   MKI_TRY(mki_forward_supported(a, &f->device));
+  MKI_TRY(mki_gaps_supported(a));
+  f->frugal = frugal;
   f->call.splitting = mki_forward_splitting(a, &f->device);
   if (frugal && f->call.splitting != MKI_MUST_SPLIT) f->call.splitting = MKI_NEVER_SPLIT;
   const mki_request request = mki_forward_request(f);
@@ -5120,36 +6010,18 @@ static inline mk_status mki_forward_maps(const mk_context *context, const mki_fo
   const mk_attention_desc *d = &f->call.attention.desc;
   params->page_run = mki_page_run(params->problem.pages.page_size, mki_forward_traits(f->row)->tile_n);
   if (mki_is_mla_kernel(f->row)) return mki_mla_params(context, &f->call.attention, params);
-  MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
+  if (!mki_has_formats(d)) MKI_TRY(mki_cache_maps(context, d, params->page_run, &params->k_map, &params->v_map));
   if (mki_forward_traits(f->row)->split) return MK_OK;
   MKI_TRY(mki_sequence_map(context, &d->q, warpgroup_rows, &params->q_map));
   return mki_sequence_map(context, &d->out, warp_rows, &params->out_map);
-}
-
-static inline mk_status mki_launch_mask_tiles(mk_context *context, const mki_forward *f, void *workspace,
-                                              mk_stream stream, mk_mask_tiles *tiles) {
-  const mki_attention_forward_traits *traits = mki_forward_traits(f->row);
-  const int64_t *shape = f->call.attention.desc.mask.shape;
-  mk_mask_tiles_params params = {f->call.attention.problem.mask,
-                                 (char *)workspace + f->mask_tiles_offset,
-                                 (int32_t)shape[1],
-                                 (int32_t)shape[2],
-                                 (int32_t)shape[3],
-                                 traits->tile_m,
-                                 traits->tile_n};
-  tiles->rows.data = params.flags;
-  tiles->rows.batch_stride = mki_stride(&f->mask_tiles, 0);
-  tiles->rows.head_stride = mki_stride(&f->mask_tiles, 1);
-  tiles->rows.row_stride = mki_stride(&f->mask_tiles, 2);
-  tiles->key_stride = (int32_t)mki_stride(&f->mask_tiles, 3);
-  return mki_launch(context, mki_helper(f->row, "mask_tiles", NULL), &params, f->mask_tile_count, 1, stream);
 }
 
 static inline mk_status mki_launch_split(mk_context *context, const mki_forward *f, mk_attention_forward_params *params,
                                          void *workspace, mk_stream stream) {
   mk_split_params helper_params = mki_split_params(&f->split, &f->call.attention, (char *)workspace);
   params->split = helper_params.schedule;
-  MKI_TRY(mki_launch(context, f->split.schedule_row, &helper_params, 1, 1, stream));
+  helper_params.gaps = mki_gaps_of(&f->call.attention, &f->device);
+  MKI_TRY(mki_launch(context, f->split.schedule_row, &helper_params, 1 + helper_params.gaps.blocks, 1, stream));
   MKI_TRY(mki_launch(context, f->row, params, f->blocks, 1, stream));
   if (!f->split.merge_blocks) return MK_OK;
   return mki_launch(context, f->split.merge_row, &helper_params, f->split.merge_blocks, 1, stream);
@@ -5159,11 +6031,10 @@ static inline mk_status mki_forward_launch(mk_context *context, mki_forward *f, 
   mk_attention_forward_params params;
   memset(&params, 0, sizeof params);
   params.problem = f->call.attention.problem;
+  params.fold = f->call.attention.desc.fold;
   if (f->row->info.family != MK_FAMILY_MMA) MKI_TRY(mki_forward_maps(context, f, &params));
   if (mki_forward_traits(f->row)->split) return mki_launch_split(context, f, &params, workspace, stream);
-  if (f->mask_tile_count) MKI_TRY(mki_launch_mask_tiles(context, f, workspace, stream, &params.mask_tiles));
-  if (f->pattern_tiles.blocks)
-    MKI_TRY(mki_launch_pattern_tiles(context, f->row, &f->pattern_tiles, workspace, stream, &params));
+  MKI_TRY(mki_launch_tile_map(context, &f->map, workspace, stream, &params.map));
   MKI_TRY(mki_launch_schedule(context, f->row, &f->schedule, workspace, stream));
   params.schedule = f->schedule.params.schedule;
   return mki_launch(context, f->row, &params, f->blocks, 1, stream);
@@ -5189,6 +6060,7 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
   MKI_REQUIRE(context, "context is NULL");
   MKI_TRY(mki_forward_prepare(&context->device, desc, false, &forward));
   MKI_REQUIRE(mki_present(&forward.call.attention.desc.out), "out is absent; only a plan can do without it");
+  MKI_REQUIRE(!forward.call.attention.desc.fold || mki_present(&forward.call.attention.desc.lse), "fold needs lse");
   MKI_TRY(mki_attention_data(&forward.call.attention.desc));
   const mk_plan planned = forward.plan;
   if (mki_falls_short(&planned, workspace, workspace_bytes) &&
@@ -5198,6 +6070,409 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
   if (forward.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
   return mki_leave(context, pushed, mki_forward_launch(context, &forward, workspace, stream));
+}
+
+MK_API mk_status mk_block_mask_plan(const mk_device *device, const mk_attention_desc *desc, mk_plan *plan) {
+  (void)device, (void)desc, (void)plan;
+  return mki_refuse_absent("block_mask", "", device, plan);
+}
+
+MK_API mk_status mk_block_mask(mk_context *context, const mk_attention_desc *desc, void *workspace,
+                               size_t workspace_bytes, mk_stream stream) {
+  (void)context, (void)desc, (void)workspace, (void)workspace_bytes, (void)stream;
+  return mki_refuse_absent("block_mask", "", mk_device_of(context), NULL);
+}
+
+/* Validating an append's descriptor, and reducing it to the kernel's parameters. */
+
+MK_API mk_cache_append_desc mk_cache_append_desc_init(void) {
+  mk_cache_append_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+/* The new tokens of k, v or q. */
+static inline mk_status mki_append_source(const char *name, const mk_tensor *from, mk_append_part *part) {
+  MKI_TRY(mki_check_tensor(name, from, MKI_HALVES, 3, 4));
+  part->from = mki_view_of(from);
+  part->from_element = (int32_t)from->dtype;
+  part->tokens.rows = mki_size_from_end(from, 3);
+  part->heads = mki_size_from_end(from, 2);
+  part->dim = mki_size_from_end(from, 1);
+  MKI_SUPPORT(part->dim > 0 && part->dim % 8 == 0 && part->dim <= MK_APPEND_WIDEST,
+              "the head dim of %s is %d; it must be a multiple of 8, from 8 to %d", name, part->dim, MK_APPEND_WIDEST);
+  const double all_heads = (double)(from->rank == 4 ? from->shape[0] : 1) * part->tokens.rows * part->heads;
+  MKI_SUPPORT(all_heads <= 1 << 30, "%s has %.0f heads in all its tokens; it may have at most 2^30", name, all_heads);
+  part->all_heads = (int32_t)all_heads;
+  part->by_heads = mki_divisor(mki_max(part->heads, 1));
+  part->by_rows = mki_divisor(mki_max(part->tokens.rows, 1));
+  return mki_check_rows(name, from);
+}
+
+static inline mk_status mki_append_target(const char *name, const mk_tensor *to, mk_append_part *part) {
+  part->to = mki_view_of(to);
+  part->to_element = (int32_t)to->dtype;
+  MKI_TRY(mki_check_rows(name, to));
+  return mki_check_writable(name, to);
+}
+
+static inline mk_status mki_append_cache(const char *name, const mk_tensor *cache, mk_cache_format format,
+                                         mk_append_part *part) {
+  mki_cache found;
+  MKI_TRY(mki_cache_rows(name, cache, format, MKI_HALVES | MKI_DTYPE(MK_E4M3), &found));
+  MKI_REQUIRE(cache->rank == 4, "%s.rank is %d; it must be 4", name, cache->rank);
+  MKI_TRY(mki_check_size(name, cache, 2, part->heads, "the heads of the new tokens"));
+  MKI_REQUIRE(found.columns == part->dim, "a row of %s holds %d columns, but the new tokens have %d", name,
+              found.columns, part->dim);
+  if (format == MK_CACHE_PLAIN) return mki_append_target(name, cache, part);
+  part->to = found.rows;
+  part->to_scales = found.scales;
+  part->format = (int32_t)(mki_cache_format_of(format) - mki_cache_format_of(MK_CACHE_PLAIN));
+  return mki_check_writable(name, cache);
+}
+
+static inline mk_status mki_append_scale(const char *name, const mk_tensor *scale, const mk_tensor *cache,
+                                         int32_t batch, mk_append_part *part) {
+  MKI_REQUIRE(!mki_present(scale) || cache->dtype == MK_E4M3, "%s is for an e4m3 cache, but that is %s", name,
+              mk_dtype_name(cache->dtype));
+  return mki_head_values(name, scale, 2, batch, part->heads, &part->scale);
+}
+
+static inline mk_status mki_append_keys(const mk_cache_append_desc *d, mk_cache_append_params *p) {
+  mk_append_part *k = &p->parts[MK_APPEND_K];
+  MKI_TRY(mki_append_source("k", &d->k, k));
+  MKI_TRY(mki_check_indices("cu_seqlens", &d->cu_seqlens, 1, -1, ""));
+  MKI_REQUIRE((d->k.rank == 3) == mki_present(&d->cu_seqlens),
+              "k.rank is %d; it must be 3 with cu_seqlens, and 4 without", d->k.rank);
+  p->batch = (int32_t)(d->k.rank == 3 ? d->cu_seqlens.shape[0] - 1 : d->k.shape[0]);
+  MKI_REQUIRE(p->batch >= 0, "cu_seqlens.shape[0] is 0; it must be one more than the number of sequences");
+  MKI_TRY(mki_check_indices("seqlens", &d->seqlens, 1, p->batch, "the number of sequences"));
+  k->tokens.starts = mki_indices(&d->cu_seqlens);
+  k->tokens.lengths = mki_indices(&d->seqlens);
+  MKI_TRY(mki_append_cache("k_cache", &d->k_cache, d->k_format, k));
+  return mki_append_scale("k_scale", &d->k_scale, &d->k_cache, p->batch, k);
+}
+
+static inline mk_status mki_append_values(const mk_cache_append_desc *d, mk_cache_append_params *p) {
+  mk_append_part *v = &p->parts[MK_APPEND_V];
+  MKI_REQUIRE(mki_absent(&d->v) == mki_absent(&d->v_cache), "v and v_cache go together, but only one is given");
+  MKI_REQUIRE(!mki_absent(&d->v) || !d->v_format, "v_format needs v, which is absent");
+  if (!mki_absent(&d->v)) {
+    MKI_TRY(mki_check_tensor("v", &d->v, MKI_HALVES, d->k.rank, d->k.rank));
+    for (int32_t axis = 0; axis < d->k.rank - 1; axis++)
+      MKI_TRY(mki_check_size("v", &d->v, axis, d->k.shape[axis], "as in k"));
+    MKI_TRY(mki_append_source("v", &d->v, v));
+    v->tokens = p->parts[MK_APPEND_K].tokens;
+    MKI_TRY(mki_append_cache("v_cache", &d->v_cache, d->v_format, v));
+    for (int32_t axis = 0; axis < 2; axis++)
+      MKI_TRY(mki_check_size("v_cache", &d->v_cache, axis, d->k_cache.shape[axis], "as in k_cache"));
+  }
+  return mki_append_scale("v_scale", &d->v_scale, &d->v_cache, p->batch, v);
+}
+
+static inline mk_status mki_append_queries(const mk_cache_append_desc *d, mk_cache_append_params *p) {
+  mk_append_part *q = &p->parts[MK_APPEND_Q];
+  const bool has_own_starts = !mki_absent(&d->cu_seqlens_q);
+  if (mki_absent(&d->q)) {
+    MKI_REQUIRE(mki_absent(&d->q_out) && !has_own_starts && mki_absent(&d->q_norm) && !d->one_query_position,
+                "q_out, cu_seqlens_q, q_norm and one_query_position need q, which is absent");
+    return MK_OK;
+  }
+  MKI_TRY(mki_append_source("q", &d->q, q));
+  MKI_TRY(mki_check_size("q", &d->q, d->q.rank - 1, p->parts[MK_APPEND_K].dim, "the head dim of k"));
+  MKI_TRY(mki_check_indices("cu_seqlens_q", &d->cu_seqlens_q, 1, (int64_t)p->batch + 1, "one more than the sequences"));
+  if (d->q.rank == 4) {
+    MKI_REQUIRE(!has_own_starts, "q.rank is 4; with cu_seqlens_q it must be 3");
+    MKI_TRY(mki_check_size("q", &d->q, 0, p->batch, "the number of sequences"));
+  } else {
+    MKI_REQUIRE(has_own_starts || (d->k.rank == 3 && d->q.shape[0] == d->k.shape[0]),
+                "q is packed, but not as k is; give cu_seqlens_q");
+    q->tokens.starts = mki_indices(has_own_starts ? &d->cu_seqlens_q : &d->cu_seqlens);
+  }
+  MKI_TRY(mki_check_like("q_out", &d->q_out, &d->q));
+  return mki_append_target("q_out", &d->q_out, q);
+}
+
+static inline mk_status mki_append_places(const mk_cache_append_desc *d, mk_cache_append_params *p) {
+  const bool paged = !mki_absent(&d->page_table), remapped = !mki_absent(&d->batch_idx);
+  const int64_t rows = d->k_cache.shape[1];
+  MKI_REQUIRE(!mki_absent(&d->positions), "positions is absent");
+  MKI_TRY(mki_check_indices("positions", &d->positions, 1, p->batch, "the number of sequences"));
+  MKI_TRY(mki_check_indices("batch_idx", &d->batch_idx, 1, p->batch, "the number of sequences"));
+  MKI_TRY(mki_check_indices("page_table", &d->page_table, 2, remapped ? -1 : p->batch, "the number of sequences"));
+  if (!paged && !remapped) MKI_TRY(mki_check_size("k_cache", &d->k_cache, 0, p->batch, "the number of sequences"));
+  p->positions = mki_indices(&d->positions);
+  p->batch_idx = mki_indices(&d->batch_idx);
+  p->slots = (int32_t)(paged ? d->page_table : d->k_cache).shape[0];
+  p->capacity = (int32_t)mki_min(paged ? rows * d->page_table.shape[1] : rows, INT32_MAX);
+  if (!paged) return MK_OK;
+  MKI_REQUIRE(rows > 0, "k_cache.shape[1], the page size, is 0; it must be positive");
+  p->page_count = (int32_t)d->k_cache.shape[0];
+  p->pages.table = mki_indices(&d->page_table);
+  p->pages.table_stride = mki_stride(&d->page_table, 0) / (int64_t)sizeof(int32_t);
+  p->pages.page_size = (int32_t)rows;
+  p->pages.by_page_size = mki_divisor(rows);
+  return MK_OK;
+}
+
+static inline mk_status mki_append_table(const char *name, const mk_tensor *tensor, int32_t rank,
+                                         mk_append_table *table) {
+  MKI_TRY(mki_check_tensor(name, tensor, MKI_FLOATS, rank, rank));
+  table->data = (const char *)tensor->data;
+  table->row_stride = rank == 2 ? mki_stride(tensor, 0) : 0;
+  table->element = (int32_t)tensor->dtype;
+  table->columns = mki_size_from_end(tensor, 1);
+  return mki_check_rows(name, tensor);
+}
+
+static inline mk_status mki_append_rotary(const mk_cache_append_desc *d, mk_cache_append_params *p) {
+  MKI_REQUIRE(mki_absent(&d->cos) == mki_absent(&d->sin), "cos and sin go together, but only one is given");
+  if (mki_absent(&d->cos)) {
+    MKI_REQUIRE(mki_absent(&d->rotary_positions) && !d->rotary_offset && !d->interleaved && !d->one_query_position,
+                "rotary_positions, rotary_offset, interleaved and one_query_position need cos and sin");
+    return MK_OK;
+  }
+  MKI_TRY(mki_append_table("cos", &d->cos, 2, &p->cos));
+  MKI_TRY(mki_check_like("sin", &d->sin, &d->cos));
+  MKI_TRY(mki_append_table("sin", &d->sin, 2, &p->sin));
+  MKI_TRY(mki_check_indices("rotary_positions", &d->rotary_positions, 1, p->batch, "the number of sequences"));
+  const long long dim = p->parts[MK_APPEND_K].dim, end = d->rotary_offset + 2 * (long long)p->cos.columns;
+  MKI_REQUIRE(!mki_is_empty(&d->cos), "cos is empty; it must have a row for each position");
+  MKI_REQUIRE(d->rotary_offset >= 0 && end <= dim, "cos and rotary_offset rotate columns %d to %lld of a head of %lld",
+              d->rotary_offset, end - 1, dim);
+  MKI_SUPPORT(p->cos.columns % 8 == 0, "cos.shape[1] is %d; it must be a multiple of 8", p->cos.columns);
+  MKI_SUPPORT(d->rotary_offset % 8 == 0, "rotary_offset is %d; it must be a multiple of 8", d->rotary_offset);
+  p->rotary_positions = mki_indices(mki_present(&d->rotary_positions) ? &d->rotary_positions : &d->positions);
+  p->rotary_rows = (int32_t)d->cos.shape[0];
+  p->rotary_offset = d->rotary_offset;
+  p->interleaved = d->interleaved;
+  p->one_query_position = d->one_query_position;
+  return MK_OK;
+}
+
+static inline mk_status mki_append_norm(const char *name, const mk_tensor *weights, int32_t rotary_offset,
+                                        mk_append_part *part) {
+  if (mki_absent(weights)) return MK_OK;
+  MKI_TRY(mki_append_table(name, weights, 1, &part->norm));
+  if (rotary_offset > 0 && part->norm.columns == rotary_offset) return MK_OK;
+  return mki_check_size(name, weights, 0, part->dim, "the head dim, or else rotary_offset");
+}
+
+static inline mk_status mki_append_norms(const mk_cache_append_desc *d, mk_cache_append_params *p) {
+  MKI_REQUIRE(isfinite(d->epsilon) && d->epsilon >= 0, "epsilon is %g; it must be finite and not negative",
+              (double)d->epsilon);
+  MKI_REQUIRE(d->epsilon == 0 || !mki_absent(&d->q_norm) || !mki_absent(&d->k_norm), "epsilon needs q_norm or k_norm");
+  p->epsilon = d->epsilon > 0 ? d->epsilon : 1e-6f;
+  MKI_TRY(mki_append_norm("q_norm", &d->q_norm, d->rotary_offset, &p->parts[MK_APPEND_Q]));
+  return mki_append_norm("k_norm", &d->k_norm, d->rotary_offset, &p->parts[MK_APPEND_K]);
+}
+
+static inline mk_status mki_append_validate(const mk_cache_append_desc *desc, mk_cache_append_desc *d,
+                                            mk_cache_append_params *p) {
+  memset(p, 0, sizeof *p);
+  MKI_TRY(mki_import("desc", desc, d, sizeof *d));
+  MKI_CLEAR_ABSENT(mk_cache_append_desc, d, k, v_scale);
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_TRY(mki_append_keys(d, p));
+  MKI_TRY(mki_append_values(d, p));
+  MKI_TRY(mki_append_queries(d, p));
+  MKI_TRY(mki_append_places(d, p));
+  MKI_TRY(mki_append_rotary(d, p));
+  return mki_append_norms(d, p);
+}
+
+static inline mk_status mki_append_index_data(const mk_cache_append_desc *d) {
+  MKI_TRY(mki_check_data("positions", &d->positions, 0));
+  MKI_TRY(mki_check_data("cu_seqlens", &d->cu_seqlens, 0));
+  MKI_TRY(mki_check_data("seqlens", &d->seqlens, 0));
+  MKI_TRY(mki_check_data("page_table", &d->page_table, 0));
+  MKI_TRY(mki_check_data("batch_idx", &d->batch_idx, 0));
+  MKI_TRY(mki_check_data("cu_seqlens_q", &d->cu_seqlens_q, 0));
+  return mki_check_data("rotary_positions", &d->rotary_positions, 0);
+}
+
+static inline mk_status mki_append_data(const mk_cache_append_desc *d) {
+  MKI_REQUIRE(mki_present(&d->q_out) == mki_present(&d->q), "q_out is absent; only a plan can do without it");
+  MKI_TRY(mki_check_data("k", &d->k, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("v", &d->v, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_cache_data("k_cache", &d->k_cache, d->k_format));
+  MKI_TRY(mki_check_cache_data("v_cache", &d->v_cache, d->v_format));
+  MKI_TRY(mki_check_data("q", &d->q, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("q_out", &d->q_out, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("q_norm", &d->q_norm, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("k_norm", &d->k_norm, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("cos", &d->cos, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("sin", &d->sin, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("k_scale", &d->k_scale, 0));
+  MKI_TRY(mki_check_data("v_scale", &d->v_scale, 0));
+  return mki_append_index_data(d);
+}
+
+/* The opt-in check of the promises that an append's index tensors make. */
+
+/* Host copies; NULL where absent. */
+typedef struct mki_append_indices {
+  int32_t *positions, *cu_seqlens, *seqlens, *page_table, *batch_idx, *cu_seqlens_q, *rotary_positions;
+} mki_append_indices;
+
+/* Gives the rows that a sequence has, in a tensor of `rows` rows that `starts` may divide. */
+static inline mk_status mki_append_check_span(const char *name, const int32_t *starts, int32_t sequence, int32_t rows,
+                                              int32_t *length) {
+  const int32_t start = starts ? starts[sequence] : 0, end = starts ? starts[sequence + 1] : rows;
+  MKI_REQUIRE(start >= 0, "%s[%d] is %d; it must not be negative", name, sequence, start);
+  MKI_REQUIRE(end >= start && end <= rows, "%s[%d] is %d; it must be from %d, the entry before it, to the %d rows",
+              name, sequence + 1, end, start, rows);
+  *length = end - start;
+  return MK_OK;
+}
+
+static inline mk_status mki_append_check_room(const mk_cache_append_params *p, const mki_append_indices *host,
+                                              int32_t sequence, int32_t keys) {
+  const int32_t first = host->positions[sequence], slot = host->batch_idx ? host->batch_idx[sequence] : sequence;
+  MKI_REQUIRE(slot >= 0 && slot < p->slots, "batch_idx[%d] is %d; %s has %d rows", sequence, slot,
+              p->pages.page_size ? "page_table" : "k_cache", p->slots);
+  MKI_REQUIRE(first <= p->capacity - keys, "positions[%d] is %d; with %d new tokens, that is past the cache's %d rows",
+              sequence, first, keys, p->capacity);
+  if (!host->page_table) return MK_OK;
+  for (int32_t column = first / p->pages.page_size; column <= (first + keys - 1) / p->pages.page_size; column++) {
+    const int32_t page = host->page_table[slot * p->pages.table_stride + column];
+    MKI_REQUIRE(page >= 0 && page < p->page_count, "page_table[%d][%d] is %d; k_cache has %d pages", slot, column, page,
+                p->page_count);
+  }
+  return MK_OK;
+}
+
+static inline mk_status mki_append_check_sequence(const mk_cache_append_params *p, const mki_append_indices *host,
+                                                  int32_t sequence) {
+  const mk_sequences *k = &p->parts[MK_APPEND_K].tokens, *q = &p->parts[MK_APPEND_Q].tokens;
+  int32_t keys = 0, queries = 0;
+  MKI_TRY(mki_append_check_span("cu_seqlens", host->cu_seqlens, sequence, k->rows, &keys));
+  MKI_TRY(mki_append_check_span("cu_seqlens_q", host->cu_seqlens_q, sequence, q->rows, &queries));
+  if (q->starts && !host->cu_seqlens_q) queries = keys;
+  if (host->seqlens) {
+    MKI_REQUIRE(host->seqlens[sequence] >= 0 && host->seqlens[sequence] <= keys,
+                "seqlens[%d] is %d; it must be from 0 to %d", sequence, host->seqlens[sequence], keys);
+    keys = host->seqlens[sequence];
+  }
+  if (host->positions[sequence] < 0) return MK_OK;
+  if (keys > 0) MKI_TRY(mki_append_check_room(p, host, sequence, keys));
+
+  const int32_t first = (host->rotary_positions ? host->rotary_positions : host->positions)[sequence];
+  const int32_t rotated = (int32_t)mki_max(keys, p->one_query_position ? queries > 0 : queries);
+  MKI_REQUIRE(!p->rotary_rows || !rotated || (first >= 0 && first <= p->rotary_rows - rotated),
+              "%s[%d] is %d; with %d tokens, that is outside the %d rows of cos and sin",
+              host->rotary_positions ? "rotary_positions" : "positions", sequence, first, rotated, p->rotary_rows);
+  return MK_OK;
+}
+
+static inline mk_status mki_append_read_and_check(const mk_context *context, const mk_cache_append_desc *d,
+                                                  const mk_cache_append_params *p, mk_stream stream,
+                                                  mki_append_indices *host) {
+  MKI_TRY(mki_read_back(context, &d->positions, stream, &host->positions));
+  MKI_TRY(mki_read_back(context, &d->cu_seqlens, stream, &host->cu_seqlens));
+  MKI_TRY(mki_read_back(context, &d->seqlens, stream, &host->seqlens));
+  MKI_TRY(mki_read_back(context, &d->page_table, stream, &host->page_table));
+  MKI_TRY(mki_read_back(context, &d->batch_idx, stream, &host->batch_idx));
+  MKI_TRY(mki_read_back(context, &d->cu_seqlens_q, stream, &host->cu_seqlens_q));
+  MKI_TRY(mki_read_back(context, &d->rotary_positions, stream, &host->rotary_positions));
+  for (int32_t sequence = 0; sequence < p->batch; sequence++) MKI_TRY(mki_append_check_sequence(p, host, sequence));
+  return MK_OK;
+}
+
+MK_API mk_status mk_cache_append_check(mk_context *context, const mk_cache_append_desc *desc, mk_stream stream) {
+  mk_cache_append_desc d;
+  mk_cache_append_params params;
+  mki_append_indices host = {NULL, NULL, NULL, NULL, NULL, NULL, NULL};
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_append_validate(desc, &d, &params));
+  MKI_TRY(mki_append_index_data(&d));
+  MKI_TRY(mki_enter(context, &pushed));
+  const mk_status status = mki_append_read_and_check(context, &d, &params, stream, &host);
+  free(host.positions);
+  free(host.cu_seqlens);
+  free(host.seqlens);
+  free(host.page_table);
+  free(host.batch_idx);
+  free(host.cu_seqlens_q);
+  free(host.rotary_positions);
+  return mki_leave(context, pushed, status);
+}
+
+/* Planning and launching an append. */
+
+typedef struct mki_cache_append {
+  mk_cache_append_desc desc;
+  mk_cache_append_params params;
+  const mki_row *row;
+  mk_plan plan;
+} mki_cache_append;
+
+typedef struct mki_cache_append_traits {
+  bool quantized;
+} mki_cache_append_traits;
+
+static inline bool mki_append_is_quantized(const void *call) {
+  const mk_cache_append_desc *d = &((const mki_cache_append *)call)->desc;
+  return d->k_format != MK_CACHE_PLAIN || d->v_format != MK_CACHE_PLAIN;
+}
+
+static inline double mki_append_cost(const mki_row *row, const mk_device *device, const void *call) {
+  (void)device;
+  if (((const mki_cache_append_traits *)row->traits)->quantized) return 2;
+  return mki_append_is_quantized(call) ? MKI_NO_FIT : 1;
+}
+
+static inline void mki_append_describe(const void *call, char *text, size_t size) {
+  snprintf(text, size, "%s", mki_append_is_quantized(call) ? "quantized = true" : "");
+}
+
+static inline mk_status mki_append_prepare(const mk_device *their_device, const mk_cache_append_desc *desc,
+                                           mki_cache_append *a) {
+  const mki_request request = {"cache_append",  "cache_append",     MK_FAMILY_ANY, NULL, a,
+                               mki_append_cost, mki_append_describe};
+  const mk_tensor *q = &a->desc.q;
+  mk_device device;
+  a->plan = mk_plan_init();
+  MKI_TRY(mki_append_validate(desc, &a->desc, &a->params));
+  MKI_TRY(mki_import_device(their_device, &device));
+  if (mki_present(q)) a->plan.outputs[a->plan.output_count++] = mk_tensor_of(NULL, q->dtype, q->rank, q->shape, NULL);
+  return mki_select(&device, &request, &a->plan, &a->row);
+}
+
+/* Deals heads to lanes, each with at most this many runs if a warp allows that. Gives the number of blocks. */
+static inline int64_t mki_append_deal(mki_cache_append *a, int32_t runs) {
+  int64_t blocks = 0;
+  for (mk_append_part *part = a->params.parts; part < a->params.parts + MK_APPEND_PARTS; part++) {
+    part->log2_lanes = 2; /* for ggml's groups of 32 columns */
+    while (part->log2_lanes < 5 && 8 * runs << part->log2_lanes < part->dim) part->log2_lanes++;
+    part->runs = (int32_t)mki_ceil_div(part->dim, 8 << part->log2_lanes);
+    part->first_block = (int32_t)blocks;
+    blocks += mki_ceil_div(part->all_heads, a->row->info.threads >> part->log2_lanes);
+  }
+  return blocks;
+}
+
+MK_API mk_status mk_cache_append_plan(const mk_device *device, const mk_cache_append_desc *desc, mk_plan *plan) {
+  mki_cache_append append;
+  return mki_export_plan(mki_append_prepare(device, desc, &append), &append.plan, plan);
+}
+
+MK_API mk_status mk_cache_append(mk_context *context, const mk_cache_append_desc *desc, void *workspace,
+                                 size_t workspace_bytes, mk_stream stream) {
+  mki_cache_append append;
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_append_prepare(&context->device, desc, &append));
+  MKI_TRY(mki_append_data(&append.desc));
+  MKI_TRY(mki_check_workspace(&append.plan, workspace, workspace_bytes));
+  /* A lane has one run if all blocks then run at once, which shortens the call, and otherwise as many as it can. */
+  append.params.is_short = mki_append_deal(&append, 1) <= context->device.sm_count * append.row->blocks_per_sm;
+  const int64_t blocks = mki_append_deal(&append, append.params.is_short ? 1 : MK_APPEND_RUNS);
+  if (blocks == 0) return MK_OK;
+  MKI_TRY(mki_enter(context, &pushed));
+  return mki_leave(context, pushed, mki_launch(context, append.row, &append.params, blocks, 1, stream));
 }
 
 /* Creating and destroying a context. */
@@ -6474,6 +7749,8 @@ static inline mk_status mki_round_run(mk_context *context, const mki_row *row, m
 
 /* Planning and launching grouped_gemm. */
 
+#define MKI_THIN_TILE_M 8 /* of the kernel whose operands go straight to registers, in whole chunks */
+
 typedef struct mki_grouped_gemm_traits {
   mk_dtype dtype;
   mk_gemm_form form;
@@ -6517,7 +7794,7 @@ static inline bool mki_gemm_fits(const mki_row *row, const mki_gemm *g) {
   const mki_grouped_gemm_traits *traits = (const mki_grouped_gemm_traits *)row->traits;
   return traits->dtype == g->x.dtype && traits->form == g->kernel_form && (g->desc.fast_accum || !traits->fast_accum) &&
          traits->format == g->desc.format && traits->f32_out == (g->out.dtype == MK_F32) &&
-         (g->problem.aligned || row->info.family == MK_FAMILY_MMA) &&
+         (g->problem.aligned || (row->info.family == MK_FAMILY_MMA && traits->tile_m > MKI_THIN_TILE_M)) &&
          (!traits->n || traits->n == mki_gemm_kernel_n(g)) && (!traits->k || traits->k == mki_gemm_kernel_k(g));
 }
 
@@ -7136,6 +8413,221 @@ MK_API mk_status mk_route(mk_context *context, const mk_route_desc *desc, void *
   return mki_leave(context, pushed, mki_route_run(context, &routing, workspace, stream));
 }
 
+#define MKI_INDEXER_MOST_HEADS 64
+#define MKI_INDEXER_MOST_COLUMNS 128
+
+typedef struct mki_indexer {
+  mk_indexer_desc desc;
+  int32_t query_axes;         /* 1 for [T], and 2 for [B, S] */
+  int64_t sequences, queries; /* 1 and T, or B and S */
+  int64_t heads, columns;     /* H and D */
+  int64_t pages, page_size, keys;
+} mki_indexer;
+
+MK_API mk_indexer_desc mk_indexer_desc_init(void) {
+  mk_indexer_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+/* An optional tensor that starts with the queries' axes, and has `more` others. */
+static inline mk_status mki_indexer_check_for_queries(const mki_indexer *x, const char *name, const mk_tensor *tensor,
+                                                      mk_dtype dtype, int32_t more) {
+  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(dtype), x->query_axes + more, x->query_axes + more));
+  for (int32_t axis = 0; mki_present(tensor) && axis < x->query_axes; axis++)
+    MKI_TRY(mki_check_size(name, tensor, axis, x->desc.q.shape[axis], "to match q"));
+  return MK_OK;
+}
+
+static inline mk_status mki_indexer_check_queries(mki_indexer *x) {
+  const mk_indexer_desc *d = &x->desc;
+  MKI_TRY(mki_check_tensor("q", &d->q, MKI_HALVES | MKI_DTYPE(MK_E4M3), 3, 4));
+  x->query_axes = d->q.rank - 2;
+  x->sequences = x->query_axes == 2 ? d->q.shape[0] : 1;
+  x->queries = d->q.shape[x->query_axes - 1];
+  x->heads = d->q.shape[x->query_axes];
+  x->columns = d->q.shape[x->query_axes + 1];
+  MKI_SUPPORT(x->sequences * x->queries <= MK_MAX_ROWS, "q has %lld queries; it may have at most 2^28",
+              (long long)(x->sequences * x->queries));
+  MKI_SUPPORT(x->heads > 0 && x->heads <= MKI_INDEXER_MOST_HEADS, "q has %lld heads; it must have from 1 to %d",
+              (long long)x->heads, MKI_INDEXER_MOST_HEADS);
+  MKI_SUPPORT(x->columns > 0 && x->columns <= MKI_INDEXER_MOST_COLUMNS &&
+                  x->columns * (int64_t)mk_dtype_bytes(d->q.dtype) % MKI_DATA_ALIGNMENT == 0,
+              "q's head dim is %lld; it must be a positive multiple of 16 bytes, and at most %d", (long long)x->columns,
+              MKI_INDEXER_MOST_COLUMNS);
+  MKI_TRY(mki_check_rows("q", &d->q));
+  MKI_REQUIRE(!mki_absent(&d->weights), "weights is absent");
+  MKI_TRY(mki_indexer_check_for_queries(x, "weights", &d->weights, MK_F32, 1));
+  MKI_TRY(mki_check_size("weights", &d->weights, x->query_axes, x->heads, "the heads of q"));
+  MKI_TRY(mki_indexer_check_for_queries(x, "start", &d->start, MK_I32, 0));
+  return mki_indexer_check_for_queries(x, "end", &d->end, MK_I32, 0);
+}
+
+static inline mk_status mki_indexer_check_plain_keys(const mki_indexer *x) {
+  const mk_indexer_desc *d = &x->desc;
+  MKI_TRY(mki_check_tensor("k", &d->k, MKI_DTYPE(d->q.dtype), x->query_axes + 1, x->query_axes + 1));
+  MKI_TRY(mki_check_size("k", &d->k, x->query_axes, x->columns, "the head dim of q"));
+  const mk_tensor scales = mk_tensor_of(NULL, MK_F32, x->query_axes, d->k.shape, NULL);
+  MKI_TRY(mki_check_like("k_scale", &d->k_scale, &scales));
+  return mki_check_rows("k", &d->k);
+}
+
+static inline mk_status mki_indexer_check_keys_with_scales(const mki_indexer *x) {
+  const mk_indexer_desc *d = &x->desc;
+  MKI_TRY(mki_check_tensor("k", &d->k, MKI_DTYPE(MK_U8), 4, 4));
+  MKI_REQUIRE(x->query_axes == 2, "k.dtype is u8, which needs q to be [B, S, H, D]");
+  MKI_SUPPORT(d->q.dtype == MK_E4M3, "k.dtype is u8, which needs q to be e4m3");
+  MKI_REQUIRE(mki_absent(&d->k_scale), "k_scale is given, but a k of u8 holds its own scales");
+  MKI_TRY(mki_check_size("k", &d->k, 2, 1, "as the indexer has one key head"));
+  MKI_TRY(mki_check_size("k", &d->k, 3, x->columns + 4, "the head dim of q and 4 bytes for a scale"));
+  MKI_TRY(mki_check_unit_stride("k", &d->k));
+  MKI_SUPPORT(d->k.shape[1] <= 1 || d->k.stride[1] == d->k.shape[3], "k.stride[1] is %lld; a page must be contiguous",
+              (long long)d->k.stride[1]);
+  MKI_SUPPORT(mki_stride(&d->k, 0) % MKI_DATA_ALIGNMENT == 0, "k.stride[0] is %lld; it must be a multiple of 16 bytes",
+              (long long)d->k.stride[0]);
+  return MK_OK;
+}
+
+static inline mk_status mki_indexer_check_keys(mki_indexer *x) {
+  const mk_indexer_desc *d = &x->desc;
+  const bool is_paged = !mki_absent(&d->page_table);
+  MKI_REQUIRE(!is_paged || x->query_axes == 2, "page_table is given, which needs q to be [B, S, H, D]");
+  const bool holds_scales = d->k.dtype == MK_U8 || (d->k.rank == 4 && d->k.shape[3] == x->columns + 4);
+  MKI_TRY(holds_scales ? mki_indexer_check_keys_with_scales(x) : mki_indexer_check_plain_keys(x));
+  x->pages = x->query_axes == 2 ? d->k.shape[0] : 1;
+  x->keys = x->page_size = d->k.shape[x->query_axes - 1];
+  if (is_paged) {
+    MKI_TRY(mki_check_tensor("page_table", &d->page_table, MKI_DTYPE(MK_I32), 2, 2));
+    MKI_TRY(mki_check_size("page_table", &d->page_table, 0, x->sequences, "the sequences of q"));
+    MKI_TRY(mki_check_unit_stride("page_table", &d->page_table));
+    x->keys *= d->page_table.shape[1];
+  } else if (x->query_axes == 2) {
+    MKI_TRY(mki_check_size("k", &d->k, 0, x->sequences, "the sequences of q"));
+  }
+  MKI_SUPPORT(x->keys <= MK_MAX_ROWS, "k has room for %lld keys in a sequence; it may have at most 2^28",
+              (long long)x->keys);
+  MKI_SUPPORT(!d->physical || x->pages * x->page_size <= INT32_MAX,
+              "physical is set, but k has %lld rows; it must have under 2^31", (long long)(x->pages * x->page_size));
+  return MK_OK;
+}
+
+static inline mk_status mki_indexer_check_output(const mki_indexer *x, const char *name, const mk_tensor *tensor,
+                                                 mk_dtype dtype) {
+  MKI_TRY(mki_indexer_check_for_queries(x, name, tensor, dtype, 1));
+  MKI_SUPPORT(tensor->shape[x->query_axes] <= MK_MAX_ROWS, "%s has %lld columns; it may have at most 2^28", name,
+              (long long)tensor->shape[x->query_axes]);
+  MKI_TRY(mki_check_unit_stride(name, tensor));
+  return mki_check_writable(name, tensor);
+}
+
+static inline mk_status mki_indexer_validate(const mk_indexer_desc *desc, mki_indexer *x) {
+  const mk_indexer_desc *d = &x->desc;
+  MKI_TRY(mki_import("desc", desc, &x->desc, sizeof x->desc));
+  MKI_CLEAR_ABSENT(mk_indexer_desc, &x->desc, q, indices);
+  MKI_TRY(mki_check_reserved("desc", d->reserved, sizeof d->reserved));
+  MKI_SUPPORT(d->family != MK_FAMILY_TCGEN05, "family is tcgen05, in which indexer has no kernel");
+  MKI_TRY(mki_indexer_check_queries(x));
+  MKI_TRY(mki_indexer_check_keys(x));
+  MKI_TRY(mki_indexer_check_output(x, "scores", &d->scores, MK_F32));
+  MKI_TRY(mki_indexer_check_output(x, "indices", &d->indices, MK_I32));
+  MKI_REQUIRE(mki_present(&d->scores) || mki_present(&d->indices), "scores and indices are both absent");
+  MKI_REQUIRE(d->slab_bytes >= 0, "slab_bytes is %lld; it must not be negative", (long long)d->slab_bytes);
+  MKI_REQUIRE(mki_present(&d->indices) || !d->slab_bytes, "slab_bytes is given without indices");
+  MKI_REQUIRE(mki_present(&d->indices) || !d->physical, "physical is set without indices");
+  return MK_OK;
+}
+
+static inline mk_status mki_indexer_check_data(const mk_indexer_desc *d) {
+  MKI_TRY(mki_check_data("q", &d->q, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("weights", &d->weights, 0));
+  MKI_TRY(mki_check_data("k", &d->k, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("k_scale", &d->k_scale, 0));
+  MKI_TRY(mki_check_data("page_table", &d->page_table, 0));
+  MKI_TRY(mki_check_data("start", &d->start, 0));
+  MKI_TRY(mki_check_data("end", &d->end, 0));
+  MKI_TRY(mki_check_data("scores", &d->scores, 0));
+  return mki_check_data("indices", &d->indices, 0);
+}
+
+/* Of a tensor whose first axes are the queries', or the keys'. */
+static inline mk_view mki_indexer_view(const mki_indexer *x, const mk_tensor *tensor) {
+  mk_view view = {(char *)tensor->data, 0, 0, 0};
+  if (!mki_present(tensor)) return view;
+  view.batch_stride = x->query_axes == 2 ? mki_stride(tensor, 0) : 0;
+  view.row_stride = mki_stride(tensor, x->query_axes - 1);
+  view.head_stride = tensor->rank > x->query_axes ? mki_stride(tensor, x->query_axes) : 0;
+  return view;
+}
+
+/* Host copies; NULL where absent. */
+typedef struct mki_indexer_lists {
+  int32_t *start, *end, *page_table;
+} mki_indexer_lists;
+
+/* Checks a query's entry of start or end. `value` keeps its default if there is none. */
+static inline mk_status mki_indexer_check_bound(const mki_indexer *x, const char *name, const mk_tensor *tensor,
+                                                const int32_t *host, int64_t sequence, int64_t query, int64_t *value) {
+  const mk_view view = mki_indexer_view(x, tensor);
+  char place[48];
+  if (host) *value = host[(sequence * view.batch_stride + query * view.row_stride) / (int64_t)sizeof *host];
+  if (*value >= 0 && *value <= x->keys) return MK_OK;
+  const int used = x->query_axes == 2 ? snprintf(place, sizeof place, "[%d]", (int)sequence) : 0;
+  (void)snprintf(place + used, sizeof place - (size_t)used, "[%d]", (int)query);
+  return MKI_FAIL(MK_ERROR_INVALID, "%s%s is %lld; it must be from 0 to %lld", name, place, (long long)*value,
+                  (long long)x->keys);
+}
+
+static inline mk_status mki_indexer_check_query(const mki_indexer *x, const mki_indexer_lists *host, int64_t sequence,
+                                                int64_t query) {
+  const mk_indexer_desc *d = &x->desc;
+  int64_t start = 0, end = x->keys;
+  MKI_TRY(mki_indexer_check_bound(x, "start", &d->start, host->start, sequence, query, &start));
+  MKI_TRY(mki_indexer_check_bound(x, "end", &d->end, host->end, sequence, query, &end));
+  if (!host->page_table || start >= end) return MK_OK;
+  const int32_t *pages = host->page_table + sequence * mki_stride(&d->page_table, 0) / (int64_t)sizeof *pages;
+  for (int64_t column = start / x->page_size; column * x->page_size < end; column++)
+    MKI_REQUIRE(pages[column] >= 0 && pages[column] < x->pages, "page_table[%lld][%lld] is %d; k has %lld pages",
+                (long long)sequence, (long long)column, pages[column], (long long)x->pages);
+  return MK_OK;
+}
+
+static inline mk_status mki_indexer_read_and_check(const mk_context *context, const mki_indexer *x, mk_stream stream,
+                                                   mki_indexer_lists *host) {
+  MKI_TRY(mki_read_back(context, &x->desc.start, stream, &host->start));
+  MKI_TRY(mki_read_back(context, &x->desc.end, stream, &host->end));
+  MKI_TRY(mki_read_back(context, &x->desc.page_table, stream, &host->page_table));
+  for (int64_t each = 0; each < x->sequences * x->queries; each++)
+    MKI_TRY(mki_indexer_check_query(x, host, each / x->queries, each % x->queries));
+  return MK_OK;
+}
+
+MK_API mk_status mk_indexer_check(mk_context *context, const mk_indexer_desc *desc, mk_stream stream) {
+  mki_indexer indexer;
+  mki_indexer_lists host = {NULL, NULL, NULL};
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_indexer_validate(desc, &indexer));
+  MKI_TRY(mki_indexer_check_data(&indexer.desc));
+  MKI_TRY(mki_enter(context, &pushed));
+  const mk_status status = mki_indexer_read_and_check(context, &indexer, stream, &host);
+  free(host.start);
+  free(host.end);
+  free(host.page_table);
+  return mki_leave(context, pushed, status);
+}
+
+MK_API mk_status mk_indexer_plan(const mk_device *device, const mk_indexer_desc *desc, mk_plan *plan) {
+  (void)device, (void)desc, (void)plan;
+  return mki_refuse_absent("indexer", "dtype", device, plan);
+}
+
+MK_API mk_status mk_indexer(mk_context *context, const mk_indexer_desc *desc, void *workspace, size_t workspace_bytes,
+                            mk_stream stream) {
+  (void)context, (void)desc, (void)workspace, (void)workspace_bytes, (void)stream;
+  return mki_refuse_absent("indexer", "dtype", mk_device_of(context), NULL);
+}
+
 /* The activations of templates/moe/activations/, in the order that kernels' traits number them. */
 
 typedef struct mki_activation {
@@ -7351,6 +8843,8 @@ typedef struct mki_moe_combine_traits {
   mk_dtype dtype;
 } mki_moe_combine_traits;
 
+typedef mki_moe_combine_traits mki_moe_thin_down_traits;
+
 /* What both passes plan. The workspace's tensors have their addresses only in a launch. */
 typedef struct mki_moe_pass {
   mki_moe moe;
@@ -7438,6 +8932,16 @@ static inline mk_status mki_moe_plan_product(mki_moe_pass *pass, const mk_groupe
   return mki_moe_adopt(pass, mki_gemm_prepare(&pass->device, d, l), &l->plan);
 }
 
+/* The thin kernels read an expert's weights once for each choice, so choices should seldom coincide. Backward could
+ * not use their pre-activations, which are not sorted. */
+static inline bool mki_moe_suits_thin(const mki_moe *m) {
+  enum { MOST_TOKENS = 4, MOST_NAMED_TOKENS = 1024, EXPERTS_FOR_EACH = 8 };
+  const mk_moe_desc *d = &m->desc;
+  if (mki_present(&d->pre_activations) || d->w_down.stride[2] != 1) return false;
+  if (d->kernel) return m->tokens <= MOST_NAMED_TOKENS;
+  return m->tokens <= MOST_TOKENS && (m->tokens - 1) * d->experts.shape[1] * EXPERTS_FOR_EACH <= m->groups;
+}
+
 /* The rows of both operands that an expert's tiles load, over speed. Experts are uneven, so take a busy one. */
 static inline double mki_moe_cost(const mki_row *row, const mk_device *device, const void *call) {
   const mki_moe_traits *traits = (const mki_moe_traits *)row->traits;
@@ -7446,6 +8950,7 @@ static inline double mki_moe_cost(const mki_row *row, const mk_device *device, c
   if (traits->dtype != pass->moe.desc.x.dtype || traits->activation != pass->moe.activation ||
       traits->transposed != pass->transposed || traits->format != pass->moe.desc.format)
     return MKI_NO_FIT;
+  if (traits->tile_m == 1) return mki_moe_suits_thin(&pass->moe) ? 0 : MKI_NO_FIT;
   const int64_t tiles = mki_ceil_div(2 * mki_gemm_typical_rows(&pass->fused.gemm), traits->tile_m);
   return (double)tiles * (traits->tile_m + traits->tile_n) / traits->tile_n / traits->speed;
 }
@@ -7517,11 +9022,40 @@ static inline mk_status mki_moe_combine(mk_context *context, const mki_moe_pass 
   return blocks ? mki_launch(context, pass->combine, &params, blocks, 1, stream) : MK_OK;
 }
 
+/* A layer for a token or a few, in two launches: with so few choices, sorting them would share no weights. */
+
+static inline bool mki_moe_is_thin(const mki_moe_pass *pass) {
+  return ((const mki_moe_traits *)pass->fused.row->traits)->tile_m == 1;
+}
+
+static inline mk_status mki_moe_run_thin(mk_context *context, const mki_moe_pass *pass, const mki_row *down_row,
+                                         mk_stream stream) {
+  const mki_moe *m = &pass->moe;
+  const mk_moe_desc *d = &m->desc;
+  const mki_gemm_launch *fused = &pass->fused;
+  const mk_moe_choices choices = {(const int32_t *)d->experts.data, (int32_t)d->experts.shape[1], d->first_expert,
+                                  (int32_t)m->groups};
+  mk_moe_thin_up_params up = {fused->gemm.problem, pass->epilogue, choices, fused->schedule.column_tiles};
+  mk_moe_thin_down_params down = {
+      pass->epilogue.activations,
+      mki_matrices_of(&d->w_down),
+      mki_matrices_of(&d->down_bias),
+      mki_matrices_of(&d->y),
+      choices,
+      (const float *)d->weights.data,
+      (int32_t)m->width,
+      (int32_t)m->units,
+      (int32_t)mki_ceil_div(m->width, ((const mki_moe_traits *)fused->row->traits)->tile_n)};
+  if (m->rows) MKI_TRY(mki_launch(context, fused->row, &up, m->rows * up.column_tiles, 1, stream));
+  return m->tokens ? mki_launch(context, down_row, &down, m->tokens * down.column_tiles, 1, stream) : MK_OK;
+}
+
 /* Planning and launching a layer of experts. */
 
 typedef struct mki_moe_launch {
   mki_moe_pass pass;
   mki_gemm_launch down;
+  const mki_row *thin_down;
   mki_quantizing x_codes, activation_codes; /* with no blocks where there is nothing to do */
 } mki_moe_launch;
 
@@ -7582,6 +9116,7 @@ static inline mk_status mki_moe_prepare(const mk_device *device, const mk_moe_de
   pass->fused.gemm.problem.up_column = m->columns > m->units && !d->interleaved ? (int32_t)m->units : 0;
   pass->epilogue.activations = mki_matrices_of(&activations);
   pass->epilogue.bias = mki_matrices_of(&d->up_bias);
+  if (mki_moe_is_thin(pass)) return mki_moe_find_helper(pass, "moe_thin_down", &l->thin_down);
 
   mk_grouped_gemm_desc down = mki_moe_product(pass, MK_GEMM_FORWARD, activations, m->quantized.w_down, outputs);
   down.bias = d->down_bias;
@@ -7595,6 +9130,7 @@ static inline mk_status mki_moe_prepare(const mk_device *device, const mk_moe_de
 
 static inline mk_status mki_moe_run(mk_context *context, mki_moe_launch *l, mk_stream stream) {
   const mk_moe_desc *d = &l->pass.moe.desc;
+  if (mki_moe_is_thin(&l->pass)) return mki_moe_run_thin(context, &l->pass, l->thin_down, stream);
   MKI_TRY(mki_quantize_run(context, &l->x_codes, stream));
   MKI_TRY(mki_moe_run_fused(context, &l->pass, stream));
   MKI_TRY(mki_quantize_run(context, &l->activation_codes, stream));
@@ -8312,6 +9848,365 @@ MK_API mk_status mk_router_backward(mk_context *context, const mk_router_backwar
   return mki_router_launch(context, &router, &router.backward.dweights, stream);
 }
 
+#define MKI_SPARSE_WIDEST_K 576
+
+typedef struct mki_sparse {
+  mk_sparse_attention_desc desc;
+  mk_sparse_problem problem;
+  int32_t head_dim, v_head_dim;
+  mk_tensor out, lse; /* as the plan gives them */
+} mki_sparse;
+
+/* The fields that belong to one of the two caches. */
+typedef struct mki_sparse_side {
+  const char *k_name, *v_name, *indices_name, *lengths_name;
+  const mk_tensor *k, *v, *indices, *lengths;
+} mki_sparse_side;
+
+static inline mki_sparse_side mki_sparse_side_of(const mk_sparse_attention_desc *d, int32_t cache) {
+  const mki_sparse_side sides[] = {{"k", "v", "indices", "lengths", &d->k, &d->v, &d->indices, &d->lengths},
+                                   {"extra_k", "extra_v", "extra_indices", "extra_lengths", &d->extra_k, &d->extra_v,
+                                    &d->extra_indices, &d->extra_lengths}};
+  return sides[cache];
+}
+
+MK_API mk_sparse_attention_desc mk_sparse_attention_desc_init(void) {
+  mk_sparse_attention_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+/* An optional i32 tensor that starts with the tokens of q, and has up to `more_axes` axes after them. */
+static inline mk_status mki_sparse_by_token(const mki_sparse *s, const char *name, const mk_tensor *tensor,
+                                            int32_t more_axes, mk_view *view) {
+  const int32_t axes = s->desc.q.rank - 2;
+  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(MK_I32), axes + (more_axes > 0), axes + more_axes));
+  if (!mki_present(tensor)) return MK_OK;
+  for (int32_t axis = 0; axis < axes; axis++)
+    MKI_TRY(mki_check_size(name, tensor, axis, s->desc.q.shape[axis], "to match q"));
+  view->data = (char *)tensor->data;
+  view->batch_stride = axes == 2 ? mki_stride(tensor, 0) : 0;
+  view->row_stride = mki_stride(tensor, axes - 1);
+  if (tensor->rank < axes + 2 || tensor->shape[axes] == 1) return MK_OK;
+  view->head_stride = mki_stride(tensor, axes);
+  return mki_check_size(name, tensor, axes, s->problem.kv_heads, "the number of key heads, or 1");
+}
+
+static inline mk_status mki_sparse_queries(mki_sparse *s) {
+  const mk_tensor *q = &s->desc.q, *v = &s->desc.v;
+  mk_sparse_problem *p = &s->problem;
+  MKI_TRY(mki_check_tensor("q", q, MKI_HALVES, 3, 4));
+  MKI_TRY(mki_check_optional("v", v, MKI_DTYPE(q->dtype), 3, 4));
+  p->q = mki_view_of(q);
+  p->batch = q->rank == 4 ? (int32_t)q->shape[0] : 1;
+  p->tokens = mki_size_from_end(q, 3);
+  p->heads = mki_size_from_end(q, 2);
+  s->head_dim = mki_size_from_end(q, 1);
+  s->v_head_dim = mki_present(v) ? mki_size_from_end(v, 1) : (int32_t)mki_min(s->head_dim, MKI_WIDEST_V);
+  MKI_REQUIRE(s->head_dim > 0 && s->v_head_dim > 0, "the head dims of q and v are %d and %d; they must be positive",
+              s->head_dim, s->v_head_dim);
+  MKI_SUPPORT(s->head_dim % 8 == 0 && s->v_head_dim % 8 == 0 && s->head_dim <= MKI_SPARSE_WIDEST_K &&
+                  s->v_head_dim <= MKI_WIDEST_V,
+              "the head dims of q and v are %d and %d; they must be multiples of 8, at most %d and %d", s->head_dim,
+              s->v_head_dim, MKI_SPARSE_WIDEST_K, MKI_WIDEST_V);
+  MKI_SUPPORT((double)p->batch * p->tokens * p->heads < 0x1p30, "q has %.0f rows of %d heads; the limit is 2^30 in all",
+              (double)p->batch * p->tokens, p->heads);
+  return mki_check_rows("q", q);
+}
+
+static inline mk_status mki_sparse_rows(mki_sparse *s, const mki_sparse_side *side, mk_sparse_cache *cache) {
+  const mk_sparse_attention_desc *d = &s->desc;
+  mk_sparse_problem *p = &s->problem;
+  mki_cache stored;
+  MKI_TRY(mki_cache_rows(side->k_name, side->k, d->k_format, MKI_DTYPE(d->q.dtype), &stored));
+  MKI_REQUIRE(stored.columns == s->head_dim, "the head dim of %s is %d; it must be that of q, %d", side->k_name,
+              stored.columns, s->head_dim);
+  if (!d->k_format) MKI_TRY(mki_check_rows(side->k_name, side->k));
+  if (side->k == &d->k) p->kv_heads = mki_size_from_end(side->k, 2);
+  MKI_REQUIRE(p->kv_heads > 0 && p->heads > 0 && p->heads % p->kv_heads == 0,
+              "q has %d heads; that must be a positive multiple of the %d of k", p->heads, p->kv_heads);
+  MKI_TRY(mki_check_size(side->k_name, side->k, side->k->rank - 2, p->kv_heads, "to match k"));
+  p->group = p->heads / p->kv_heads;
+
+  mk_tensor values = *side->k;
+  values.shape[values.rank - 1] = s->v_head_dim;
+  MKI_REQUIRE(mki_absent(side->v) == mki_absent(&d->v), "extra_v and v must both be present, or both absent");
+  MKI_TRY(mki_check_like(side->v_name, side->v, &values));
+  MKI_TRY(mki_check_rows(side->v_name, side->v));
+  cache->k = stored.rows;
+  cache->scales = stored.scales;
+  cache->v = mki_view_of(side->v);
+  return MK_OK;
+}
+
+/* Works out which rows are the keys of a token's sequence. */
+static inline mk_status mki_sparse_sequences(const mki_sparse *s, const mki_sparse_side *side, mk_sparse_cache *cache) {
+  const mk_sparse_attention_desc *d = &s->desc;
+  const mk_tensor *k = side->k, *table = &d->page_table;
+  const bool has_sequences = d->q.rank == 4 || mki_present(&d->batch_idx), is_paged = mki_present(table) && k == &d->k;
+  MKI_REQUIRE(!is_paged || has_sequences, "page_table is present, so a packed q needs batch_idx");
+  MKI_REQUIRE(k != &d->k || k->rank == 4 || (!is_paged && !mki_present(&d->batch_idx)),
+              "k.rank is 3; with page_table or batch_idx it must be 4");
+  cache->is_shared = !is_paged && (!has_sequences || k->rank == 3 || mki_present(table));
+  if (!cache->is_shared && !mki_present(&d->batch_idx))
+    MKI_TRY(mki_check_size(is_paged ? "page_table" : side->k_name, is_paged ? table : k, 0, s->problem.batch,
+                           "the batch of q"));
+
+  const int32_t page_size = mki_size_from_end(k, 3);
+  const long long pages = is_paged ? table->shape[1] : cache->is_shared && k->rank == 4 ? k->shape[0] : 1;
+  MKI_SUPPORT(pages * page_size <= INT32_MAX, "%s has %lld keys for a token; they must be under 2^31", side->k_name,
+              pages * page_size);
+  cache->keys = mki_is_empty(k) ? 0 : (int32_t)pages * page_size;
+  cache->pages.page_size = page_size;
+  cache->pages.by_page_size = mki_divisor(mki_max(page_size, 1));
+  cache->pages.table = is_paged ? mki_indices(table) : NULL;
+  cache->pages.table_stride = is_paged ? mki_stride(table, 0) / (int64_t)sizeof(int32_t) : 0;
+  return MK_OK;
+}
+
+static inline mk_status mki_sparse_lists(const mki_sparse *s, const mki_sparse_side *side, int32_t block_size,
+                                         mk_sparse_cache *cache) {
+  MKI_REQUIRE(!mki_absent(side->indices), "%s is absent", side->indices_name);
+  MKI_TRY(mki_sparse_by_token(s, side->indices_name, side->indices, 2, &cache->indices));
+  MKI_TRY(mki_check_unit_stride(side->indices_name, side->indices));
+  MKI_TRY(mki_sparse_by_token(s, side->lengths_name, side->lengths, 0, &cache->lengths));
+  cache->entries = mki_size_from_end(side->indices, 1);
+  MKI_SUPPORT((int64_t)cache->entries * block_size <= MK_MAX_ROWS,
+              "%s lists %d blocks of %d keys; the limit is 2^28 keys", side->indices_name, cache->entries, block_size);
+  cache->block_size = block_size;
+  cache->by_block_size = mki_divisor(block_size);
+  cache->blocks = (int32_t)mki_ceil_div(cache->keys, block_size);
+  return MK_OK;
+}
+
+static inline mk_status mki_sparse_cache(mki_sparse *s, int32_t index, int32_t block_size) {
+  const mki_sparse_side side = mki_sparse_side_of(&s->desc, index);
+  mk_sparse_cache *cache = &s->problem.caches[index];
+  if (index > 0 && mki_absent(side.k)) {
+    MKI_REQUIRE(mki_absent(side.v) && mki_absent(side.indices) && mki_absent(side.lengths),
+                "extra_k is absent, so extra_v, extra_indices and extra_lengths must be too");
+    return MK_OK;
+  }
+  MKI_TRY(mki_sparse_rows(s, &side, cache));
+  MKI_TRY(mki_sparse_sequences(s, &side, cache));
+  return mki_sparse_lists(s, &side, block_size, cache);
+}
+
+static inline mk_status mki_sparse_check_format(const mk_sparse_attention_desc *d) {
+  const mki_cache_format *format = mki_cache_format_of(d->k_format);
+  MKI_REQUIRE(format, "k_format is %d, which is no mk_cache_format", (int)d->k_format);
+  if (!d->k_format) return MK_OK;
+  MKI_SUPPORT(format->is_latent, "k_format is %s; it must be plain or one of the MLA forms", format->name);
+  MKI_REQUIRE(!mki_present(&d->v), "v is present, but the rows of %s are the values too", format->name);
+  MKI_SUPPORT(d->q.dtype == MK_BF16, "q.dtype is %s; over %s it must be bf16", mk_dtype_name(d->q.dtype), format->name);
+  return MK_OK;
+}
+
+static inline mk_status mki_sparse_logits(mki_sparse *s) {
+  const mk_sparse_attention_desc *d = &s->desc;
+  mk_sparse_problem *p = &s->problem;
+  MKI_REQUIRE(isfinite(d->scale), "scale is %g; it must be finite", (double)d->scale);
+  MKI_SUPPORT(d->scale >= 0, "scale is %g; it must not be negative", (double)d->scale);
+  p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf((float)s->head_dim);
+  if (p->scale < 1e-30f) p->scale = 1e-30f; /* as good as 0, but a hidden key's -inf stays -inf */
+
+  MKI_TRY(mki_sparse_by_token(s, "positions", &d->positions, 0, &p->positions));
+  p->is_causal = d->causal && !mki_present(&d->positions);
+  MKI_REQUIRE(!p->is_causal || (d->q.rank == 4 && d->k.rank == 4 && !mki_present(&d->page_table)),
+              "causal needs positions, unless q and k are both dense");
+
+  const mk_tensor sinks = mk_tensor1(NULL, MK_F32, p->heads);
+  MKI_TRY(mki_check_like("sinks", &d->sinks, &sinks));
+  p->sinks.data = (char *)d->sinks.data;
+  p->sinks.head_stride = mki_stride(&d->sinks, 0);
+  p->lse_without_sinks = d->lse_without_sinks;
+  return MK_OK;
+}
+
+/* An optional tensor that a call writes, in the shape of `expected`. */
+static inline mk_status mki_sparse_result(const char *name, const mk_tensor *tensor, const mk_tensor *expected) {
+  MKI_TRY(mki_check_like(name, tensor, expected));
+  return mki_check_writable(name, tensor);
+}
+
+static inline mk_status mki_sparse_results(mki_sparse *s) {
+  const mk_sparse_attention_desc *d = &s->desc;
+  mk_sparse_problem *p = &s->problem;
+  const int64_t out[] = {p->batch, p->tokens, p->heads, s->v_head_dim}, lse[] = {p->batch, p->heads, p->tokens};
+  const int32_t is_packed = d->q.rank == 3;
+  s->out = mk_tensor_of(NULL, d->q.dtype, 4 - is_packed, out + is_packed, NULL);
+  s->lse = mk_tensor_of(NULL, MK_F32, 3 - is_packed, lse + is_packed, NULL);
+  MKI_TRY(mki_sparse_result("out", &d->out, &s->out));
+  MKI_TRY(mki_check_rows("out", &d->out));
+  MKI_TRY(mki_sparse_result("lse", &d->lse, &s->lse));
+  MKI_TRY(mki_sparse_result("max_logits", &d->max_logits, &s->lse));
+  p->out = mki_view_of(&d->out);
+  p->lse = mki_lse_view(&d->lse);
+  p->max_logits = mki_lse_view(&d->max_logits);
+  return MK_OK;
+}
+
+static inline mk_status mki_sparse_validate(const char *name, const mk_sparse_attention_desc *desc, mki_sparse *s) {
+  const mk_sparse_attention_desc *d = &s->desc;
+  memset(s, 0, sizeof *s);
+  MKI_TRY(mki_import(name, desc, &s->desc, sizeof s->desc));
+  MKI_CLEAR_ABSENT(mk_sparse_attention_desc, &s->desc, q, extra_lengths);
+  MKI_TRY(mki_check_reserved(name, d->reserved, sizeof d->reserved));
+  MKI_REQUIRE(d->block_size >= 0, "block_size is %d; it must not be negative", d->block_size);
+  MKI_TRY(mki_sparse_queries(s));
+  MKI_TRY(mki_sparse_check_format(d));
+  MKI_TRY(mki_sparse_by_token(s, "batch_idx", &d->batch_idx, 0, &s->problem.batch_idx));
+  MKI_TRY(mki_check_optional("page_table", &d->page_table, MKI_DTYPE(MK_I32), 2, 2));
+  MKI_TRY(mki_check_unit_stride("page_table", &d->page_table));
+  MKI_TRY(mki_sparse_cache(s, 0, (int32_t)mki_max(d->block_size, 1)));
+  MKI_TRY(mki_sparse_cache(s, 1, 1));
+  MKI_TRY(mki_sparse_logits(s));
+  return mki_sparse_results(s);
+}
+
+/* For a launch or a check. */
+static inline mk_status mki_sparse_data(const mk_sparse_attention_desc *d) {
+  for (int32_t cache = 0; cache < 2; cache++) {
+    const mki_sparse_side side = mki_sparse_side_of(d, cache);
+    MKI_TRY(mki_check_data(side.k_name, side.k, MKI_DATA_ALIGNMENT));
+    MKI_TRY(mki_check_data(side.v_name, side.v, MKI_DATA_ALIGNMENT));
+    MKI_TRY(mki_check_data(side.indices_name, side.indices, 0));
+    MKI_TRY(mki_check_data(side.lengths_name, side.lengths, 0));
+  }
+  MKI_TRY(mki_check_data("q", &d->q, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("out", &d->out, MKI_DATA_ALIGNMENT));
+  MKI_TRY(mki_check_data("lse", &d->lse, 0));
+  MKI_TRY(mki_check_data("max_logits", &d->max_logits, 0));
+  MKI_TRY(mki_check_data("positions", &d->positions, 0));
+  MKI_TRY(mki_check_data("batch_idx", &d->batch_idx, 0));
+  MKI_TRY(mki_check_data("page_table", &d->page_table, 0));
+  return mki_check_data("sinks", &d->sinks, 0);
+}
+
+/* One token of a call whose index tensors are copies on the host. */
+typedef struct mki_sparse_token {
+  const mki_sparse *call;
+  int32_t batch, token, sequence;
+  char subscripts[32]; /* such as "[1][7]" */
+} mki_sparse_token;
+
+static inline const int32_t *mki_token_values(const mki_sparse_token *t, const mk_view *view, int32_t head) {
+  const int64_t offset = t->batch * view->batch_stride + t->token * view->row_stride + head * view->head_stride;
+  return (const int32_t *)(const void *)(view->data + offset);
+}
+
+/* The pages of those keys of a block that the token sees. */
+static inline mk_status mki_check_listed_pages(const mki_sparse_token *t, const mk_sparse_cache *cache, int64_t block) {
+  const mk_pages *pages = &cache->pages;
+  const mk_view *positions = &t->call->problem.positions;
+  const long long count = t->call->desc.k.shape[0];
+  int64_t first = block * cache->block_size, end = mki_min(first + cache->block_size, cache->keys);
+  if (positions->data) end = mki_min(end, (int64_t)*mki_token_values(t, positions, 0) + 1);
+  for (int64_t column = first / pages->page_size; first < end && column * pages->page_size < end; column++) {
+    const int32_t page = pages->table[t->sequence * pages->table_stride + column];
+    MKI_REQUIRE(page >= 0 && page < count, "page_table[%d][%lld] is %d; k has %lld pages", t->sequence,
+                (long long)column, page, count);
+  }
+  return MK_OK;
+}
+
+static inline mk_status mki_check_token_lists(const mki_sparse_token *t, int32_t index) {
+  const mk_sparse_attention_desc *d = &t->call->desc;
+  const mki_sparse_side side = mki_sparse_side_of(d, index);
+  const mk_sparse_cache *cache = &t->call->problem.caches[index];
+  const bool is_paged = index == 0 && mki_present(&d->page_table), by_head = side.indices->rank == d->q.rank;
+  const long long sequences = (is_paged ? &d->page_table : side.k)->shape[0];
+  MKI_REQUIRE(cache->is_shared || (t->sequence >= 0 && t->sequence < sequences),
+              "batch_idx%s is %d; %s has %lld sequences", t->subscripts, t->sequence,
+              is_paged ? "page_table" : side.k_name, sequences);
+  const int32_t length = cache->lengths.data ? *mki_token_values(t, &cache->lengths, 0) : cache->entries;
+  MKI_REQUIRE(length >= 0 && length <= cache->entries, "%s%s is %d; it must be from 0 to %d", side.lengths_name,
+              t->subscripts, length, cache->entries);
+  for (int32_t head = 0; head < (by_head ? mki_size_from_end(side.indices, 2) : 1); head++) {
+    char head_subscript[16] = "";
+    if (by_head) (void)snprintf(head_subscript, sizeof head_subscript, "[%d]", head);
+    for (int32_t place = 0; place < length; place++) {
+      const int32_t entry = mki_token_values(t, &cache->indices, head)[place];
+      MKI_REQUIRE(entry >= -1 && entry < cache->blocks, "%s%s%s[%d] is %d; it must be from -1 to %d", side.indices_name,
+                  t->subscripts, head_subscript, place, entry, cache->blocks - 1);
+      if (cache->pages.table && entry >= 0) MKI_TRY(mki_check_listed_pages(t, cache, entry));
+    }
+  }
+  return MK_OK;
+}
+
+static inline mk_status mki_check_sparse_tokens(const mk_sparse_attention_desc *on_host) {
+  mki_sparse call;
+  MKI_TRY(mki_sparse_validate("desc", on_host, &call));
+  const mk_sparse_problem *p = &call.problem;
+  for (int32_t index = 0; index < p->batch * p->tokens; index++) {
+    mki_sparse_token t = {&call, index / p->tokens, index % p->tokens, index / p->tokens, ""};
+    if (on_host->q.rank == 4)
+      (void)snprintf(t.subscripts, sizeof t.subscripts, "[%d][%d]", t.batch, t.token);
+    else
+      (void)snprintf(t.subscripts, sizeof t.subscripts, "[%d]", t.token);
+    if (p->batch_idx.data) t.sequence = *mki_token_values(&t, &p->batch_idx, 0);
+    MKI_TRY(mki_check_token_lists(&t, 0));
+    if (mki_present(&on_host->extra_k)) MKI_TRY(mki_check_token_lists(&t, 1));
+  }
+  return MK_OK;
+}
+
+MK_API mk_status mk_sparse_attention_check(mk_context *context, const mk_sparse_attention_desc *desc,
+                                           mk_stream stream) {
+  enum { TENSORS = 7 };
+  mki_sparse call;
+  mk_sparse_attention_desc *d = &call.desc;
+  mk_tensor *const tensors[TENSORS] = {&d->indices,    &d->lengths,       &d->positions,    &d->batch_idx,
+                                       &d->page_table, &d->extra_indices, &d->extra_lengths};
+  int32_t *copies[TENSORS] = {NULL};
+  bool pushed = false;
+  MKI_REQUIRE(context, "context is NULL");
+  MKI_TRY(mki_sparse_validate("desc", desc, &call));
+  MKI_TRY(mki_sparse_data(d));
+  MKI_TRY(mki_enter(context, &pushed));
+  mk_status status = MK_OK;
+  for (int32_t index = 0; index < TENSORS && status == MK_OK; index++) {
+    status = mki_read_back(context, tensors[index], stream, &copies[index]);
+    tensors[index]->data = copies[index];
+  }
+  if (status == MK_OK) status = mki_check_sparse_tokens(d);
+  for (int32_t index = 0; index < TENSORS; index++) free(copies[index]);
+  return mki_leave(context, pushed, status);
+}
+
+MK_API mk_status mk_sparse_attention_plan(const mk_device *device, const mk_sparse_attention_desc *desc,
+                                          mk_plan *plan) {
+  (void)device, (void)desc, (void)plan;
+  return mki_refuse_absent("sparse_attention", "head_dim", device, plan);
+}
+
+MK_API mk_status mk_sparse_attention(mk_context *context, const mk_sparse_attention_desc *desc, void *workspace,
+                                     size_t workspace_bytes, mk_stream stream) {
+  (void)context, (void)desc, (void)workspace, (void)workspace_bytes, (void)stream;
+  return mki_refuse_absent("sparse_attention", "head_dim", mk_device_of(context), NULL);
+}
+
+MK_API mk_sparse_attention_backward_desc mk_sparse_attention_backward_desc_init(void) {
+  mk_sparse_attention_backward_desc desc;
+  memset(&desc, 0, sizeof desc);
+  desc.size = sizeof desc;
+  return desc;
+}
+
+MK_API mk_status mk_sparse_attention_backward_plan(const mk_device *device,
+                                                   const mk_sparse_attention_backward_desc *desc, mk_plan *plan) {
+  (void)device, (void)desc, (void)plan;
+  return mki_refuse_absent("sparse_attention_backward", "head_dim", device, plan);
+}
+
+MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_sparse_attention_backward_desc *desc,
+                                              void *workspace, size_t workspace_bytes, mk_stream stream) {
+  (void)context, (void)desc, (void)workspace, (void)workspace_bytes, (void)stream;
+  return mki_refuse_absent("sparse_attention_backward", "head_dim", mk_device_of(context), NULL);
+}
+
 /* Planning and launching thd. */
 
 typedef struct mki_thd_traits {
@@ -8632,186 +10527,194 @@ MK_API mk_status mk_thd_check(mk_context *context, const mk_thd_desc *desc, mk_s
 /* The dispatch table. */
 
 #ifdef MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_64x128_mma_portable = {64, 64, MK_BF16, 0, 0, 0, 64, 128, 1, 64, 300, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_64x128_mma_portable = {64, 64, MK_BF16, 0, 0, 0, 0, 0, 64, 128, 1, 64, 4, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_64x128_mma_portable = {64, 64, MK_F16, 0, 0, 0, 64, 128, 1, 64, 300, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_64x128_mma_portable = {64, 64, MK_F16, 0, 0, 0, 0, 0, 64, 128, 1, 64, 4, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_mma_portable = {128, 128, MK_BF16, 0, 0, 0, 64, 128, 1, 128, 300, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_mma_portable = {128, 128, MK_BF16, 0, 0, 0, 0, 0, 64, 128, 1, 128, 4, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_mma_portable = {128, 128, MK_F16, 0, 0, 0, 64, 128, 1, 128, 300, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_mma_portable = {128, 128, MK_F16, 0, 0, 0, 0, 0, 64, 128, 1, 128, 4, 300, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_32x64_mma_portable = {256, 256, MK_BF16, 0, 0, 0, 32, 64, 1, 256, 230, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_32x64_mma_portable = {256, 256, MK_BF16, 0, 0, 0, 0, 0, 32, 64, 1, 256, 4, 230, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_32x64_mma_portable = {256, 256, MK_F16, 0, 0, 0, 32, 64, 1, 256, 230, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_32x64_mma_portable = {256, 256, MK_F16, 0, 0, 0, 0, 0, 32, 64, 1, 256, 4, 230, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 0, 0, 128, 128, 1, 64, 620, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 64, 4, 620, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 0, 0, 128, 128, 1, 64, 620, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 64, 4, 620, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_backward_d80_bf16_64x128_wgmma_sm90a
+static const mki_attention_backward_traits mki_traits_attention_backward_d80_bf16_64x128_wgmma_sm90a = {80, 80, MK_BF16, 0, 0, 0, 0, 0, 64, 128, 1, 128, 4, 620, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_backward_d96_bf16_64x128_wgmma_sm90a
+static const mki_attention_backward_traits mki_traits_attention_backward_d96_bf16_64x128_wgmma_sm90a = {96, 96, MK_BF16, 0, 0, 0, 0, 0, 64, 128, 1, 128, 4, 620, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 0, 0, 64, 128, 1, 128, 620, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a = {128, 128, MK_BF16, 0, 0, 0, 0, 0, 64, 128, 1, 128, 4, 620, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 0, 0, 64, 128, 1, 128, 620, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a = {128, 128, MK_F16, 0, 0, 0, 0, 0, 64, 128, 1, 128, 4, 620, 0, 0};
 #endif
-#ifdef MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a = {192, 128, MK_BF16, 0, 0, 0, 64, 64, 2, 256, 560, 0};
+#ifdef MKI_KEEP_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a
+static const mki_attention_backward_traits mki_traits_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a = {192, 128, MK_BF16, 0, 0, 0, 0, 0, 64, 128, 1, 192, 4, 620, 0, 0};
+static const char *const mki_aliases_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a[] = {"attention_backward_d192_v128_bf16_64x64_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 0, 0, 64, 64, 2, 256, 560, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a = {256, 256, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 2, 256, 4, 560, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
-static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 0, 0, 64, 64, 2, 256, 560, 0};
+static const mki_attention_backward_traits mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a = {256, 256, MK_F16, 0, 0, 0, 0, 0, 64, 64, 2, 256, 4, 560, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d64_bf16_mma_portable = {64, 64, MK_BF16, MK_BF16, 64, 128};
+static const mki_attention_decode_traits mki_traits_attention_decode_d64_bf16_mma_portable = {64, 64, MK_BF16, MK_BF16, 64, 128, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d64_bf16_e4m3_mma_portable = {64, 64, MK_BF16, MK_E4M3, 64, 128};
+static const mki_attention_decode_traits mki_traits_attention_decode_d64_bf16_e4m3_mma_portable = {64, 64, MK_BF16, MK_E4M3, 64, 128, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_f16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d64_f16_mma_portable = {64, 64, MK_F16, MK_F16, 64, 128};
+static const mki_attention_decode_traits mki_traits_attention_decode_d64_f16_mma_portable = {64, 64, MK_F16, MK_F16, 64, 128, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_bf16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d128_bf16_mma_portable = {128, 128, MK_BF16, MK_BF16, 64, 64};
+static const mki_attention_decode_traits mki_traits_attention_decode_d128_bf16_mma_portable = {128, 128, MK_BF16, MK_BF16, 64, 64, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_bf16_e4m3_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d128_bf16_e4m3_mma_portable = {128, 128, MK_BF16, MK_E4M3, 64, 128};
+static const mki_attention_decode_traits mki_traits_attention_decode_d128_bf16_e4m3_mma_portable = {128, 128, MK_BF16, MK_E4M3, 64, 128, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_f16_e4m3_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d128_f16_e4m3_mma_portable = {128, 128, MK_F16, MK_E4M3, 64, 128};
+static const mki_attention_decode_traits mki_traits_attention_decode_d128_f16_e4m3_mma_portable = {128, 128, MK_F16, MK_E4M3, 64, 128, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_f16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d128_f16_mma_portable = {128, 128, MK_F16, MK_F16, 64, 64};
+static const mki_attention_decode_traits mki_traits_attention_decode_d128_f16_mma_portable = {128, 128, MK_F16, MK_F16, 64, 64, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_bf16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d256_bf16_mma_portable = {256, 256, MK_BF16, MK_BF16, 32, 32};
+static const mki_attention_decode_traits mki_traits_attention_decode_d256_bf16_mma_portable = {256, 256, MK_BF16, MK_BF16, 32, 32, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_bf16_e4m3_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d256_bf16_e4m3_mma_portable = {256, 256, MK_BF16, MK_E4M3, 32, 64};
+static const mki_attention_decode_traits mki_traits_attention_decode_d256_bf16_e4m3_mma_portable = {256, 256, MK_BF16, MK_E4M3, 32, 64, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_f16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d256_f16_mma_portable = {256, 256, MK_F16, MK_F16, 32, 32};
+static const mki_attention_decode_traits mki_traits_attention_decode_d256_f16_mma_portable = {256, 256, MK_F16, MK_F16, 32, 32, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d512_bf16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d512_bf16_mma_portable = {512, 512, MK_BF16, MK_BF16, 32, 16};
+static const mki_attention_decode_traits mki_traits_attention_decode_d512_bf16_mma_portable = {512, 512, MK_BF16, MK_BF16, 32, 16, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d512_f16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d512_f16_mma_portable = {512, 512, MK_F16, MK_F16, 32, 16};
+static const mki_attention_decode_traits mki_traits_attention_decode_d512_f16_mma_portable = {512, 512, MK_F16, MK_F16, 32, 16, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_bf16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d576_bf16_mma_portable = {576, 512, MK_BF16, MK_BF16, 16, 32};
+static const mki_attention_decode_traits mki_traits_attention_decode_d576_bf16_mma_portable = {576, 512, MK_BF16, MK_BF16, 16, 32, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_f16_mma_portable
-static const mki_attention_decode_traits mki_traits_attention_decode_d576_f16_mma_portable = {576, 512, MK_F16, MK_F16, 16, 32};
+static const mki_attention_decode_traits mki_traits_attention_decode_d576_f16_mma_portable = {576, 512, MK_F16, MK_F16, 16, 32, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_bf16_mma_sm90a
-static const mki_attention_decode_traits mki_traits_attention_decode_d576_bf16_mma_sm90a = {576, 512, MK_BF16, MK_BF16, 64, 32};
+static const mki_attention_decode_traits mki_traits_attention_decode_d576_bf16_mma_sm90a = {576, 512, MK_BF16, MK_BF16, 64, 32, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 256, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 256, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 291, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 291, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 64, 64, 1, 291, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 0, 64, 64, 1, 291, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0};
-#endif
-#ifdef MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_64x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 64, 64, 1, 291, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_64x64_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0};
-#endif
-#ifdef MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_split_64x32_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 32, 1, 333, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_64x64_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_64x64_mma_portable = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_64x64_mma_portable = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 600, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 600, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a = {80, 80, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 642, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a = {80, 80, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 642, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+#endif
+#ifdef MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d96_bf16_128x128_wgmma_sm90a = {96, 96, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 675, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 static const char *const mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a[] = {"attention_forward_d128_bf16_128x160_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 128, 192, 1, 977, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 1, 128, 192, 1, 977, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
-#ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 1, 192, 96, 1, 1029, 0, 0};
+#ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 1, 192, 128, 1, 1081, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const char *const mki_aliases_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a[] = {"attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 static const char *const mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a[] = {"attention_forward_d128_f16_128x160_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a = {192, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 128, 1, 750, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a = {192, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 750, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 128, 64, 1, 711, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 711, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a = {576, 512, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 64, 64, 1, 700, 1, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a = {576, 512, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 700, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+#endif
+#ifdef MKI_KEEP_cache_append_plain
+static const mki_cache_append_traits mki_traits_cache_append_plain = {0};
 #endif
 #ifdef MKI_KEEP_causal_conv_bf16_mma_portable
 static const mki_gated_delta_traits mki_traits_causal_conv_bf16_mma_portable = {MKI_DELTA_CONV, MK_BF16, 0, 0};
@@ -8876,8 +10779,9 @@ static const mki_grouped_gemm_traits mki_traits_grouped_gemm_bf16_64x128_wgmma_s
 #ifdef MKI_KEEP_grouped_gemm_e4m3_256x128_wgmma_sm90a
 static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350, (mk_format)0, 0};
 #endif
-#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a
-static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 256, 128, 0, 0, 1350, MK_FORMAT_FP8_BLOCK, 0};
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a
+static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 192, 128, 0, 0, 1350, MK_FORMAT_FP8_BLOCK, 0};
+static const char *const mki_aliases_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a[] = {"grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a
 static const mki_grouped_gemm_traits mki_traits_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a = {MK_E4M3, MK_GEMM_FORWARD, 0, 64, 128, 0, 0, 1350, MK_FORMAT_FP8_BLOCK, 0};
@@ -8899,6 +10803,12 @@ static const mki_grouped_gemm_traits mki_traits_grouped_gemm_f16_256x128_wgmma_s
 #endif
 #ifdef MKI_KEEP_moe_swiglu_bf16_128x128_mma_portable
 static const mki_moe_traits mki_traits_moe_swiglu_bf16_128x128_mma_portable = {MK_BF16, 5, 0, 128, 128, 300, (mk_format)0, 0};
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_1x16_mma_portable
+static const mki_moe_traits mki_traits_moe_swiglu_bf16_1x16_mma_portable = {MK_BF16, 5, 0, 1, 16, 110, (mk_format)0, 0};
+#endif
+#ifdef MKI_KEEP_moe_thin_down_bf16
+static const mki_moe_thin_down_traits mki_traits_moe_thin_down_bf16 = {MK_BF16};
 #endif
 #ifdef MKI_KEEP_moe_combine_bf16
 static const mki_moe_combine_traits mki_traits_moe_combine_bf16 = {MK_BF16};
@@ -8937,7 +10847,7 @@ static const mki_thd_traits mki_traits_thd_index_mma_portable = {MKI_THD_INDEX, 
 static const mki_row mki_table[] = {
 #ifdef MKI_KEEP_attention_backward_d64_bf16_64x128_mma_portable
     {{"attention_backward_d64_bf16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=64 speed=300 pattern=0", MK_FAMILY_MMA, 128, 49712},
+      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=64 dkv_counters=4 speed=300 gradients=0 pattern=0", MK_FAMILY_MMA, 128, 49712},
      "mk_attention_backward_d64_bf16_64x128_mma_portable", 0, 2, &mki_traits_attention_backward_d64_bf16_64x128_mma_portable,
      mk_attention_backward_d64_bf16_64x128_mma_portable_find, NULL, 0,
      false, NULL},
@@ -8965,42 +10875,42 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_64x128_mma_portable
     {{"attention_backward_d64_f16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=64 speed=300 pattern=0", MK_FAMILY_MMA, 128, 49712},
+      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=64 dkv_counters=4 speed=300 gradients=0 pattern=0", MK_FAMILY_MMA, 128, 49712},
      "mk_attention_backward_d64_f16_64x128_mma_portable", 0, 2, &mki_traits_attention_backward_d64_f16_64x128_mma_portable,
      mk_attention_backward_d64_f16_64x128_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_mma_portable
     {{"attention_backward_d128_bf16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=300 pattern=0", MK_FAMILY_MMA, 256, 98864},
+      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 dkv_counters=4 speed=300 gradients=0 pattern=0", MK_FAMILY_MMA, 256, 98864},
      "mk_attention_backward_d128_bf16_64x128_mma_portable", 0, 1, &mki_traits_attention_backward_d128_bf16_64x128_mma_portable,
      mk_attention_backward_d128_bf16_64x128_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_mma_portable
     {{"attention_backward_d128_f16_64x128_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=300 pattern=0", MK_FAMILY_MMA, 256, 98864},
+      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 dkv_counters=4 speed=300 gradients=0 pattern=0", MK_FAMILY_MMA, 256, 98864},
      "mk_attention_backward_d128_f16_64x128_mma_portable", 0, 1, &mki_traits_attention_backward_d128_f16_64x128_mma_portable,
      mk_attention_backward_d128_f16_64x128_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_32x64_mma_portable
     {{"attention_backward_d256_bf16_32x64_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=32 tile_n=64 cluster=1 accum_columns=256 speed=230 pattern=0", MK_FAMILY_MMA, 256, 98608},
+      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=32 tile_n=64 cluster=1 accum_columns=256 dkv_counters=4 speed=230 gradients=0 pattern=0", MK_FAMILY_MMA, 256, 98608},
      "mk_attention_backward_d256_bf16_32x64_mma_portable", 0, 1, &mki_traits_attention_backward_d256_bf16_32x64_mma_portable,
      mk_attention_backward_d256_bf16_32x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_32x64_mma_portable
     {{"attention_backward_d256_f16_32x64_mma_portable", "attention_backward", "attention_backward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=32 tile_n=64 cluster=1 accum_columns=256 speed=230 pattern=0", MK_FAMILY_MMA, 256, 98608},
+      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=32 tile_n=64 cluster=1 accum_columns=256 dkv_counters=4 speed=230 gradients=0 pattern=0", MK_FAMILY_MMA, 256, 98608},
      "mk_attention_backward_d256_f16_32x64_mma_portable", 0, 1, &mki_traits_attention_backward_d256_f16_32x64_mma_portable,
      mk_attention_backward_d256_f16_32x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_bf16_128x128_wgmma_sm90a
     {{"attention_backward_d64_bf16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=128 tile_n=128 cluster=1 accum_columns=64 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 215344},
+      "head_dim=64 v_head_dim=64 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=128 tile_n=128 cluster=1 accum_columns=64 dkv_counters=4 speed=620 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 215488},
      "mk_attention_backward_d64_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_bf16_128x128_wgmma_sm90a,
      mk_attention_backward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
@@ -9028,49 +10938,63 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_backward_d64_f16_128x128_wgmma_sm90a
     {{"attention_backward_d64_f16_128x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=128 tile_n=128 cluster=1 accum_columns=64 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 215344},
+      "head_dim=64 v_head_dim=64 dtype=f16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=128 tile_n=128 cluster=1 accum_columns=64 dkv_counters=4 speed=620 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 215488},
      "mk_attention_backward_d64_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d64_f16_128x128_wgmma_sm90a,
      mk_attention_backward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
+#ifdef MKI_KEEP_attention_backward_d80_bf16_64x128_wgmma_sm90a
+    {{"attention_backward_d80_bf16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
+      "head_dim=80 v_head_dim=80 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 dkv_counters=4 speed=620 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 230848},
+     "mk_attention_backward_d80_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d80_bf16_64x128_wgmma_sm90a,
+     mk_attention_backward_d80_bf16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_attention_backward_d96_bf16_64x128_wgmma_sm90a
+    {{"attention_backward_d96_bf16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
+      "head_dim=96 v_head_dim=96 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 dkv_counters=4 speed=620 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 230848},
+     "mk_attention_backward_d96_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d96_bf16_64x128_wgmma_sm90a,
+     mk_attention_backward_d96_bf16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
 #ifdef MKI_KEEP_attention_backward_d128_bf16_64x128_wgmma_sm90a
     {{"attention_backward_d128_bf16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=128 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 dkv_counters=4 speed=620 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 230848},
      "mk_attention_backward_d128_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_bf16_64x128_wgmma_sm90a,
      mk_attention_backward_d128_bf16_64x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d128_f16_64x128_wgmma_sm90a
     {{"attention_backward_d128_f16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 speed=620 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=128 v_head_dim=128 dtype=f16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=128 dkv_counters=4 speed=620 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 230848},
      "mk_attention_backward_d128_f16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d128_f16_64x128_wgmma_sm90a,
      mk_attention_backward_d128_f16_64x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
-#ifdef MKI_KEEP_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a
-    {{"attention_backward_d192_v128_bf16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=192 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 speed=560 pattern=0", MK_FAMILY_WGMMA, 384, 189856},
-     "mk_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a,
-     mk_attention_backward_d192_v128_bf16_64x64_wgmma_sm90a_find, NULL, 0,
-     false, NULL},
+#ifdef MKI_KEEP_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a
+    {{"attention_backward_d192_v128_bf16_64x128_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
+      "head_dim=192 v_head_dim=128 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=128 cluster=1 accum_columns=192 dkv_counters=4 speed=620 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 230832},
+     "mk_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a,
+     mk_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a_find, NULL, 0,
+     false, mki_aliases_attention_backward_d192_v128_bf16_64x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_bf16_64x64_wgmma_sm90a
     {{"attention_backward_d256_bf16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 speed=560 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=256 v_head_dim=256 dtype=bf16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 dkv_counters=4 speed=560 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 230848},
      "mk_attention_backward_d256_bf16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_bf16_64x64_wgmma_sm90a,
      mk_attention_backward_d256_bf16_64x64_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_backward_d256_f16_64x64_wgmma_sm90a
     {{"attention_backward_d256_f16_64x64_wgmma_sm90a", "attention_backward", "attention_backward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 alibi=0 mask=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 speed=560 pattern=0", MK_FAMILY_WGMMA, 384, 230704},
+      "head_dim=256 v_head_dim=256 dtype=f16 softcap=0 alibi=0 mask=0 dropout=0 walks=0 tile_m=64 tile_n=64 cluster=2 accum_columns=256 dkv_counters=4 speed=560 gradients=0 pattern=0", MK_FAMILY_WGMMA, 384, 230848},
      "mk_attention_backward_d256_f16_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_backward_d256_f16_64x64_wgmma_sm90a,
      mk_attention_backward_d256_f16_64x64_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_mma_portable
     {{"attention_decode_d64_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=64 v_head_dim=64 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=128 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d64_bf16_mma_portable", 0, 2, &mki_traits_attention_decode_d64_bf16_mma_portable,
      mk_attention_decode_d64_bf16_mma_portable_find, NULL, 0,
      false, NULL},
@@ -9091,112 +11015,112 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_bf16_e4m3_mma_portable
     {{"attention_decode_d64_bf16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 kv_dtype=e4m3 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=64 v_head_dim=64 dtype=bf16 kv_dtype=e4m3 tile_m=64 tile_n=128 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d64_bf16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d64_bf16_e4m3_mma_portable,
      mk_attention_decode_d64_bf16_e4m3_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d64_f16_mma_portable
     {{"attention_decode_d64_f16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 kv_dtype=f16 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=64 v_head_dim=64 dtype=f16 kv_dtype=f16 tile_m=64 tile_n=128 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d64_f16_mma_portable", 0, 2, &mki_traits_attention_decode_d64_f16_mma_portable,
      mk_attention_decode_d64_f16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_bf16_mma_portable
     {{"attention_decode_d128_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=64", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=128 v_head_dim=128 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=64 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d128_bf16_mma_portable", 0, 2, &mki_traits_attention_decode_d128_bf16_mma_portable,
      mk_attention_decode_d128_bf16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_bf16_e4m3_mma_portable
     {{"attention_decode_d128_bf16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 kv_dtype=e4m3 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=128 v_head_dim=128 dtype=bf16 kv_dtype=e4m3 tile_m=64 tile_n=128 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d128_bf16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d128_bf16_e4m3_mma_portable,
      mk_attention_decode_d128_bf16_e4m3_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_f16_e4m3_mma_portable
     {{"attention_decode_d128_f16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 kv_dtype=e4m3 tile_m=64 tile_n=128", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=128 v_head_dim=128 dtype=f16 kv_dtype=e4m3 tile_m=64 tile_n=128 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d128_f16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d128_f16_e4m3_mma_portable,
      mk_attention_decode_d128_f16_e4m3_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d128_f16_mma_portable
     {{"attention_decode_d128_f16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 kv_dtype=f16 tile_m=64 tile_n=64", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=128 v_head_dim=128 dtype=f16 kv_dtype=f16 tile_m=64 tile_n=64 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d128_f16_mma_portable", 0, 2, &mki_traits_attention_decode_d128_f16_mma_portable,
      mk_attention_decode_d128_f16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_bf16_mma_portable
     {{"attention_decode_d256_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 kv_dtype=bf16 tile_m=32 tile_n=32", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=256 v_head_dim=256 dtype=bf16 kv_dtype=bf16 tile_m=32 tile_n=32 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d256_bf16_mma_portable", 0, 2, &mki_traits_attention_decode_d256_bf16_mma_portable,
      mk_attention_decode_d256_bf16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_bf16_e4m3_mma_portable
     {{"attention_decode_d256_bf16_e4m3_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 kv_dtype=e4m3 tile_m=32 tile_n=64", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=256 v_head_dim=256 dtype=bf16 kv_dtype=e4m3 tile_m=32 tile_n=64 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d256_bf16_e4m3_mma_portable", 0, 2, &mki_traits_attention_decode_d256_bf16_e4m3_mma_portable,
      mk_attention_decode_d256_bf16_e4m3_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d256_f16_mma_portable
     {{"attention_decode_d256_f16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=256 v_head_dim=256 dtype=f16 kv_dtype=f16 tile_m=32 tile_n=32", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=256 v_head_dim=256 dtype=f16 kv_dtype=f16 tile_m=32 tile_n=32 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d256_f16_mma_portable", 0, 2, &mki_traits_attention_decode_d256_f16_mma_portable,
      mk_attention_decode_d256_f16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d512_bf16_mma_portable
     {{"attention_decode_d512_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=512 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=32 tile_n=16", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=512 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=32 tile_n=16 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d512_bf16_mma_portable", 0, 1, &mki_traits_attention_decode_d512_bf16_mma_portable,
      mk_attention_decode_d512_bf16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d512_f16_mma_portable
     {{"attention_decode_d512_f16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=512 v_head_dim=512 dtype=f16 kv_dtype=f16 tile_m=32 tile_n=16", MK_FAMILY_MMA, 128, 98304},
+      "head_dim=512 v_head_dim=512 dtype=f16 kv_dtype=f16 tile_m=32 tile_n=16 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 99328},
      "mk_attention_decode_d512_f16_mma_portable", 0, 1, &mki_traits_attention_decode_d512_f16_mma_portable,
      mk_attention_decode_d512_f16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_bf16_mma_portable
     {{"attention_decode_d576_bf16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=576 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=16 tile_n=32", MK_FAMILY_MMA, 128, 92160},
+      "head_dim=576 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=16 tile_n=32 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 93184},
      "mk_attention_decode_d576_bf16_mma_portable", 0, 1, &mki_traits_attention_decode_d576_bf16_mma_portable,
      mk_attention_decode_d576_bf16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_f16_mma_portable
     {{"attention_decode_d576_f16_mma_portable", "attention_decode", "attention_decode", "portable",
-      "head_dim=576 v_head_dim=512 dtype=f16 kv_dtype=f16 tile_m=16 tile_n=32", MK_FAMILY_MMA, 128, 92160},
+      "head_dim=576 v_head_dim=512 dtype=f16 kv_dtype=f16 tile_m=16 tile_n=32 k_format=0 v_format=0", MK_FAMILY_MMA, 128, 93184},
      "mk_attention_decode_d576_f16_mma_portable", 0, 1, &mki_traits_attention_decode_d576_f16_mma_portable,
      mk_attention_decode_d576_f16_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_decode_d576_bf16_mma_sm90a
     {{"attention_decode_d576_bf16_mma_sm90a", "attention_decode", "attention_decode", "sm_90a",
-      "head_dim=576 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=32", MK_FAMILY_MMA, 256, 184320},
+      "head_dim=576 v_head_dim=512 dtype=bf16 kv_dtype=bf16 tile_m=64 tile_n=32 k_format=0 v_format=0", MK_FAMILY_MMA, 256, 185344},
      "mk_attention_decode_d576_bf16_mma_sm90a", 90, 1, &mki_traits_attention_decode_d576_bf16_mma_sm90a,
      mk_attention_decode_d576_bf16_mma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
     {{"attention_forward_d64_bf16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d64_bf16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_128x128_mma_portable,
      mk_attention_forward_d64_bf16_128x128_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
     {{"attention_forward_d64_bf16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=256 split=1 pattern=0", MK_FAMILY_MMA, 128, 24656},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=256 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 24656},
      "mk_attention_forward_d64_bf16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable,
      mk_attention_forward_d64_bf16_split_64x64_mma_portable_find, NULL, 0,
      false, NULL},
@@ -9217,84 +11141,70 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
     {{"attention_forward_d64_f16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d64_f16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_f16_128x128_mma_portable,
      mk_attention_forward_d64_f16_128x128_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
     {{"attention_forward_d128_bf16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
      "mk_attention_forward_d128_bf16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_128x64_mma_portable,
      mk_attention_forward_d128_bf16_128x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable
     {{"attention_forward_d128_bf16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=1 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d128_bf16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable,
      mk_attention_forward_d128_bf16_split_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable
     {{"attention_forward_d128_bf16_paged_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d128_bf16_paged_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable,
      mk_attention_forward_d128_bf16_paged_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
     {{"attention_forward_d128_f16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
      "mk_attention_forward_d128_f16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_f16_128x64_mma_portable,
      mk_attention_forward_d128_f16_128x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
-#ifdef MKI_KEEP_attention_forward_d128_f16_split_64x64_mma_portable
-    {{"attention_forward_d128_f16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=1 pattern=0", MK_FAMILY_MMA, 128, 49232},
-     "mk_attention_forward_d128_f16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_f16_split_64x64_mma_portable,
-     mk_attention_forward_d128_f16_split_64x64_mma_portable_find, NULL, 0,
-     false, NULL},
-#endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
     {{"attention_forward_d256_bf16_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
      "mk_attention_forward_d256_bf16_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d256_bf16_64x64_mma_portable,
      mk_attention_forward_d256_bf16_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
-#ifdef MKI_KEEP_attention_forward_d256_bf16_split_64x32_mma_portable
-    {{"attention_forward_d256_bf16_split_64x32_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=32 v_parts=1 speed=333 split=1 pattern=0", MK_FAMILY_MMA, 128, 65616},
-     "mk_attention_forward_d256_bf16_split_64x32_mma_portable", 0, 2, &mki_traits_attention_forward_d256_bf16_split_64x32_mma_portable,
-     mk_attention_forward_d256_bf16_split_64x32_mma_portable_find, NULL, 0,
-     false, NULL},
-#endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
     {{"attention_forward_d256_f16_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
+      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
      "mk_attention_forward_d256_f16_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d256_f16_64x64_mma_portable,
      mk_attention_forward_d256_f16_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
      "mk_attention_forward_d64_bf16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a,
      mk_attention_forward_d64_bf16_192x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
      "mk_attention_forward_d64_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=600 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 164776},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=600 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 164776},
      "mk_attention_forward_d64_bf16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a,
      mk_attention_forward_d64_bf16_split_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
@@ -9315,128 +11225,142 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a
     {{"attention_forward_d64_f16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
      "mk_attention_forward_d64_f16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a,
      mk_attention_forward_d64_f16_192x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a
     {{"attention_forward_d64_f16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
      "mk_attention_forward_d64_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a,
      mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d80_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=80 v_head_dim=80 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=642 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=80 v_head_dim=80 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=642 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d80_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d80_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
+#ifdef MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a
+    {{"attention_forward_d96_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=96 v_head_dim=96 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=675 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+     "mk_attention_forward_d96_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d96_bf16_128x128_wgmma_sm90a,
+     mk_attention_forward_d96_bf16_128x128_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
     {{"attention_forward_d128_bf16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
      "mk_attention_forward_d128_bf16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a,
      mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_paged_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230312},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230312},
      "mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=977 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230280},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=977 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230280},
      "mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a,
      mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
-#ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a
-    {{"attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=1 tile_m=192 tile_n=96 v_parts=1 speed=1029 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
-     "mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a,
-     mk_attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a_find, NULL, 0,
-     false, NULL},
+#ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a
+    {{"attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=192 tile_n=128 v_parts=1 speed=1081 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230360},
+     "mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a,
+     mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a_find, NULL, 0,
+     false, mki_aliases_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
     {{"attention_forward_d128_f16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
     {{"attention_forward_d128_f16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
      "mk_attention_forward_d128_f16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a,
      mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
     {{"attention_forward_d128_f16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a,
      mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d192v128_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=192 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=750 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 213832},
+      "head_dim=192 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=750 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 213832},
      "mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
     {{"attention_forward_d256_bf16_128x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d256_bf16_128x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a,
      mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a
     {{"attention_forward_d256_bf16_split_128x64_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=711 split=1 pattern=0", MK_FAMILY_WGMMA, 384, 197448},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=711 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 197448},
      "mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a,
      mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a
     {{"attention_forward_d256_f16_128x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d256_f16_128x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a,
      mk_attention_forward_d256_f16_128x80_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
     {{"attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=576 v_head_dim=512 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=700 split=1 pattern=0", MK_FAMILY_WGMMA, 512, 231800},
+      "head_dim=576 v_head_dim=512 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=700 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 231832},
      "mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a,
      mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_cache_append_plain
+    {{"cache_append_plain", "cache_append", "cache_append", "portable",
+      "quantized=0", MK_FAMILY_MMA, 128, 16384},
+     "mk_cache_append_plain", 0, 6, &mki_traits_cache_append_plain,
+     mk_cache_append_plain_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_causal_conv_bf16_mma_portable
@@ -9600,12 +11524,12 @@ static const mki_row mki_table[] = {
      mk_grouped_gemm_e4m3_256x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
-#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a
-    {{"grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
-      "dtype=e4m3 form=forward fast_accum=0 tile_m=256 tile_n=128 n=0 k=0 speed=1350 format=fp8_block f32_out=0", MK_FAMILY_WGMMA, 384, 218256},
-     "mk_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a,
-     mk_grouped_gemm_e4m3_fp8_block_256x128_wgmma_sm90a_find, NULL, 0,
-     false, NULL},
+#ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a
+    {{"grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
+      "dtype=e4m3 form=forward fast_accum=0 tile_m=192 tile_n=128 n=0 k=0 speed=1350 format=fp8_block f32_out=0", MK_FAMILY_WGMMA, 512, 219328},
+     "mk_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a", 90, 1, &mki_traits_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a,
+     mk_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a_find, NULL, 0,
+     false, mki_aliases_grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a
     {{"grouped_gemm_e4m3_fp8_block_64x128_wgmma_sm90a", "grouped_gemm", "grouped_gemm", "sm_90a",
@@ -9654,6 +11578,20 @@ static const mki_row mki_table[] = {
       "dtype=bf16 activation=swiglu transposed=0 tile_m=128 tile_n=128 speed=300 format=0 requantizes=0", MK_FAMILY_MMA, 256, 98304},
      "mk_moe_swiglu_bf16_128x128_mma_portable", 0, 1, &mki_traits_moe_swiglu_bf16_128x128_mma_portable,
      mk_moe_swiglu_bf16_128x128_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_swiglu_bf16_1x16_mma_portable
+    {{"moe_swiglu_bf16_1x16_mma_portable", "moe", "moe", "portable",
+      "dtype=bf16 activation=swiglu transposed=0 tile_m=1 tile_n=16 speed=110 format=0 requantizes=0", MK_FAMILY_MMA, 256, 5120},
+     "mk_moe_swiglu_bf16_1x16_mma_portable", 0, 3, &mki_traits_moe_swiglu_bf16_1x16_mma_portable,
+     mk_moe_swiglu_bf16_1x16_mma_portable_find, NULL, 0,
+     false, NULL},
+#endif
+#ifdef MKI_KEEP_moe_thin_down_bf16
+    {{"moe_thin_down_bf16", "moe", "moe_thin_down", "portable",
+      "dtype=bf16", MK_FAMILY_MMA, 512, 10240},
+     "mk_moe_thin_down_bf16", 0, 1, &mki_traits_moe_thin_down_bf16,
+     mk_moe_thin_down_bf16_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_moe_combine_bf16

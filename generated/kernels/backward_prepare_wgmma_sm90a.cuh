@@ -6,7 +6,9 @@
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16))
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16))
 #include "ptx.cuh"
 
 #if MK_COMPILING_WGMMA
@@ -14,9 +16,8 @@ namespace moonkiln {
 namespace backward_prepare_wgmma_sm90a {
 
 // A block prepares one entry of the workspace: for each of its queries the base-2 LSE, and delta = dO . O - dLSE.
-// Eight threads share a query. Those that are not in use or see nothing get an LSE of +inf, and so P = 0.
 
-enum { ROWS_AT_ONCE = 32 };
+enum { THREADS = 256, AT_ONCE = 2 }; // a thread has loads for so many queries in flight
 
 struct span {
   int start, length;
@@ -44,10 +45,40 @@ MK_DEVICE key_range keys_seen_from(const mk_attention_problem *p, int position, 
   return {position - p->window_left, min(position + p->window_right, keys - 1)};
 }
 
+// The number of the line or column that starts `row` rows into a sequence.
+MK_DEVICE int number_of(const mk_tile_side *side, int batch, int head, span sequence, int row, int tile_rows) {
+  return batch * side->batch_stride + head * side->head_stride + (int)((uint32_t)(sequence.start + row) / tile_rows);
+}
+
+MK_DEVICE mk_tile_word *words_of(const mk_tile_map *map, int line) { return map->lines + line * map->line.words; }
+
+// The last set bit up to `tile`, or -1, in words that lie `stride` apart.
+MK_DEVICE int set_down_from(const uint32_t *words, int stride, int tile) {
+  for (; tile >= 0; tile = (tile & ~31) - 1)
+    if (const uint32_t bits = words[(tile >> 5) * stride] << (~tile & 31)) return tile - ptx_leading_zeros(bits);
+  return -1;
+}
+
+// The line's last shown tile of keys up to `tile`, or -1.
+MK_DEVICE int last_shown_keys(const mk_tile_map *map, int line, int tile) {
+  return map->lines ? set_down_from(&words_of(map, line)->shown, sizeof(mk_tile_word) / 4, tile) : tile;
+}
+
 // Each packed sequence starts one slot further on than its rows alone would put it, so no two share a slot.
 MK_DEVICE int first_slot_of(const mk_sequences *all, int sequence, uint32_t slot_rows) {
   if (all->starts) return all->starts[sequence] / slot_rows + sequence;
   return sequence * ((all->rows + slot_rows - 1) / slot_rows);
+}
+
+// The last sequence whose queries start at or before this slot, which is one of `slots`.
+MK_DEVICE int sequence_of(const mk_attention_problem *p, int slots, int slot_rows, int slot) {
+  if (!p->queries.starts) return slot / (slots / p->batch);
+  int low = 0;
+  for (int high = p->batch; high - low > 1;) {
+    const int middle = low + (high - low) / 2;
+    (first_slot_of(&p->queries, middle, slot_rows) <= slot ? low : high) = middle;
+  }
+  return low;
 }
 
 static const float LOG2_E = 1.44269504f;
@@ -55,16 +86,26 @@ static const float LOG2_E = 1.44269504f;
 // Rows that are not in use have +inf.
 MK_DEVICE bool is_huge(float lse) { return fabsf(lse) > MK_HUGE_LSE && lse != INFINITY; }
 
-// The last sequence that starts at or before this slot.
-MK_DEVICE int sequence_of(const mk_attention_backward_params *params, int slot) {
+struct entry_place {
+  int batch, head, token, rows;
+  int line; // in the map of tiles
+  bool sees_no_key;
+};
+
+MK_DEVICE entry_place place_entry(const mk_attention_backward_params *params, int entry) {
   const mk_attention_problem *p = &params->problem;
-  if (!p->queries.starts) return slot / (params->slots / p->batch);
-  int low = 0;
-  for (int high = p->batch; high - low > 1;) {
-    const int middle = low + (high - low) / 2;
-    (first_slot_of(&p->queries, middle, params->slot_rows) <= slot ? low : high) = middle;
-  }
-  return low;
+  const int slot = entry / p->heads, head = entry % p->heads, slot_rows = params->slot_rows;
+  const int batch = sequence_of(p, params->slots, slot_rows, slot);
+  const span queries = span_of(&p->queries, batch);
+  const int keys = span_of(&p->keys, batch).length;
+  const int first_row = (slot - first_slot_of(&p->queries, batch, slot_rows)) * slot_rows;
+  const int rows = first_row < 0 ? 0 : min(slot_rows, queries.length - first_row);
+  const int position = position_of(p, first_row, queries.length, keys);
+  const int last_key = keys_seen_from(p, position + rows - 1, keys).last;
+  const int line = number_of(&params->map.line, batch, head, queries, first_row, slot_rows);
+  const bool sees_no_key = last_key < max(keys_seen_from(p, position, keys).first, 0) ||
+                           (rows > 0 && last_shown_keys(&params->map, line, last_key / params->tile_keys) < 0);
+  return {batch, head, queries.start + first_row, rows, line, sees_no_key};
 }
 
 MK_DEVICE float dot_of_pairs(uint32_t a, uint32_t b, bool is_bf16) {
@@ -73,66 +114,94 @@ MK_DEVICE float dot_of_pairs(uint32_t a, uint32_t b, bool is_bf16) {
   return fmaf(x.x, y.x, x.y * y.y);
 }
 
-// This thread's part of the product of two rows.
-MK_DEVICE float dot_of_rows(const char *a, const char *b, int columns, bool is_bf16) {
-  float sum = 0;
+MK_DEVICE float dot_of_chunks(uint4 a, uint4 b, bool is_bf16) {
+  return dot_of_pairs(a.x, b.x, is_bf16) + dot_of_pairs(a.y, b.y, is_bf16) + dot_of_pairs(a.z, b.z, is_bf16) +
+         dot_of_pairs(a.w, b.w, is_bf16);
+}
+
+// Queries that are not in use or see nothing get an LSE of +inf, and so P = 0.
+MK_DEVICE void prepare_entry(const mk_attention_backward_params *params, int entry) {
+  const mk_attention_problem *p = &params->problem;
+  const entry_place at = place_entry(params, entry);
+  const int thread = threadIdx.x, slot_rows = params->slot_rows;
+  const int lane_bits = p->v_head_dim > 64 ? 4 : 3, lanes = 1 << lane_bits; // that share a query
+  const int own = thread & (lanes - 1), stride = THREADS >> lane_bits;
+  if (thread < 2) params->dq_arrivals[2 * entry + thread] = 0;
+
 #pragma unroll 1
-  for (int first = threadIdx.x % 8; first * 8 < columns; first += 16) {
-    uint4 x[2] = {}, y[2] = {};
+  for (int first = 0; first < slot_rows; first += AT_ONCE * stride) {
+    const int row = first + (thread >> lane_bits);
+    const int own_row = row + own * stride; // the lanes of a query take turns to write
+    const bool writes = own < AT_ONCE && own_row < slot_rows;
+    float lse = -INFINITY, dlse = 0, sums[AT_ONCE] = {}, delta = 0;
+    if (writes && own_row < at.rows) {
+      lse = *(const float *)address_of(&p->lse, at.batch, at.token + own_row, at.head);
+      if (params->dlse.data) dlse = *(const float *)address_of(&params->dlse, at.batch, at.token + own_row, at.head);
+    }
+    const char *dout = address_of(&params->dout, at.batch, at.token + row, at.head);
+    const char *out = address_of(&p->out, at.batch, at.token + row, at.head);
+#pragma unroll 1
+    for (int chunk = own; chunk * 8 < p->v_head_dim; chunk += lanes) {
+      uint4 x[AT_ONCE] = {}, y[AT_ONCE] = {};
 #pragma unroll
-    for (int i = 0; i < 2; i++)
-      if ((first + 8 * i) * 8 < columns)
-        x[i] = ((const uint4 *)a)[first + 8 * i], y[i] = ((const uint4 *)b)[first + 8 * i];
+      for (int i = 0; i < AT_ONCE; i++) {
+        if (row + i * stride >= at.rows) continue;
+        x[i] = ((const uint4 *)(dout + i * stride * params->dout.row_stride))[chunk];
+        y[i] = ((const uint4 *)(out + i * stride * p->out.row_stride))[chunk];
+      }
 #pragma unroll
-    for (int i = 0; i < 2; i++)
-      sum += dot_of_pairs(x[i].x, y[i].x, is_bf16) + dot_of_pairs(x[i].y, y[i].y, is_bf16) +
-             dot_of_pairs(x[i].z, y[i].z, is_bf16) + dot_of_pairs(x[i].w, y[i].w, is_bf16);
+      for (int i = 0; i < AT_ONCE; i++) sums[i] += dot_of_chunks(x[i], y[i], params->is_bf16);
+    }
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; i++) {
+#pragma unroll
+      for (int apart = 1; apart < 16; apart *= 2) {
+        const float other = ptx_shuffle_xor_f32(sums[i], apart);
+        if (apart < lanes) sums[i] += other;
+      }
+      if (i == own) delta = sums[i];
+    }
+    if (!writes) continue;
+    // Of every 16 queries, the four that one lane of a fragment holds lie together.
+    float *to = params->lse_delta + (int64_t)entry * 2 * slot_rows + own_row / 16 * 16 + own_row % 8 / 2 * 4 +
+                own_row / 8 % 2 * 2 + own_row % 2;
+    const float lse_2 = lse == -INFINITY ? INFINITY : lse * LOG2_E;
+    to[0] = lse_2;
+    to[slot_rows] = lse == -INFINITY ? 0 : delta - dlse;
+    if (is_huge(lse_2) && params->schedule.table) params->schedule.table->tiles_claimed = MK_HUGE_LSE_BIT;
   }
-  return sum;
+
+  for (int row = thread >> lane_bits; at.sees_no_key && row < at.rows; row += stride) // no tile will come here
+    for (int chunk = own; chunk * 8 < p->head_dim; chunk += lanes)
+      ((uint4 *)address_of(&params->dq, at.batch, at.token + row, at.head))[chunk] = make_uint4(0, 0, 0, 0);
+}
+
+// Under bands and triangles, tiles of keys reach a slot in their own order, and tickets only slow them. A warp counts
+// the runs of shown tiles in 32 lines from all over the map.
+MK_DEVICE bool is_scattered(const mk_attention_backward_params *params) {
+  const int heads = params->problem.heads, slot = (int)((2 * threadIdx.x + 1) * (int64_t)params->slots / 64);
+  const entry_place at = place_entry(params, slot * heads + threadIdx.x % heads);
+  int runs = 0;
+  uint32_t before = 0;
+  for (int word = 0; at.rows > 0 && word < params->map.line.words; word++) {
+    const uint32_t shown = words_of(&params->map, at.line)[word].shown;
+    runs += ptx_count_ones(shown & ~(shown << 1 | before >> 31));
+    before = shown;
+  }
+  return ptx_count_ones(ptx_ballot(runs > 2)) > 16;
 }
 
 MK_DEVICE void kernel(const mk_attention_backward_params *params) {
-  const mk_attention_problem *p = &params->problem;
   const int entry = gridDim.x - 1 - blockIdx.x; // what the main kernel reads first is then still in L2
-  const int slot = entry / p->heads, head = entry % p->heads, slot_rows = params->slot_rows;
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();
-  if (threadIdx.x < 2) params->dq_arrivals[2 * entry + threadIdx.x] = 0;
-  for (int64_t i = (int64_t)entry * 256 + threadIdx.x; i < params->dkv_counters;
-       i += (int64_t)gridDim.x * 256)
-    params->dkv_arrivals[i] = 0;
-
-  const int batch = sequence_of(params, slot);
-  const span queries = span_of(&p->queries, batch);
-  const int keys = span_of(&p->keys, batch).length;
-  const int first_row = (slot - first_slot_of(&p->queries, batch, slot_rows)) * slot_rows;
-  const int rows = first_row < 0 ? 0 : min(slot_rows, queries.length - first_row);
-  const int position = position_of(p, first_row, queries.length, keys);
-  const bool sees_no_key =
-      keys_seen_from(p, position + rows - 1, keys).last < max(keys_seen_from(p, position, keys).first, 0);
-
-  for (int row = threadIdx.x / 8; row < slot_rows; row += ROWS_AT_ONCE) {
-    const int token = queries.start + first_row + row;
-    float lse = -INFINITY, dlse = 0, delta = 0;
-    if (row < rows) {
-      lse = *(const float *)address_of(&p->lse, batch, token, head);
-      if (params->dlse.data) dlse = *(const float *)address_of(&params->dlse, batch, token, head);
-      delta = dot_of_rows(address_of(&params->dout, batch, token, head), address_of(&p->out, batch, token, head),
-                          p->v_head_dim, params->is_bf16);
-      for (int chunk = threadIdx.x % 8; sees_no_key && chunk * 8 < p->head_dim; chunk += 8) // no tile will come here
-        ((uint4 *)address_of(&params->dq, batch, token, head))[chunk] = make_uint4(0, 0, 0, 0);
-    }
-#pragma unroll
-    for (int lanes = 1; lanes < 8; lanes *= 2) delta += ptx_shuffle_xor_f32(delta, lanes);
-    if (threadIdx.x % 8 == 0) { // of every 16 queries, the four that one lane of a fragment holds lie together
-      float *to = params->lse_delta + (int64_t)entry * 2 * slot_rows +
-                  row / 16 * 16 + row % 8 / 2 * 4 + row / 8 % 2 * 2 + row % 2;
-      const float lse_2 = lse == -INFINITY ? INFINITY : lse * LOG2_E;
-      to[0] = lse_2;
-      to[slot_rows] = lse == -INFINITY ? 0 : delta - dlse;
-      if (is_huge(lse_2) && params->schedule.table) params->schedule.table->tiles_claimed = MK_HUGE_LSE_BIT;
-    }
+  if (params->by_tickets && blockIdx.x == 0 && threadIdx.x < 32) {
+    const bool scattered = is_scattered(params);
+    if (threadIdx.x == 0) *params->by_tickets = scattered;
   }
+  for (int64_t i = (int64_t)entry * THREADS + threadIdx.x; i < params->dkv_counters; i += (int64_t)gridDim.x * THREADS)
+    params->dkv_arrivals[i] = 0;
+  prepare_entry(params, entry);
 }
 
 } // namespace backward_prepare_wgmma_sm90a

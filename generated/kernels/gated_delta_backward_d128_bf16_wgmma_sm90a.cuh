@@ -172,12 +172,20 @@ MK_DEVICE void pack_tokens(uint32_t packed[16], const float x[32]) {
   for (int i = 0; i < 16; i++) packed[i] = ptx_pack_bf16(x[2 * i], x[2 * i + 1]);
 }
 
-MK_DEVICE void add_tokens(float x[32], const uint32_t packed[16]) {
+MK_DEVICE void add_tokens(float x[32], const uint32_t packed[16], float sign = 1) {
 #pragma unroll
   for (int i = 0; i < 16; i++) {
     const float2 pair = ptx_unpack_bf16(packed[i]);
-    x[2 * i] += pair.x, x[2 * i + 1] += pair.y;
+    x[2 * i] += sign * pair.x, x[2 * i + 1] += sign * pair.y;
   }
+}
+
+// Gates by channel cost a rounding of q and k. To make up for it, operands from f32 are then the sum of two parts.
+enum { PARTS = 1 };
+
+// Spoils x.
+MK_DEVICE void split_tokens(uint32_t parts[PARTS][16], float x[32]) {
+  pack_tokens(parts[0], x);
 }
 
 MK_DEVICE void scale_tokens(float x[32], uint32_t factors) {
@@ -312,6 +320,12 @@ MK_DEVICE void save_state(char *saved, const uint32_t packed[HEAD_DIM / 4]) {
     *(uint32_t *)(saved + i / 2 * 256 + v_column_of(2 * i) * 16 + lane() % 4 * 4) = packed[i];
 }
 
+enum { FETCHES_LATE = 0 }; // when there are no registers for it sooner
+
+MK_DEVICE void fetch_earlier(uint2 fetched[8], const mk_gated_delta_params *p, chunk c, work w) {
+  fetch_tokens(fetched, columns_in(&p->dout, chunk_after(c, -1), w), p->dout.row_stride, c.index ? CHUNK : 0);
+}
+
 MK_DEVICE void kernel(const mk_gated_delta_params *p) {
   const work w = work_of_warp(p);
   open_stages();
@@ -327,7 +341,7 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
 
 #pragma unroll 1
   for (uint32_t step = 0; c.index >= 0; step++, c = chunk_after(c, -1)) {
-    uint32_t later[HEAD_DIM / 4], dout[16], answers[16], dresiduals[16], dv[16], predictions[16];
+    uint32_t later[HEAD_DIM / 4], dout[16], answers[PARTS][16], dresiduals[PARTS][16], dv[16], predictions[PARTS][16];
     float x[32], y[32] = {};
     pack_state(later, dstate);
     const uint32_t stage = await_chunk(p, from, c.index, step);
@@ -337,7 +351,7 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     read_state(x, later, stage + WRITE_K_TILE, false);
     commit();
     transpose_tokens(dout, fetched);
-    fetch_tokens(fetched, columns_in(&p->dout, chunk_after(c, -1), w), p->dout.row_stride, c.index ? CHUNK : 0);
+    if (!FETCHES_LATE) fetch_earlier(fetched, p, c, w);
     if (STAGES > 1) load_chunk(p, from, c.index - (STAGES - 1), step + STAGES - 1);
     save_state(p->dstates + saved_state_at(p, c, w.head, w.column), later);
     wait_for_all(x, 32);
@@ -348,23 +362,27 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     decay_state(dstate, stage + FACTORS);
     add_tokens(y, dout);
     scale_tokens(y, stage + FACTORS + READ_Q);
-    pack_tokens(answers, y);
+    split_tokens(answers, y);
     wait_for_all(x, 32);
 
     // The old state reaches the outputs through the queries, and the residuals through the keys.
-    pack_tokens(dresiduals, x);
+    split_tokens(dresiduals, x);
     fence(dstate, HEAD_DIM / 2);
-    unmix_tokens(x, dresiduals, stage + N_TILE, false);
+    #pragma unroll
+    for (int part = 0; part < PARTS; part++) unmix_tokens(x, dresiduals[part], stage + N_TILE, part > 0);
     commit();
-    write_state(dstate, answers, stage + Q_TILE, true);
+    #pragma unroll
+    for (int part = 0; part < PARTS; part++) write_state(dstate, answers[part], stage + Q_TILE, true);
     commit();
     wait_for_older(x, 32);
     pack_tokens(dv, x);
     scale_tokens(x, stage + FACTORS + READ_K);
-    pack_tokens(predictions, x);
+    split_tokens(predictions, x);
     fence(x, 0);
-    write_state(dstate, predictions, stage + K_TILE, true);
+    #pragma unroll
+    for (int part = 0; part < PARTS; part++) write_state(dstate, predictions[part], stage + K_TILE, true);
     commit();
+    if (FETCHES_LATE) fetch_earlier(fetched, p, c, w);
     store_tokens(columns_in(&p->dv, c, w), p->dv.row_stride, c.rows, dv);
     wait_for_all(dstate, HEAD_DIM / 2);
   }

@@ -172,12 +172,20 @@ MK_DEVICE void pack_tokens(uint32_t packed[16], const float x[32]) {
   for (int i = 0; i < 16; i++) packed[i] = ptx_pack_bf16(x[2 * i], x[2 * i + 1]);
 }
 
-MK_DEVICE void add_tokens(float x[32], const uint32_t packed[16]) {
+MK_DEVICE void add_tokens(float x[32], const uint32_t packed[16], float sign = 1) {
 #pragma unroll
   for (int i = 0; i < 16; i++) {
     const float2 pair = ptx_unpack_bf16(packed[i]);
-    x[2 * i] += pair.x, x[2 * i + 1] += pair.y;
+    x[2 * i] += sign * pair.x, x[2 * i + 1] += sign * pair.y;
   }
+}
+
+// Gates by channel cost a rounding of q and k. To make up for it, operands from f32 are then the sum of two parts.
+enum { PARTS = 1 };
+
+// Spoils x.
+MK_DEVICE void split_tokens(uint32_t parts[PARTS][16], float x[32]) {
+  pack_tokens(parts[0], x);
 }
 
 MK_DEVICE void scale_tokens(float x[32], uint32_t factors) {
@@ -312,7 +320,7 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
 
 #pragma unroll 1
   for (uint32_t step = 0; c.rows > 0; step++, c = chunk_after(c, 1)) {
-    uint32_t old_state[HEAD_DIM / 4], values[16], errors[16], residuals[16], writes[16];
+    uint32_t old_state[HEAD_DIM / 4], values[16], errors[PARTS][16], residuals[16], writes[PARTS][16];
     float x[32], out[32];
     pack_state(old_state, state);
     const uint32_t stage = await_chunk(p, from, c.index, step);
@@ -331,9 +339,10 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     // N turns its errors into residuals, which allow for the chunk's own earlier writes.
     scale_tokens(x, stage + FACTORS + READ_K);
     add_tokens(x, values);
-    pack_tokens(errors, x);
+    split_tokens(errors, x);
     fence(x, 32);
-    mix_tokens(x, errors, stage + N_TILE, false);
+    #pragma unroll
+    for (int part = 0; part < PARTS; part++) mix_tokens(x, errors[part], stage + N_TILE, part > 0);
     commit();
     decay_state(state, stage + FACTORS);
     wait_for_all(x, 32);
@@ -345,9 +354,10 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     mix_tokens(out, residuals, stage + M_TILE, true);
     commit();
     scale_tokens(x, stage + FACTORS + WRITE_K);
-    pack_tokens(writes, x);
+    split_tokens(writes, x);
     fence(state, HEAD_DIM / 2);
-    write_state(state, writes, stage + WRITE_K_TILE, true);
+    #pragma unroll
+    for (int part = 0; part < PARTS; part++) write_state(state, writes[part], stage + WRITE_K_TILE, true);
     commit();
     wait_for_older(out, 32);
     pack_tokens(values, out);

@@ -299,9 +299,8 @@ MK_DEVICE gate_vectors gates_of(uint32_t smem, int head_in_block) {
   return {smem + LOGS + head_in_block * 4 * CHUNK, smem + BETAS + head_in_block * 4 * CHUNK};
 }
 
-// Adds a band's products with the keys of the bands from `nearest` to `farthest` before it.
-MK_DEVICE void score(float kk[4][8], float qk[4][8], uint32_t q_tile, uint32_t k_tile, int band, int nearest,
-                     int farthest) {
+// Adds a band's products with its own keys, and with those of `farthest` bands before it.
+MK_DEVICE void score(float kk[4][8], float qk[4][8], uint32_t q_tile, uint32_t k_tile, int band, int farthest) {
 #pragma unroll
   for (int step = 0; step < HEAD_DIM / 16; step++) {
     uint32_t q[4], k[4], earlier[4];
@@ -309,7 +308,7 @@ MK_DEVICE void score(float kk[4][8], float qk[4][8], uint32_t q_tile, uint32_t k
     ptx_load_matrices(k, block_in_tile(k_tile, band, step));
 #pragma unroll
     for (int back = 0; back < 4; back++) {
-      if (back < nearest || back > farthest) continue;
+      if (back > farthest) continue;
       ptx_load_matrices(earlier, crossed_block_in_tile(k_tile, band - back, step));
       add_product_bf16(kk[back], k, earlier);
       add_product_bf16(qk[back], q, earlier);
@@ -325,19 +324,19 @@ MK_DEVICE void stage_norms(const mk_gated_delta_params *p, uint32_t smem, int ba
   for (int half = 0; half < 2; half++) {
     const int token = 16 * band + row_in_block(2 * half);
     if (!holds_diagonal()) break;
-    store_float(smem + Q_NORMS, token, p->scale * inverse_norm(p, diagonal_of(qq, half)));
+    store_float(smem + Q_NORMS, token, inverse_norm(p, diagonal_of(qq, half)));
     store_float(smem + K_NORMS, token, inverse_norm(p, diagonal_of(kk, half)));
   }
 }
 
-MK_DEVICE void write_factors(char *record, uint32_t smem, gate_vectors gates) {
+MK_DEVICE void write_factors(char *record, uint32_t smem, gate_vectors gates, float scale) {
   const int token = threadIdx.x % CHUNK;
   const float log = load_float(gates.logs, token), last = load_float(gates.logs, CHUNK - 1);
   const float k_norm = load_float(smem + K_NORMS, token);
   char *factors = record + RECORD_FACTORS + 4 * token;
   if (threadIdx.x < CHUNK) {
     *(float *)(factors + READ_K) = -k_norm * ptx_ex2(log);
-    *(float *)(factors + READ_Q) = load_float(smem + Q_NORMS, token) * ptx_ex2(log);
+    *(float *)(factors + READ_Q) = scale * load_float(smem + Q_NORMS, token) * ptx_ex2(log);
   } else {
     *(float *)(factors + WRITE_K) = k_norm * load_float(gates.betas, token) * ptx_ex2(last - log);
     *(float *)(factors + DECAY) = ptx_ex2(last);
@@ -353,12 +352,12 @@ MK_DEVICE void write_block(char *triangle, int band, int back, const float x[8])
 }
 
 MK_DEVICE void write_triangles(char *record, uint32_t smem, uint32_t lower_tile, gate_vectors gates, int band,
-                               const float kk[4][8], const float qk[4][8]) {
+                               const float kk[4][8], const float qk[4][8], float scale) {
   float q_norm[2], k_norm[2], log[2];
 #pragma unroll
   for (int half = 0; half < 2; half++) {
     const int token = 16 * band + row_in_block(2 * half);
-    q_norm[half] = load_float(smem + Q_NORMS, token), k_norm[half] = -load_float(smem + K_NORMS, token);
+    q_norm[half] = scale * load_float(smem + Q_NORMS, token), k_norm[half] = -load_float(smem + K_NORMS, token);
     log[half] = load_float(gates.logs, token);
   }
 
@@ -423,7 +422,7 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
   ptx_sync_block();
 
   float kk[4][8] = {}, qk[4][8] = {}; // by how many blocks they lie left of the diagonal
-  score(kk, qk, smem + Q_TILE, smem + K_TILE, band, 0, band);
+  score(kk, qk, smem + Q_TILE, smem + K_TILE, band, band);
   stage_norms(p, smem, band, kk[0]);
   ptx_sync_block();
 
@@ -432,8 +431,8 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     char *record = record_of(p, c, first_head + i);
     const uint32_t lower_tile = smem + (i % 2 ? K_TILE : Q_TILE); // in turns, so that one barrier serves a head
     const int same_band = ptx_shuffle(band, 0) % 4;               // or its addresses would be hoisted, and spilt
-    write_factors(record, smem, gates_of(smem, i));
-    write_triangles(record, smem, lower_tile, gates_of(smem, i), same_band, kk, qk);
+    write_factors(record, smem, gates_of(smem, i), p->scale);
+    write_triangles(record, smem, lower_tile, gates_of(smem, i), same_band, kk, qk, p->scale);
   }
 }
 

@@ -292,7 +292,9 @@ MK_DEVICE uint32_t row_scales(uint32_t smem, uint32_t n, int set) {
 MK_DEVICE uint32_t place_of_row(uint32_t row) { return (row & ~14) | (row & 6) << 1 | (row & 8) >> 2; }
 
 MK_DEVICE void serve_tiles(const mk_grouped_gemm_params *params, uint32_t smem, int warp, bool gathering) {
-  enum { THREADS = 32 * GATHER_WARPS };
+  enum { THREADS = 32 * GATHER_WARPS, MOST_AT_ONCE = 4 };
+  // A load can outlast a step, so several steps' scales are loaded together. Gathering leaves no registers for that.
+  const int at_once = gathering ? 1 : MOST_AT_ONCE;
   const mk_gemm_problem *p = &params->problem;
   const int thread = 32 * warp + lane();
   group_cursor cursor = start_cursor(p);
@@ -312,27 +314,36 @@ MK_DEVICE void serve_tiles(const mk_grouped_gemm_params *params, uint32_t smem, 
 #pragma unroll
       for (int i = 0; i < 1; i++) ptx_prefetch_l2(p->blocks.x + (indices[i] + step * p->blocks.x_block_stride));
     }
-    const char *first_scale = first_w_scale(p, &work, lane() % SCALE_SETS); // lanes share the sets out
-    for (int step = 0; step < steps_of(&work); step++, n++) {
-      float x_scales[1] = {}, w_scale = 0;
+    const char *first_scale = first_w_scale(p, &work, lane() % SCALE_SETS); // lanes share sets and steps out
+    for (int first = 0; first < steps_of(&work); first += at_once) {
+      const int more = min(steps_of(&work) - first, at_once) - 1;
+      float x_scales[MOST_AT_ONCE][1] = {}, w_scale = 0;
       if (has_rows) {
 #pragma unroll
-        for (int i = 0; i < 1; i++) x_scales[i] = x_block_scale(p, indices[i], step);
-        w_scale = w_block_scale(p, first_scale, step);
-      }
-      acquire(smem, n);
-      if (gathering) gather_step(smem, n, &work, step, warp, sources);
+        for (int j = 0; j < at_once; j++) {
 #pragma unroll
-      for (int set = 0; set < SCALE_SETS; set++) {
-        const float factor = SCALE_SETS > 1 ? ptx_shuffle_f32(w_scale, set) : w_scale;
-        const uint32_t own = row_scales(smem, n, set) + 4 * place_of_row(thread);
-#pragma unroll
-        for (int i = 0; i < 1; i++)
-          if (thread + THREADS * i < TILE_M)
-            ptx_store_shared(own + 4 * THREADS * i, ptx_float_bits(x_scales[i] * factor));
+          for (int i = 0; i < 1; i++)
+            x_scales[j][i] = x_block_scale(p, indices[i], first + (j ? min(j, more) : 0));
+        }
+        w_scale = w_block_scale(p, first_scale, first + (at_once > 1 ? min(lane() / SCALE_SETS, more) : 0));
       }
-      ptx_sync_warp();
-      if (ptx_elect()) ptx_mbarrier_arrive(full(smem, n));
+#pragma unroll
+      for (int j = 0; j < at_once; j++, n++) {
+        if (j > 0 && j > more) break;
+        acquire(smem, n);
+        if (gathering) gather_step(smem, n, &work, first + j, warp, sources);
+#pragma unroll
+        for (int set = 0; set < SCALE_SETS; set++) {
+          const float factor = at_once * SCALE_SETS > 1 ? ptx_shuffle_f32(w_scale, j * SCALE_SETS + set) : w_scale;
+          const uint32_t own = row_scales(smem, n, set) + 4 * place_of_row(thread);
+#pragma unroll
+          for (int i = 0; i < 1; i++)
+            if (thread + THREADS * i < TILE_M)
+              ptx_store_shared(own + 4 * THREADS * i, ptx_float_bits(x_scales[j][i] * factor));
+        }
+        ptx_sync_warp();
+        if (ptx_elect()) ptx_mbarrier_arrive(full(smem, n));
+      }
     }
     if (work.rows == 0) return;
   }

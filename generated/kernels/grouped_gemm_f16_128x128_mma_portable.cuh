@@ -275,6 +275,13 @@ MK_DEVICE char *out_address(const mk_gemm_problem *p, int group, int row, int co
   return p->out.data + group * p->out.group_stride + row * p->out.row_stride + (int64_t)column * 2;
 }
 
+MK_DEVICE void write_half(const mk_gemm_problem *p, uint16_t *to, uint16_t value) {
+  if (p->add)
+    ptx_global_add_f16(to, value);
+  else
+    *to = value;
+}
+
 // Stores or adds eight results.
 MK_DEVICE void write_chunk(const mk_gemm_problem *p, char *to, uint4 chunk) {
   if (p->add)
@@ -341,13 +348,7 @@ MK_DEVICE void finish_sums(const mk_gemm_problem *p, [[maybe_unused]] uint32_t s
 
 MK_DEVICE void write_elements(const mk_gemm_problem *p, uint16_t *to, uint32_t chunk, int count) {
 #pragma unroll 1
-  for (int i = 0; i < count; i++) {
-    const uint16_t value = ptx_load_shared(chunk + i / 2 * 4) >> i % 2 * 16;
-    if (p->add)
-      ptx_global_add_f16(to + i, value);
-    else
-      to[i] = value;
-  }
+  for (int i = 0; i < count; i++) write_half(p, to + i, ptx_load_shared(chunk + i / 2 * 4) >> i % 2 * 16);
 }
 
 MK_DEVICE void write_results(const mk_gemm_problem *p, uint32_t smem, const tile_work *work) {

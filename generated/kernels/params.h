@@ -82,6 +82,13 @@ typedef struct mk_pattern_values {
   mk_pattern_scalar scalars[MK_PATTERN_SLOTS];
 } mk_pattern_values;
 
+/* A weight is kept if its 32 random bits are at least `threshold`. */
+typedef struct mk_dropout {
+  const uint64_t *seed; /* and the offset; NULL without dropout */
+  uint32_t threshold;
+  float scale; /* 1 / the chance of being kept */
+} mk_dropout;
+
 typedef struct mk_attention_problem {
   mk_view q, k, v, out, lse;
   mk_sequences queries, keys;
@@ -96,6 +103,8 @@ typedef struct mk_attention_problem {
   mk_head_values alibi_slopes, sinks;       /* by query head */
   mk_mask_tensor mask;
   mk_pattern_values pattern;
+  mk_dropout dropout;
+  mk_view k_row_scales, v_row_scales; /* of a quantised cache: where each row's scales start */
 } mk_attention_problem;
 
 /* How the tiles of a batch of sequences are dealt to blocks. */
@@ -120,12 +129,74 @@ typedef struct mk_schedule {
   int32_t tail_tiles; /* how many of the last tiles to order by work alone, so that all blocks finish together */
 } mk_schedule;
 
+/* The rows of forward's results that lie outside every sequence. */
+typedef struct mk_gaps {
+  mk_view out, lse;
+  mk_sequences queries;
+  int32_t batch, heads;
+  int32_t head_chunks; /* of 16 bytes, in one head of a row of out */
+  int32_t blocks;      /* that clear them */
+} mk_gaps;
+
 typedef struct mk_tile_table_params {
   mk_schedule schedule;
   mk_sequences tiled;    /* the side that is cut into tiles */
   mk_sequences streamed; /* the side that each tile runs over */
   int32_t tile_rows;
+  mk_gaps gaps;
 } mk_tile_table_params;
+
+/* Which tiles of the logits a kernel walks. Lists, a pattern's `visible` and a mask tensor all become one such map. */
+
+/* Each has a bit for 32 tiles of keys. */
+typedef struct MK_ALIGNED(16) mk_tile_word {
+  uint32_t shown;   /* some query may see some key */
+  uint32_t partial; /* `visible` has a say */
+  uint32_t biased;  /* the mask tensor has */
+  uint32_t cached;  /* what `visible` says is in the map's bits */
+} mk_tile_word;
+
+/* Numbers the tiles along one side of the logits. A stride of 0 makes sequences or heads share theirs. A packed
+ * sequence's start at (its first row) / tile + its index, so that no two have the same. */
+typedef struct mk_tile_side {
+  int32_t batch_stride, head_stride;
+  int32_t words; /* for each, with a bit for the tiles along the other side */
+} mk_tile_side;
+
+/* A line is a tile of queries with all keys, and a column a tile of keys with all queries. */
+typedef struct mk_tile_map {
+  mk_tile_word *lines; /* NULL if there is no map; every tile is then shown, partial and biased */
+  uint32_t *columns;   /* for backward: `shown`, transposed */
+  int32_t *order;      /* for forward: each sequence's tiles of queries, from the fewest shown tiles up */
+  /* A bit for each logit of a line's first partial tile at each place in a word. NULL if no heads would share them. */
+  uint32_t *bits;
+  mk_tile_side line, column;
+  int32_t slots; /* for tiles, in a line's bits */
+} mk_tile_map;
+
+/* FlexAttention's lists; strides count bytes. Absent if counts.data is NULL. */
+typedef struct mk_block_lists {
+  mk_view counts, indices;
+  int32_t capacity; /* of each list */
+} mk_block_lists;
+
+/* The block_mask kernel's passes. Each needs all of the one before it; only one of the last two runs. */
+enum { MK_SCAN_TILES, MK_CLASSIFY_TILES, MK_INDEX_TILES, MK_LIST_TILES };
+
+enum { MK_MOST_ORDERED_LINES = 2048 }; /* with more, the order matters little */
+
+typedef struct mk_block_mask_params {
+  mk_attention_problem problem;
+  mk_tile_map map;
+  uint8_t *findings; /* the scan's, for each tile of each line; NULL without one */
+  int32_t pass;
+  int32_t batch, heads; /* that have lines of their own */
+  int32_t tile_m, tile_n;
+  mk_block_lists partial, full;
+  int32_t list_batch, list_heads, list_rows; /* their shape */
+  int32_t block_q, block_k;
+  int32_t reads_lists;
+} mk_block_mask_params;
 
 /* Beyond this a base-2 LSE is too coarse to give P directly; see templates/attention_backward/huge_lse.cu.in. */
 #define MK_HUGE_LSE 4096.0f
@@ -140,28 +211,47 @@ typedef struct mk_attention_backward_params {
 
   /* Queries are cut into slots of slot_rows rows. These arrays have an entry for each slot and head. */
   float *lse_delta;      /* each row's base-2 LSE, then each row's delta */
-  uint32_t *dq_arrivals; /* how many partials are in dq_accum; two, for halves that travel apart */
+  uint32_t *dq_arrivals; /* how many partials are in dq_accum; and a second count, of tickets or the other half */
   float *dq_accum;       /* dQ so far, in the order that the kernel's threads hold it */
   int32_t slots, slot_rows;
 
   /* If tiles of keys are cut into parts, these arrays have an entry for every 16 of their keys and each head. */
-  uint32_t *dkv_arrivals; /* for each half of dK and of dV: how many parts have added to it */
+  uint32_t *dkv_arrivals; /* for each warp's columns of dK and of dV: how many parts have added to it */
   float *dkv_accum;       /* dK, then dV, so far */
+  mk_sequences key_slots; /* the keys, less any left padding, which takes no slots */
   int32_t parts, part_bits, dkv_counters;
 
   float to_logit; /* from a score to a base-2 logit */
   int32_t is_bf16, deterministic;
   int32_t head_by_head; /* a tile finishes one head of its group before it starts the next */
+  int32_t tile_keys;
+  mk_tile_map map;
+  /* If not NULL, where prepare says whether partials of dQ are ordered as they come, and not by their keys. */
+  uint32_t *by_tickets;
 } mk_attention_backward_params;
 
 enum { MK_DMASK_TILE_M = 16, MK_DMASK_TILE_N = 64 };
 
-typedef struct mk_backward_dmask_params {
+/* What a helper needs to recompute the gradient of the logits. */
+typedef struct mk_backward_logits {
   mk_attention_problem problem;
-  mk_view dout, dlse, dmask;
+  mk_view dout, dlse;
+  mk_tile_map map;
+  int32_t tile_m, tile_n; /* of the map */
+} mk_backward_logits;
+
+typedef struct mk_backward_dmask_params {
+  mk_backward_logits logits;
+  mk_view dmask;
   int64_t key_stride;
   int32_t batch, heads, rows, keys; /* the mask's own shape */
 } mk_backward_dmask_params;
+
+typedef struct mk_backward_dpattern_params {
+  mk_backward_logits logits;
+  mk_pattern_tensor gradients[MK_PATTERN_SLOTS]; /* f32, in the order of the pattern's tensors; NULL if not wanted */
+  int32_t clears;                                /* this launch does nothing else */
+} mk_backward_dpattern_params;
 
 #define MK_MAX_MERGE_INPUTS 32
 
@@ -179,6 +269,7 @@ typedef struct mk_attention_decode_params {
   int32_t gap;                    /* the units that beginning and ending a sequence count for */
   int32_t split_size, max_splits; /* 0 if splits end where the workers' ranges do */
   int32_t unmerged;
+  int32_t mask_keys;      /* that the mask has, whatever the lengths say */
   int32_t jobs_by_worker; /* a job for the last sequence that each worker begins; otherwise one for each sequence */
   int64_t out_split_stride, lse_split_stride;
 
@@ -270,22 +361,8 @@ typedef struct mk_split_schedule {
 typedef struct mk_split_params {
   mk_attention_problem problem;
   mk_split_schedule schedule;
+  mk_gaps gaps;
 } mk_split_params;
-
-enum { MK_TILE_HAS_KEYS = 1, MK_TILE_HAS_BIAS = 2 };
-
-/* A byte of those flags for each tile of a mask tensor, broadcast as the mask is, or of a pattern. */
-typedef struct mk_mask_tiles {
-  mk_view rows;
-  int32_t key_stride;
-} mk_mask_tiles;
-
-typedef struct mk_mask_tiles_params {
-  mk_mask_tensor mask;
-  char *flags;
-  int32_t heads, rows, keys; /* the mask's own shape */
-  int32_t tile_m, tile_n;
-} mk_mask_tiles_params;
 
 /* The two parts of MLA's queries. */
 typedef struct mk_mla_queries {
@@ -294,22 +371,55 @@ typedef struct mk_mla_queries {
   int32_t rope_column; /* where the keys have their rotary part */
 } mk_mla_queries;
 
-typedef struct mk_pattern_tiles_params {
-  mk_attention_problem problem;
-  mk_view flags;
-  int32_t batch, heads; /* that have flags of their own */
-  int32_t tile_m, tile_n;
-} mk_pattern_tiles_params;
-
 typedef struct mk_attention_forward_params {
   mk_tensor_map q_map, k_map, v_map, out_map; /* for the kernels that use TMA */
   mk_attention_problem problem;
   mk_schedule schedule;
-  mk_mask_tiles mask_tiles;
+  mk_tile_map map;
   int32_t page_run; /* rows in one copy from a paged cache: divides both the page and the tile */
+  int32_t fold;
   mk_split_schedule split;
   mk_mla_queries mla;
 } mk_attention_forward_params;
+
+/* An append as its kernel sees it. */
+
+/* A few neighbouring lanes share a head. Each has up to MK_APPEND_RUNS runs of 8 columns. */
+enum { MK_APPEND_RUNS = 4, MK_APPEND_WIDEST = 32 * 8 * MK_APPEND_RUNS };
+enum { MK_APPEND_K, MK_APPEND_V, MK_APPEND_Q, MK_APPEND_PARTS };
+
+/* Rows of f32, bf16 or f16 values. Absent if data is NULL. */
+typedef struct mk_append_table {
+  const char *data;
+  int64_t row_stride; /* in bytes */
+  int32_t element, columns;
+} mk_append_table;
+
+/* One of k, v and q. Each has blocks of its own, which count through its heads, token by token. */
+typedef struct mk_append_part {
+  mk_view from, to, to_scales;
+  mk_sequences tokens;
+  mk_append_table norm;
+  mk_head_values scale;
+  mk_divisor by_heads, by_rows;
+  int32_t first_block, all_heads;
+  int32_t heads, dim, log2_lanes, runs;
+  int32_t from_element, to_element;
+  int32_t format; /* its place among the formats, in the order of their names; 0 for a plain cache */
+} mk_append_part;
+
+typedef struct mk_cache_append_params {
+  mk_append_part parts[MK_APPEND_PARTS];
+  const int32_t *positions, *rotary_positions, *batch_idx;
+  mk_pages pages;
+  int32_t batch;
+  int32_t slots, capacity; /* the sequences that the cache or its page table has room for, and the rows of each */
+  int32_t page_count;
+  mk_append_table cos, sin;
+  int32_t rotary_rows, rotary_offset, interleaved, one_query_position;
+  float epsilon;
+  int32_t is_short; /* the call is bound by latency rather than by memory */
+} mk_cache_append_params;
 
 /* Quantised weights as kernels see them. */
 
@@ -488,6 +598,36 @@ typedef struct mk_route_params {
   int32_t only_counts;
 } mk_route_params;
 
+/* The indexer as kernels see it. Queries that share their keys are one sequence; dense keys have a page for each. */
+
+#define MK_INDEXER_RUN 16 /* neighbouring scores that a thread of the selection loads together */
+
+/* Which keys each query has, and where they are. */
+typedef struct mk_indexer_keys {
+  mk_view start, end;
+  const int32_t *table; /* NULL if a sequence's page has its own number */
+  int64_t table_stride;
+  int32_t count, pages, page_size;
+  mk_divisor by_page_size;
+} mk_indexer_keys;
+
+/* A tile is some neighbouring queries of one sequence. Its keys are dealt to `splits` blocks. */
+typedef struct mk_indexer_params {
+  mk_view q, weights, k, k_scale, scores;
+  mk_indexer_keys keys;
+  int64_t scores_origin; /* the bytes of all queries' scores that come before scores.data */
+  int32_t queries, heads, row_chunks;
+  int32_t first_tile, tiles, tiles_per_sequence, splits;
+  int32_t width, fills; /* how many keys have a score, and whether those outside a query's range must be -inf */
+} mk_indexer_params;
+
+typedef struct mk_indexer_select_params {
+  const float *slab;
+  mk_view indices;
+  mk_indexer_keys keys;
+  int32_t slab_stride, first_query, queries, top, physical;
+} mk_indexer_select_params;
+
 /* A layer of experts as kernels see it. A row is one choice of one token; rows are sorted by expert. */
 
 typedef struct mk_moe_epilogue {
@@ -513,6 +653,26 @@ typedef struct mk_moe_params {
   mk_grouped_gemm_params gemm; /* of its maps, only w's is used */
   mk_moe_epilogue epilogue;
 } mk_moe_params;
+
+/* The thin kernels take the choices unsorted. */
+typedef struct mk_moe_choices {
+  const int32_t *experts;
+  int32_t per_token, first_expert, groups;
+} mk_moe_choices;
+
+typedef struct mk_moe_thin_up_params {
+  mk_gemm_problem problem;
+  mk_moe_epilogue epilogue;
+  mk_moe_choices choices;
+  int32_t column_tiles;
+} mk_moe_thin_up_params;
+
+typedef struct mk_moe_thin_down_params {
+  mk_matrices activations, w, bias, y;
+  mk_moe_choices choices;
+  const float *weights;
+  int32_t width, units, column_tiles;
+} mk_moe_thin_down_params;
 
 typedef struct mk_moe_combine_params {
   mk_matrices in, out;
@@ -558,6 +718,45 @@ typedef struct mk_router_params {
   int32_t is_softmax, is_sigmoid, normalize;
   float scale;
 } mk_router_params;
+
+/* Sparse attention as kernels see it. An absent view has no data. */
+
+/* A cache and its lists. Key j lies in the (j / page_size)-th page of the token's sequence. */
+typedef struct mk_sparse_cache {
+  mk_view k, v, scales;
+  mk_view indices, lengths; /* by batch, token and key head */
+  mk_pages pages;                      /* with no table, the pages of a sequence s start at page s */
+  int32_t is_shared;                   /* every token has sequence 0 */
+  int32_t keys, blocks;                /* of a sequence */
+  int32_t entries, block_size;
+  mk_divisor by_block_size;
+} mk_sparse_cache;
+
+typedef struct mk_sparse_problem {
+  mk_view q, out, lse, max_logits, positions, batch_idx, sinks;
+  mk_sparse_cache caches[2];
+  int32_t batch, tokens; /* tokens in each; a packed q is a batch of one */
+  int32_t heads, kv_heads, group;
+  int32_t is_causal, lse_without_sinks;
+  float scale;
+} mk_sparse_problem;
+
+/* A tile is some of the query heads of one token and key head, and one split of their lists. */
+typedef struct mk_sparse_params {
+  mk_sparse_problem problem;
+  int32_t tiles, head_tiles, splits;
+  int32_t v_head_dim, out_element;
+  float *partial_out;   /* [batch, tokens, heads, splits, v_head_dim] */
+  float *partial_stats; /* the same, with an offset and a sum in place of the columns */
+} mk_sparse_params;
+
+/* The backward pass of sparse attention as its kernel sees it. */
+
+typedef struct mk_sparse_backward_params {
+  mk_sparse_params forward;
+  mk_view dout, dlse, dq, dsinks;
+  mk_view dk[2], dv[2]; /* for each cache */
+} mk_sparse_backward_params;
 
 /* The work of the thd kernels, from which the host has taken out which op it is. */
 

@@ -220,27 +220,9 @@ MK_DEVICE uint32_t ptx_permute(uint32_t low, uint32_t high, uint32_t selector) {
   return __byte_perm(low, high, selector);
 }
 
-// Bytes `low` and `high` of four, each sign-extended to 16 bits.
-MK_DEVICE uint32_t ptx_extend_bytes(uint32_t bytes, int low, int high) {
-  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(bytes) : "r"(0x8080 + 0x11 * low + 0x1100 * high));
-  return bytes;
-}
-
-// Two products at once; subnormals are kept.
-MK_DEVICE uint32_t ptx_multiply_bf16(uint32_t pair, uint32_t factors) {
-  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(0x80008000));
-  return pair;
-}
-
 MK_DEVICE uint32_t ptx_pack_bf16(float low, float high) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-// Two products at once; subnormals are kept.
-MK_DEVICE uint32_t ptx_multiply_f16(uint32_t pair, uint32_t factors) {
-  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(pair) : "r"(factors), "r"(0x80008000));
   return pair;
 }
 
@@ -432,6 +414,20 @@ MK_DEVICE void ptx_copy_async(uint32_t address, const void *source, bool present
                : "memory");
 }
 
+// What L2 does with the lines that a copy brings: those that are read only once should be the first to go.
+MK_DEVICE uint64_t ptx_cache_policy(bool read_once) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return read_once ? first : normal;
+}
+
+MK_DEVICE void ptx_copy_async_with(uint64_t policy, uint32_t address, const void *source, bool present) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(address), "l"(source),
+               "r"(present ? 16 : 0), "l"(policy)
+               : "memory");
+}
+
 MK_DEVICE void ptx_copy_commit(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 MK_DEVICE void ptx_copy_wait_0(void) { asm volatile("cp.async.wait_group 0;" ::: "memory"); }
@@ -571,6 +567,10 @@ MK_DEVICE bool ptx_elect(void) {
   return elected;
 }
 
+MK_DEVICE void ptx_registers_lower_24(void) {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 24;");
+}
+
 MK_DEVICE void ptx_registers_lower_32(void) {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
 }
@@ -597,6 +597,10 @@ MK_DEVICE void ptx_registers_raise_224(void) {
 
 MK_DEVICE void ptx_registers_raise_232(void) {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+}
+
+MK_DEVICE void ptx_registers_raise_240(void) {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 240;");
 }
 
 MK_DEVICE void ptx_wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -724,6 +728,28 @@ MK_DEVICE void ptx_wgmma_m64n112k32_e4m3_ss(float d[56],
 }
 
 // d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n128k16_bf16_rs(float d[64],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %69, 0;"
+               "wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
+               "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58,"
+               "%59, %60, %61, %62, %63"
+               "}, {%64, %65, %66, %67}, %68, accumulate, 1, 1, 0; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]),
+                 "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]), "+f"(d[40]), "+f"(d[41]), "+f"(d[42]),
+                 "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]), "+f"(d[48]), "+f"(d[49]),
+                 "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]), "+f"(d[56]),
+                 "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
 MK_DEVICE void ptx_wgmma_m64n128k16_bf16_rt(float d[64],
     const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %69, 0;"
@@ -831,6 +857,28 @@ MK_DEVICE void ptx_wgmma_m64n128k16_bf16_tt(float d[64],
                  "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]), "+f"(d[56]),
                  "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63])
                : "l"(a), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n128k16_f16_rs(float d[64],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %69, 0;"
+               "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
+               "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58,"
+               "%59, %60, %61, %62, %63"
+               "}, {%64, %65, %66, %67}, %68, accumulate, 1, 1, 0; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]),
+                 "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]), "+f"(d[40]), "+f"(d[41]), "+f"(d[42]),
+                 "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]), "+f"(d[48]), "+f"(d[49]),
+                 "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]), "+f"(d[56]),
+                 "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
 }
 
 // d = a b, plus d if `accumulate`
@@ -1406,16 +1454,16 @@ MK_DEVICE void ptx_wgmma_m64n176k32_e4m3_ss(float d[88],
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_bf16_rt(float d[96],
-    const uint32_t a[4], uint64_t b, bool accumulate) {
-  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %101, 0;"
+MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ss(float d[96],
+    uint64_t a, uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 {"
                "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
                "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
                "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58,"
                "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77,"
                "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-               "}, {%96, %97, %98, %99}, %100, accumulate, 1, 1, 1; }"
+               "}, %96, %97, accumulate, 1, 1, 0, 0; }"
                : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
                  "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
                  "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
@@ -1430,11 +1478,11 @@ MK_DEVICE void ptx_wgmma_m64n192k16_bf16_rt(float d[96],
                  "+f"(d[78]), "+f"(d[79]), "+f"(d[80]), "+f"(d[81]), "+f"(d[82]), "+f"(d[83]), "+f"(d[84]),
                  "+f"(d[85]), "+f"(d[86]), "+f"(d[87]), "+f"(d[88]), "+f"(d[89]), "+f"(d[90]), "+f"(d[91]),
                  "+f"(d[92]), "+f"(d[93]), "+f"(d[94]), "+f"(d[95])
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
+               : "l"(a), "l"(b), "r"((int)accumulate));
 }
 
 // d = a b, plus d if `accumulate`
-MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ss(float d[96],
+MK_DEVICE void ptx_wgmma_m64n192k16_bf16_st(float d[96],
     uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %98, 0;"
                "wgmma.mma_async.sync.aligned.m64n192k16.f32.bf16.bf16 {"
@@ -1443,7 +1491,7 @@ MK_DEVICE void ptx_wgmma_m64n192k16_bf16_ss(float d[96],
                "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58,"
                "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77,"
                "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
-               "}, %96, %97, accumulate, 1, 1, 0, 0; }"
+               "}, %96, %97, accumulate, 1, 1, 0, 1; }"
                : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
                  "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
                  "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
@@ -2630,6 +2678,22 @@ MK_DEVICE void ptx_wgmma_m64n64k16_bf16_tt(float d[32],
 }
 
 // d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n64k16_f16_rs(float d[32],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %37, 0;"
+               "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+               "}, {%32, %33, %34, %35}, %36, accumulate, 1, 1, 0; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
 MK_DEVICE void ptx_wgmma_m64n64k16_f16_rt(float d[32],
     const uint32_t a[4], uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %37, 0;"
@@ -2812,6 +2876,25 @@ MK_DEVICE void ptx_wgmma_m64n80k32_e4m3_ss(float d[40],
 }
 
 // d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n96k16_bf16_rt(float d[48],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %53, 0;"
+               "wgmma.mma_async.sync.aligned.m64n96k16.f32.bf16.bf16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
+               "%40, %41, %42, %43, %44, %45, %46, %47"
+               "}, {%48, %49, %50, %51}, %52, accumulate, 1, 1, 1; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]),
+                 "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]), "+f"(d[40]), "+f"(d[41]), "+f"(d[42]),
+                 "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
 MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ss(float d[48],
     uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %50, 0;"
@@ -2839,6 +2922,25 @@ MK_DEVICE void ptx_wgmma_m64n96k16_bf16_ts(float d[48],
                "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
                "%40, %41, %42, %43, %44, %45, %46, %47"
                "}, %48, %49, accumulate, 1, 1, 1, 0; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]),
+                 "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]), "+f"(d[40]), "+f"(d[41]), "+f"(d[42]),
+                 "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47])
+               : "l"(a), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n96k16_bf16_tt(float d[48],
+    uint64_t a, uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %50, 0;"
+               "wgmma.mma_async.sync.aligned.m64n96k16.f32.bf16.bf16 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
+               "%40, %41, %42, %43, %44, %45, %46, %47"
+               "}, %48, %49, accumulate, 1, 1, 1, 1; }"
                : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
                  "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
                  "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),

@@ -17,7 +17,8 @@ namespace route_choices {
 // workspace; if there is none, every block counts the other chunks for itself.
 
 enum { WARPS = 16, AT_ONCE = 8, BATCH = 32 * AT_ONCE }; // choices loaded together
-enum { EARLIER = 0, LATER = -1, DROPPED = -2 }; // bins from 1 up are the slice's groups
+enum { OTHERS_AT_ONCE = 32 }; // where a block counts the other chunks
+enum { EARLIER = 0, OTHER_SLICE = -1, DROPPED = -2 }; // bins from 1 up are the slice's groups
 enum { BEFORE_CHUNK = WARPS, AFTER_CHUNK };     // the histograms that follow the warps'
 
 // Shared memory: 36928 bytes.
@@ -38,7 +39,18 @@ MK_DEVICE int inclusive_sum(int x) {
   return x;
 }
 
-MK_DEVICE int warp_sum(int x) { return ptx_shuffle(inclusive_sum(x), 31); }
+struct block_sums {
+  int before, total; // over the threads below this one, and over all
+};
+
+// By a whole block of `warps` warps, each with a word at `totals`. It must synchronise again before they are reused.
+MK_DEVICE block_sums scan_block(uint32_t totals, int warps, int x) {
+  const int warp = threadIdx.x / 32, in_warp = inclusive_sum(x);
+  if (lane() == 31) ptx_store_shared(totals + 4 * warp, in_warp);
+  ptx_sync_block();
+  const int theirs = lane() < warps ? ptx_load_shared(totals + 4 * lane()) : 0, ends = inclusive_sum(theirs);
+  return {(int)ptx_shuffle(ends - theirs, warp) + in_warp - x, (int)ptx_shuffle(ends, 31)};
+}
 
 struct span_work {
   int chunk, slice;
@@ -53,14 +65,17 @@ MK_DEVICE span_work own_work(const mk_route_params *p) {
           first, min(first + p->span_choices, p->choice_count)};
 }
 
+// Which group a choice names. One that is dropped, or lies past `end`, gives p->groups or more.
+MK_DEVICE uint32_t group_of(const mk_route_params *p, int choice, int end) {
+  return (uint32_t)(choice < end ? max(p->experts[choice], -1) : -1) - p->first_expert;
+}
+
 MK_DEVICE void load_bins(const mk_route_params *p, const span_work *work, int first, int end, int bins[AT_ONCE]) {
 #pragma unroll
   for (int i = 0; i < AT_ONCE; i++) {
-    const int choice = first + 32 * i + lane();
-    const int expert = choice < end ? p->experts[choice] : -1;
-    const bool is_dropped = expert < p->first_expert || expert - p->first_expert >= p->groups;
-    const int in_slice = is_dropped ? 0 : expert - p->first_expert - work->first_group;
-    bins[i] = is_dropped ? DROPPED : in_slice < 0 ? EARLIER : in_slice < work->groups ? 1 + in_slice : LATER;
+    const uint32_t group = group_of(p, first + 32 * i + lane(), end), in_slice = group - work->first_group;
+    bins[i] = in_slice < (uint32_t)work->groups ? 1 + (int)in_slice : OTHER_SLICE;
+    if (group >= (uint32_t)p->groups) bins[i] = DROPPED;
   }
 }
 
@@ -68,16 +83,19 @@ MK_DEVICE uint32_t counter(uint32_t smem, int histogram, int bin) {
   return smem + HISTOGRAMS + 4 * (histogram * MK_ROUTE_BINS + bin);
 }
 
-// Counts the choices from `first` to before `end`, taking a batch every `step`.
+// Counts the choices from `first` to before `end`, with `warps` warps that each load `at_once` for every lane.
 MK_DEVICE void count(const mk_route_params *p, const span_work *work, uint32_t smem, int histogram, int first, int end,
-                     int step) {
-  int earlier = 0, bins[AT_ONCE];
-  for (; first < end; first += step) {
-    load_bins(p, work, first, end, bins);
+                     int warps, int at_once) {
+  int earlier = 0;
+  for (first += threadIdx.x / 32 % warps * 32 * at_once; first < end; first += warps * 32 * at_once) {
+    uint32_t groups[OTHERS_AT_ONCE];
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; i++) {
-      earlier += bins[i] == EARLIER;
-      if (bins[i] > 0) ptx_atomic_add_shared(counter(smem, histogram, bins[i]), 1);
+    for (int i = 0; i < at_once; i++) groups[i] = group_of(p, first + 32 * i + lane(), end);
+#pragma unroll
+    for (int i = 0; i < at_once; i++) {
+      const uint32_t in_slice = groups[i] - work->first_group;
+      earlier += groups[i] < (uint32_t)work->first_group;
+      if (in_slice < (uint32_t)work->groups) ptx_atomic_add_shared(counter(smem, histogram, 1 + in_slice), 1);
     }
   }
   if (earlier) ptx_atomic_add_shared(counter(smem, histogram, EARLIER), earlier);
@@ -85,21 +103,12 @@ MK_DEVICE void count(const mk_route_params *p, const span_work *work, uint32_t s
 
 MK_DEVICE void count_other_chunks(const mk_route_params *p, const span_work *work, uint32_t smem) {
   const int chunk_choices = WARPS * p->span_choices, start = work->chunk * chunk_choices;
-  const int own = threadIdx.x / 32 * BATCH;
-  count(p, work, smem, BEFORE_CHUNK, own, min(start, p->choice_count), WARPS * BATCH);
-  count(p, work, smem, AFTER_CHUNK, start + chunk_choices + own, p->choice_count, WARPS * BATCH);
+  count(p, work, smem, BEFORE_CHUNK, 0, min(start, p->choice_count), WARPS, OTHERS_AT_ONCE);
+  count(p, work, smem, AFTER_CHUNK, start + chunk_choices, p->choice_count, WARPS, OTHERS_AT_ONCE);
 }
 
 MK_DEVICE int32_t *chunk_count(const mk_route_params *p, int chunk, int slice) {
   return p->counts + (chunk * p->slices + slice) * MK_ROUTE_BINS + threadIdx.x;
-}
-
-// The sum of x over this thread and those below it.
-MK_DEVICE int block_inclusive_sum(uint32_t smem, int x) {
-  const int warp = threadIdx.x / 32, in_warp = inclusive_sum(x);
-  if (lane() == 31) ptx_store_shared(smem + WARP_TOTALS + 4 * warp, in_warp);
-  ptx_sync_block();
-  return in_warp + warp_sum(lane() < warp ? ptx_load_shared(smem + WARP_TOTALS + 4 * lane()) : 0);
 }
 
 // A thread turns one bin's counters into the rows at which each warp's choices start.
@@ -116,7 +125,7 @@ MK_DEVICE void find_starts(const mk_route_params *p, const span_work *work, uint
       before_chunk += chunk < work->chunk ? theirs : 0;
     }
   }
-  const int end = block_inclusive_sum(smem, total);
+  const int end = scan_block(smem + WARP_TOTALS, WARPS, total).before + total;
   if (work->chunk == 0 && bin != EARLIER && bin <= work->groups) p->offsets[work->first_group + bin - 1] = end;
   int row = end - total + before_chunk;
 #pragma unroll
@@ -133,6 +142,13 @@ MK_DEVICE uint32_t peers_of(int bin, int most) {
   return peers;
 }
 
+MK_DEVICE void fill_row(const mk_route_params *p, int row, int choice, float weight) {
+  if (p->rows) p->rows[choice] = row;
+  if (p->tokens) p->tokens[row] = choice / p->choices_per_token;
+  if (p->choices) p->choices[row] = choice;
+  if (p->token_weights) p->token_weights[row] = weight;
+}
+
 MK_DEVICE void place_choice(const mk_route_params *p, const span_work *work, uint32_t smem, int choice, int bin) {
   if (bin == DROPPED && p->rows && work->slice == 0 && choice < work->end) p->rows[choice] = MK_NO_ROW;
   if (!ptx_any(bin > 0)) return;
@@ -141,23 +157,42 @@ MK_DEVICE void place_choice(const mk_route_params *p, const span_work *work, uin
   const bool reserves = bin > 0 && lane() == last_peer;
   const int start = reserves ? ptx_atomic_add_shared(counter(smem, threadIdx.x / 32, bin), rank + 1) : 0;
   const int row = ptx_shuffle(start, last_peer) + rank;
-  if (bin <= 0) return;
-  if (p->rows) p->rows[choice] = row;
-  if (p->tokens) p->tokens[row] = choice / p->choices_per_token;
-  if (p->choices) p->choices[row] = choice;
-  if (p->token_weights) p->token_weights[row] = p->weights[choice];
+  if (bin > 0) fill_row(p, row, choice, p->token_weights ? p->weights[choice] : 0);
+}
+
+// With a lane for each choice, there is no need of histograms: a thread compares them all with its group and its own.
+MK_DEVICE void sort_few(const mk_route_params *p) {
+  const uint32_t own = group_of(p, lane(), p->choice_count), group = blockIdx.x * 32 * WARPS + threadIdx.x;
+  const bool has_choice = group < (uint32_t)p->choice_count;
+  const float weight = has_choice && p->token_weights ? p->weights[lane()] : 0;
+  int end = 0, row = 0;
+#pragma unroll 8
+  for (int choice = 0; choice < p->choice_count; choice++) {
+    const uint32_t other = ptx_shuffle(own, choice);
+    end += other <= group;
+    row += other < own || (other == own && choice < lane());
+  }
+  if (group < (uint32_t)p->groups) p->offsets[group] = end;
+  if (has_choice && own < (uint32_t)p->groups)
+    fill_row(p, row, lane(), weight);
+  else if (has_choice && p->rows)
+    p->rows[lane()] = MK_NO_ROW;
 }
 
 MK_DEVICE void kernel(const mk_route_params *p) {
   const uint32_t smem = ptx_shared_base();
-  const span_work work = own_work(p);
   ptx_let_next_grid_start();
+  if (p->choice_count <= 32) {
+    ptx_wait_for_previous_grid();
+    return sort_few(p);
+  }
+  const span_work work = own_work(p);
 #pragma unroll
   for (int each = 0; each <= AFTER_CHUNK; each++) ptx_store_shared(counter(smem, each, threadIdx.x), 0);
   ptx_sync_block();
   ptx_wait_for_previous_grid();
 
-  count(p, &work, smem, threadIdx.x / 32, work.first, work.end, BATCH);
+  count(p, &work, smem, threadIdx.x / 32, work.first, work.end, 1, AT_ONCE);
   if (p->chunks > 1 && !p->counts) count_other_chunks(p, &work, smem);
   ptx_sync_block();
   int counts[WARPS], in_chunk = 0;

@@ -12,7 +12,7 @@ namespace moonkiln {
 namespace split_schedule_wgmma_sm90a {
 
 // One block writes the split-KV kernel's schedule: it chooses how finely to cut the keys, sorts the tiles of each queue
-// longest first, and lists the tokens that will need merging.
+// longest first, and lists the tokens that will need merging. Any further blocks clear the gaps.
 
 // Shared memory: 12552 bytes.
 enum {
@@ -30,6 +30,10 @@ struct span {
 MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
   const int start = all->starts ? all->starts[sequence] : 0;
   return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
+}
+
+MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
+  return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
 }
 
 struct key_range {
@@ -199,6 +203,45 @@ MK_DEVICE int inclusive_sum(int x) {
 
 MK_DEVICE int warp_sum(int x) { return ptx_shuffle(inclusive_sum(x), 31); }
 
+// Gap g lies after sequence g - 1 in a packed q, and after sequence g in a padded one.
+MK_DEVICE span gap_of(const mk_gaps *gaps, int gap) {
+  const mk_sequences *queries = &gaps->queries;
+  const int before = queries->starts ? gap - 1 : gap;
+  if (before >= gaps->batch) return {0, 0};
+  const span used = before < 0 ? span{0, 0} : span_of(queries, before);
+  const int start = used.start + used.length;
+  return {start, (queries->starts && gap < gaps->batch ? queries->starts[gap] : queries->rows) - start};
+}
+
+// For a warp. A lane keeps to its columns, so that the inner loop does little but store.
+MK_DEVICE void clear_rows(const mk_gaps *gaps, int sequence, int first_row, int rows) {
+  for (int item = lane(); item < gaps->heads * gaps->head_chunks; item += 32) {
+    char *chunk = address_of(&gaps->out, sequence, first_row, item / gaps->head_chunks) + item % gaps->head_chunks * 16;
+#pragma unroll 4
+    for (int row = 0; row < rows; row++) *(float4 *)(chunk + row * gaps->out.row_stride) = {0, 0, 0, 0};
+  }
+  for (int head = 0; gaps->lse.data && head < gaps->heads; head++)
+    for (int row = lane(); row < rows; row += 32)
+      *(float *)address_of(&gaps->lse, sequence, first_row + row, head) = -INFINITY;
+}
+
+// Each block looks at all the gaps, one to a thread, and clears its share of the rows of each.
+MK_DEVICE void clear_gaps(const mk_gaps *gaps) {
+  enum { BLOCK_WARPS = 16 };
+  ptx_let_next_grid_start();
+  ptx_wait_for_previous_grid();
+  for (int first = threadIdx.x / 32; first <= gaps->batch; first += 32 * BLOCK_WARPS) {
+    const span own = gap_of(gaps, first + BLOCK_WARPS * lane());
+    for (uint32_t holders = ptx_ballot(own.length > 0); holders;) {
+      const int holder = 31 - ptx_leading_zeros(holders);
+      const int start = ptx_shuffle(own.start, holder), rows = ptx_shuffle(own.length, holder);
+      const int share = (rows + gaps->blocks - 1) / gaps->blocks, before = share * (int)(blockIdx.x - 1);
+      if (before < rows) clear_rows(gaps, first + BLOCK_WARPS * holder, start + before, min(share, rows - before));
+      holders ^= 1u << holder;
+    }
+  }
+}
+
 // The keys that the batch shares, in whole tiles. They are found through the first sequence's pages.
 MK_DEVICE int prefix_of(const mk_split_params *params) {
   if (!params->schedule.shared_prefix) return 0;
@@ -246,34 +289,46 @@ MK_DEVICE void order_queues(const mk_split_params *params) {
   table->ends_light = ends_light;
 }
 
-MK_DEVICE void list_work(const mk_split_params *params, int sequence, const mk_sequence_load *load, int splits) {
+// A `team` of neighbouring lanes writes one sequence's slots and jobs. The whole warp calls this.
+MK_DEVICE void list_work(const mk_split_params *params, int sequence, int limit, int team) {
   enum { L2_BUDGET = 16 << 20 }; // for the keys of heads whose tiles run together
   const mk_attention_problem *p = &params->problem;
   const mk_split_schedule *schedule = &params->schedule;
-  const bool is_prefix = sequence == p->batch;
-  const int slots = load->tiles * splits, partials = partials_of(load, splits, is_prefix);
-  const int first_slot = ptx_atomic_add_shared(class_counter(load, splits), slots);
-  const int first_partial = partials ? (int)ptx_atomic_add_shared(ptx_shared_base() + COUNTS, partials) : -1;
-  const int fitting = (float)L2_BUDGET * splits * ptx_rcp((float)load->most_steps * schedule->step_bytes);
-  const mk_split_slot slot = {is_prefix ? -1 : sequence, first_slot, load->query_start, load->queries, load->key_start,
-                              load->keys, load->first_key, splits, first_partial, max(min(fitting, p->kv_heads), 1)};
-#pragma unroll 1
-  for (int i = 0; i < slots; i++) schedule->slots[first_slot + i] = slot;
+  const mk_sequence_load load = schedule->loads[min(sequence, p->batch)];
+  const bool is_prefix = sequence == p->batch, has_work = sequence <= p->batch && load.tiles > 0;
+  const int splits = splits_of(&load, limit), member = lane() & (team - 1);
+  const int slots = load.tiles * splits, partials = partials_of(&load, splits, is_prefix);
+  const int jobs = partials && !is_prefix ? load.queries : 0;
+  int first_slot = 0, first_partial = -1, first_job = 0;
+  if (has_work && member == 0) {
+    first_slot = ptx_atomic_add_shared(class_counter(&load, splits), slots);
+    if (partials) first_partial = ptx_atomic_add_shared(ptx_shared_base() + COUNTS, partials);
+    first_job = ptx_atomic_add_shared(ptx_shared_base() + COUNTS + 4, jobs);
+  }
+  first_slot = ptx_shuffle(first_slot, lane() - member);
+  first_partial = ptx_shuffle(first_partial, lane() - member);
+  first_job = ptx_shuffle(first_job, lane() - member);
+  if (!has_work) return;
 
-  if (is_prefix) {
+  const int fitting = (float)L2_BUDGET * splits * ptx_rcp((float)load.most_steps * schedule->step_bytes);
+  const mk_split_slot slot = {is_prefix ? -1 : sequence, first_slot, load.query_start, load.queries, load.key_start,
+                              load.keys, load.first_key, splits, first_partial, max(min(fitting, p->kv_heads), 1)};
+#pragma unroll 1
+  for (int i = member; i < slots; i += team) schedule->slots[first_slot + i] = slot;
+
+  const int first_token = p->queries.starts ? load.query_start : sequence * p->queries.rows;
+#pragma unroll 1
+  for (int token = member; token < jobs; token += team)
+    schedule->jobs[first_job + token] = {sequence, load.query_start + token, first_partial + token, load.queries, splits,
+                                         load.first_key ? first_token + token : -1};
+  if (is_prefix && member == 0) {
     schedule->table->prefix_partial = first_partial;
     schedule->table->prefix_splits = splits;
-  } else if (partials) {
-    mk_merge_job *jobs = schedule->jobs + ptx_atomic_add_shared(ptx_shared_base() + COUNTS + 4, load->queries);
-    const int first_token = p->queries.starts ? load->query_start : sequence * p->queries.rows;
-#pragma unroll 1
-    for (int token = 0; token < load->queries; token++)
-      jobs[token] = {sequence, load->query_start + token, first_partial + token, load->queries, splits,
-                     load->first_key ? first_token + token : -1};
   }
 }
 
 MK_DEVICE void kernel(const mk_split_params *params) {
+  if (blockIdx.x > 0) return clear_gaps(&params->gaps);
   const uint32_t smem = ptx_shared_base();
   if (threadIdx.x < 64) ptx_store_shared(smem + CLASS_SLOTS + 4 * threadIdx.x, 0);
   if (threadIdx.x < 2) ptx_store_shared(smem + COUNTS + 4 * threadIdx.x, 0); // of partial results, and of jobs
@@ -291,11 +346,10 @@ MK_DEVICE void kernel(const mk_split_params *params) {
   ptx_sync_block();
   if (threadIdx.x < 32) order_queues(params);
   ptx_sync_block();
+  const int team_bits = min(max(ptx_leading_zeros(params->problem.batch) - ptx_leading_zeros(16 * WARPS), 0), 5);
 #pragma unroll 1
-  for (int sequence = threadIdx.x; sequence <= params->problem.batch; sequence += 32 * WARPS) {
-    const mk_sequence_load load = params->schedule.loads[sequence];
-    if (load.tiles > 0) list_work(params, sequence, &load, splits_of(&load, limit));
-  }
+  for (int first = 0; first <= params->problem.batch; first += 32 * WARPS >> team_bits)
+    list_work(params, first + (threadIdx.x >> team_bits), limit, 1 << team_bits);
   ptx_sync_block();
   if (threadIdx.x == 0) params->schedule.table->jobs = ptx_load_shared(smem + COUNTS + 4);
 }

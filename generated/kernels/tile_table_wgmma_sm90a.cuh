@@ -7,6 +7,8 @@
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_BACKWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16) || defined(MOONKILN_NO_E4M3)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16)) || \
@@ -15,7 +17,8 @@
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_256) || defined(MOONKILN_NO_F16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_BF16)) || \
     !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_64) || defined(MOONKILN_NO_F16)) || \
-    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16))
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_80) || defined(MOONKILN_NO_BF16)) || \
+    !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_96) || defined(MOONKILN_NO_BF16))
 #include "ptx.cuh"
 
 #if MK_COMPILING_WGMMA
@@ -23,12 +26,15 @@ namespace moonkiln {
 namespace tile_table_wgmma_sm90a {
 
 // One block resets the tile counter and, for a ragged batch, gives each sequence its slots. Sequences are classed by
-// the highest bit of their streamed length, longest first, so that no long tile is left for last.
+// the highest bit of their streamed length, longest first, so that no long tile is left for last. Any further blocks
+// clear the gaps.
 
 // Shared memory: 128 bytes.
 enum {
   CLASS_SLOTS = 0, // 32 of 4 bytes
 };
+
+MK_DEVICE int lane(void) { return threadIdx.x % 32; }
 
 struct span {
   int start, length;
@@ -37,6 +43,49 @@ struct span {
 MK_DEVICE span span_of(const mk_sequences *all, int sequence) {
   const int start = all->starts ? all->starts[sequence] : 0;
   return {start, all->lengths ? all->lengths[sequence] : all->starts ? all->starts[sequence + 1] - start : all->rows};
+}
+
+MK_DEVICE char *address_of(const mk_view *view, int batch, int row, int head) {
+  return view->data + batch * view->batch_stride + row * view->row_stride + head * view->head_stride;
+}
+
+// Gap g lies after sequence g - 1 in a packed q, and after sequence g in a padded one.
+MK_DEVICE span gap_of(const mk_gaps *gaps, int gap) {
+  const mk_sequences *queries = &gaps->queries;
+  const int before = queries->starts ? gap - 1 : gap;
+  if (before >= gaps->batch) return {0, 0};
+  const span used = before < 0 ? span{0, 0} : span_of(queries, before);
+  const int start = used.start + used.length;
+  return {start, (queries->starts && gap < gaps->batch ? queries->starts[gap] : queries->rows) - start};
+}
+
+// For a warp. A lane keeps to its columns, so that the inner loop does little but store.
+MK_DEVICE void clear_rows(const mk_gaps *gaps, int sequence, int first_row, int rows) {
+  for (int item = lane(); item < gaps->heads * gaps->head_chunks; item += 32) {
+    char *chunk = address_of(&gaps->out, sequence, first_row, item / gaps->head_chunks) + item % gaps->head_chunks * 16;
+#pragma unroll 4
+    for (int row = 0; row < rows; row++) *(float4 *)(chunk + row * gaps->out.row_stride) = {0, 0, 0, 0};
+  }
+  for (int head = 0; gaps->lse.data && head < gaps->heads; head++)
+    for (int row = lane(); row < rows; row += 32)
+      *(float *)address_of(&gaps->lse, sequence, first_row + row, head) = -INFINITY;
+}
+
+// Each block looks at all the gaps, one to a thread, and clears its share of the rows of each.
+MK_DEVICE void clear_gaps(const mk_gaps *gaps) {
+  enum { BLOCK_WARPS = 4 };
+  ptx_let_next_grid_start();
+  ptx_wait_for_previous_grid();
+  for (int first = threadIdx.x / 32; first <= gaps->batch; first += 32 * BLOCK_WARPS) {
+    const span own = gap_of(gaps, first + BLOCK_WARPS * lane());
+    for (uint32_t holders = ptx_ballot(own.length > 0); holders;) {
+      const int holder = 31 - ptx_leading_zeros(holders);
+      const int start = ptx_shuffle(own.start, holder), rows = ptx_shuffle(own.length, holder);
+      const int share = (rows + gaps->blocks - 1) / gaps->blocks, before = share * (int)(blockIdx.x - 1);
+      if (before < rows) clear_rows(gaps, first + BLOCK_WARPS * holder, start + before, min(share, rows - before));
+      holders ^= 1u << holder;
+    }
+  }
 }
 
 MK_DEVICE int slots_of(const mk_tile_table_params *p, int sequence) {
@@ -48,6 +97,7 @@ MK_DEVICE uint32_t class_counter(const mk_tile_table_params *p, int sequence) {
 }
 
 MK_DEVICE void kernel(const mk_tile_table_params *p) {
+  if (blockIdx.x > 0) return clear_gaps(&p->gaps);
   const int thread = threadIdx.x;
   const uint32_t own_counter = ptx_shared_base() + CLASS_SLOTS + 4 * thread;
   mk_tile_table *table = p->schedule.table;
