@@ -1,11 +1,13 @@
 --- Differentiates a typed tree by the score, or by what it reads from a tensor. The result shares the tree's nodes, so
 --- it grows only linearly.
+local operators = require("templates.attention.patterns.operators")
 local typing = require("templates.attention.patterns.typing")
 
 local derivative = {}
 
 local ZERO, ONE = typing.node("float", "0.f"), typing.node("float", "1.f")
-local PRODUCT = "$b == 0 ? 0 : $a * $b" -- where the inner function is flat, as in sqrt(max(s, 0)), so is the whole
+local PRODUCT, QUOTIENT = "$a * $b", operators.operator["/"]
+local STEEP_PRODUCT = "$b == 0 ? 0 : $a * $b" -- where the inner function is flat, as in sqrt(max(s, 0)), so is the whole
 
 ---@param rule string from operators.lua
 ---@param node Node
@@ -13,7 +15,33 @@ local PRODUCT = "$b == 0 ? 0 : $a * $b" -- where the inner function is flat, as 
 ---@return Node
 local function applied(rule, node, type)
   local values = { a = node.operands[1], b = node.operands[2], y = node }
-  return rule == "1" and ONE or typing.expression(rule, { values = values, tensors = {}, used = {} }, type)
+  local result = rule == "1" and ONE or typing.expression(rule, { values = values, tensors = {}, used = {} }, type)
+  if result.operator == QUOTIENT then -- an exact division is a call, which a main loop cannot afford
+    return typing.node("float", "$a * ptx_rcp($b)", table.unpack(result.operands))
+  end
+  return result
+end
+
+---@param node Node
+---@return boolean
+local function is_shared(node)
+  return not (node.varies or node.by_key)
+end
+
+--- The chain rule. Factors that a row's logits share are gathered, so that they are multiplied once.
+---@param operator Operator
+---@param outer Node
+---@param inner Node
+---@return Node
+local function chained(operator, outer, inner)
+  if inner == ONE or outer == ONE then
+    return inner == ONE and outer or inner
+  elseif operator.is_steep then
+    return typing.node("float", STEEP_PRODUCT, outer, inner)
+  elseif is_shared(outer) and inner.code == PRODUCT and is_shared(inner.operands[2]) then
+    return typing.node("float", PRODUCT, inner.operands[1], typing.node("float", PRODUCT, outer, inner.operands[2]))
+  end
+  return typing.node("float", PRODUCT, outer, inner)
 end
 
 --- Terms that are 0 are left out rather than multiplied, as their other factor may be infinite.
@@ -35,8 +63,7 @@ local function differentiate(node, by)
   for index, rule in ipairs(operator.partials or {}) do
     local inner = differentiate(operands[index], by)
     if inner ~= ZERO then
-      local outer = applied(rule, node, "float")
-      local term = inner == ONE and outer or outer == ONE and inner or typing.node("float", PRODUCT, outer, inner)
+      local term = chained(operator, applied(rule, node, "float"), inner)
       sum = sum == ZERO and term or typing.node("float", "$a + $b", sum, term)
     end
   end

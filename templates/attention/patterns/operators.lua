@@ -8,6 +8,7 @@
 ---@field gives ValueType? by default the type that it takes
 ---@field partials string[]? its derivative by each operand; without this or `picks`, it is constant almost everywhere
 ---@field picks string? whether the result is a, rather than b
+---@field is_steep boolean? a partial can be infinite at the edge of its domain
 
 ---@param symbol string
 ---@return string
@@ -46,12 +47,12 @@ local functions = {
   max = { int = "max($a, $b)", float = "fmaxf($a, $b)", picks = "y == a" },
   floor_div = { int = "int_floor_quotient($a, $b)" },
   mod = { int = "int_modulus($a, $b)" },
-  exp = { float = "exponential($a)", partials = { "y" } },
-  exp2 = { float = "ptx_ex2($a)", partials = { "y * 0.69314718" } },
-  log = { float = "ptx_lg2($a) * 0.69314718f", partials = { "1 / a" } },
-  log2 = { float = "ptx_lg2($a)", partials = { "1.44269504 / a" } },
-  pow = { float = "powf($a, $b)", partials = { "b == 0 ? 0 : b * pow(a, b - 1)", "y == 0 ? 0 : y * log(a)" } },
-  sqrt = { float = "sqrtf($a)", partials = { "0.5 / y" } },
+  exp = { float = "exponential($a)", partials = { "y" }, is_steep = true },
+  exp2 = { float = "ptx_ex2($a)", partials = { "y * 0.69314718" }, is_steep = true },
+  log = { float = "ptx_lg2($a) * 0.69314718f", partials = { "1 / a" }, is_steep = true },
+  log2 = { float = "ptx_lg2($a)", partials = { "1.44269504 / a" }, is_steep = true },
+  pow = { float = "powf($a, $b)", partials = { "b == 0 ? 0 : b * pow(a, b - 1)", "y == 0 ? 0 : y * log(a)" }, is_steep = true },
+  sqrt = { float = "sqrtf($a)", partials = { "0.5 / y" }, is_steep = true },
   tanh = { float = "ptx_tanh($a)", partials = { "1 - y * y" } },
   sigmoid = { float = "sigmoid($a)", partials = { "y * (1 - y)" } },
   floor = { float = "floorf($a)" },

@@ -39,6 +39,7 @@ end
 local function score_feature(of)
   local score, factor = rewriting.factored(of.score)
   local reads_place = of.score.by_key or of.reads.score.i or of.reads.score.p
+  local is_capped = rewriting.is_capped(of.score)
   return {
     name = "pattern",
     order = 1.5,
@@ -48,7 +49,8 @@ local function score_feature(of)
     score = "score_expression(p, at, s, scale)",
     scale = factor,
     derivative = of.derivative and "score_derivative(p, at, s, scale)",
-    may_be_nan = true,
+    may_be_nan = not is_capped,
+    is_capped = is_capped,
     definitions = pattern.code({
       score_expression = rewriting.cheaper(score),
       score_derivative = of.derivative and rewriting.cheaper(of.derivative),

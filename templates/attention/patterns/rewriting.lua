@@ -87,4 +87,24 @@ function rewriting.factored(node)
   return node
 end
 
+---@param node Node
+---@return boolean
+local function is_number(node)
+  local code = (node.code == "(float)$a" and node.operands[1] or node).code
+  return code:find("^%d") ~= nil or code:find("^p%->pattern%.scalars") ~= nil
+end
+
+--- Whether the score is a * tanh(s / b), with numbers or scalars for a and b.
+---@param node Node
+---@return boolean
+function rewriting.is_capped(node)
+  for index, operand in ipairs(node.operator == PRODUCT and node.operands or {}) do
+    local inner = operand.operator == operators.call.tanh and operand.operands[1]
+    if inner and inner.operator == QUOTIENT and inner.operands[1] == typing.SCORE then
+      return is_number(inner.operands[2]) and is_number(node.operands[3 - index])
+    end
+  end
+  return false
+end
+
 return rewriting
