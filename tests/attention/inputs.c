@@ -160,6 +160,7 @@ void attention_inputs_make_one_hot(attention_case *c, attention_problem *p, doub
   const double most_deviation = c->kv_dtype == MK_E4M3 ? 64 : INFINITY;
   const double deviation = fmin(sqrt(winning_logit / (p->scale * c->head_dim)), most_deviation);
   const double unit = exp2(ceil(log2(deviation)) - 4);
+  p->products_share_sign = true;
   p->scale = c->scale =
       (float)(deviation < most_deviation ? p->scale : winning_logit / pow(deviation, 2) / c->head_dim);
   for (int64_t i = 0; i < array_count(&p->k); i++)

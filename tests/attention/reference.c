@@ -5,9 +5,10 @@
 
 #include "attention/vector.h"
 
-// The relative terms are a few roundings in f32, and the precision to which tensor cores sum e4m3 products: they
-// truncate, so that 128 products of one sign came out 6e-4 low on an H100.
-static const double LSE_ABSOLUTE = 1e-2, LSE_RELATIVE = 0x1p-21, LSE_RELATIVE_E4M3 = 0x1p-10;
+// The relative terms are a few roundings in f32, and the precision to which tensor cores sum e4m3 products. They
+// truncate, so the errors add up where all have one sign: 128 such came out up to 1.1e-3 low on an H100.
+static const double LSE_ABSOLUTE = 1e-2, LSE_RELATIVE = 0x1p-21;
+static const double LSE_RELATIVE_E4M3 = 0x1p-11, LSE_RELATIVE_E4M3_ONE_SIGN = 0x1p-9;
 
 // The key that the query lines up with.
 static int64_t diagonal(const attention_problem *p, int sequence, int query) {
@@ -151,7 +152,8 @@ void attention_result_free(attention_result *result) {
 
 bool expect_attention(const attention_problem *p, const attention_result *wanted, const array *out, const array *lse) {
   // LSE first: if it is right, the fault lies after the softmax.
-  double relative = p->weight_dtype == MK_E4M3 ? LSE_RELATIVE_E4M3 : LSE_RELATIVE;
+  const double of_e4m3 = p->products_share_sign ? LSE_RELATIVE_E4M3_ONE_SIGN : LSE_RELATIVE_E4M3;
+  double relative = p->weight_dtype == MK_E4M3 ? of_e4m3 : LSE_RELATIVE;
   bool lse_right = !lse || !lse->values || expect_close("lse", lse, &wanted->lse, LSE_ABSOLUTE, relative);
   double epsilon = (dtype_epsilon(p->dtype) + dtype_epsilon(p->weight_dtype ? p->weight_dtype : p->dtype)) / 2;
   return expect_within_bound("out", out, &wanted->out, epsilon) && lse_right;

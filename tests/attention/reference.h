@@ -32,6 +32,7 @@ typedef struct {
   bool mask_is_visible; // the mask stands for a pattern's `visible`, so full blocks go without it
   double dropout;
   uint64_t seed, offset;
+  bool products_share_sign; // in each row's largest logit
 } attention_problem;
 
 // Rows that belong to no sequence stay NaN.
