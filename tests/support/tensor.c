@@ -56,6 +56,8 @@ static tensor allocate(const int64_t shape[4], mk_dtype dtype, const int64_t str
   memcpy(t.shape, shape, sizeof t.shape);
   memcpy(t.strides, strides, sizeof t.strides);
   t.bytes = before + end_offset(&t) + after;
+  // compute-sanitizer counts all 16 bytes of a copy that stops early, as a quantised row's last one does.
+  if (dtype == MK_U8 && !after) t.bytes = (t.bytes + 15) / 16 * 16;
   t.allocation = gpu_alloc(t.bytes);
   t.data = t.allocation + before;
   return t;
