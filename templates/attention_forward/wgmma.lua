@@ -145,11 +145,15 @@ local function choose_softmax(k)
   -- Speculation lacks the range for e4m3 probabilities, and the registers at wide heads.
   k.looks_first = is_narrow and k.fast and #k.all_features == 0 and not k.skips_tiles
     or not is_narrow and is_plain(k) and k.qk_dim <= 256 and k.v_parts == 1
-  k.has_steady_steps = k.looks_first or is_narrow and not (k.skips_tiles and k.has_features)
+  -- Where the map says which tiles the one feature leaves alone, those can be steady steps.
+  k.scores_edges_only = k.skips_tiles and #k.all_features == 1 and k.has_features and k.features[1].has_tile_flags and k.qk_dim <= 128
+  local may_be_steady = k.scores_edges_only or not (k.skips_tiles and k.has_features)
+  k.has_steady_steps = k.looks_first or is_narrow and may_be_steady
   k.speculates = k.has_steady_steps
     and is_narrow
     and (k.qk_dim <= 128 or is_plain(k))
-    and not (k.fast or k.is_biased or k.after_softmax or k.split and k.dtype.bytes == 1)
+    and (k.scores_edges_only or not k.is_biased)
+    and not (k.fast or k.after_softmax or k.split and k.dtype.bytes == 1)
 end
 
 ---@param k ForwardKernel gains its threads, registers and memory

@@ -1,4 +1,6 @@
 // Long, flat rows, on which the wgmma kernels stop following the maximum, and what may then come late in them.
+#include <math.h>
+
 #include "attention/forward.h"
 
 // One key in the middle gets `logit` with the first query; 0 leaves the rows flat.
@@ -15,7 +17,25 @@ static void check_late_peak(const test_kernel *kernel, double logit) {
   forward_end(&f);
 }
 
+// The mask leaves runs of tiles alone. Between them it hides some, and raises one key far above the rest.
+static void check_runs_between_biases(const test_kernel *kernel, int deviation) {
+  attention_case c = attention_case_for(kernel->info, 70, 1900);
+  c.name = "runs of tiles that the mask leaves alone";
+  c.softcap = 0, c.alibi = NO_VALUES, c.deviation = deviation, c.scale = 0.04f;
+  c.mask_axes = MASK_KEYS;
+  forward f;
+  if (!forward_begin(&f, kernel, &c)) return;
+  for (int key = 0; key < 1900; key++)
+    f.problem.mask.values[key] = key < 100 || (key > 700 && key < 1000) ? -INFINITY : key == 1400 ? 6 : 0;
+  forward_run(&f);
+  forward_end(&f);
+}
+
 FORWARD_TEST(speculation) {
+  if (kernel->info->family == MK_FAMILY_WGMMA && kernel_trait(kernel->info, "mask", 0)) {
+    check_runs_between_biases(kernel, 1);
+    check_runs_between_biases(kernel, 4);
+  }
   if (kernel->info->family != MK_FAMILY_WGMMA || !kernel->thorough) return;
   check_late_peak(kernel, 0);
   check_late_peak(kernel, 9);
