@@ -56,7 +56,7 @@ def summary(ratios: list[Ratio], cases: int) -> str:
         return "no peer ran"
     values = [ratio.value for ratio in ratios]
     peers = ", ".join(PEER_NAMES.get(peer, peer) for peer, _ in Counter(each.peer for each in ratios).most_common())
-    share = f"; {len(ratios)} cases" if len(ratios) < cases else ""
+    share = f"; {len(ratios)} of {cases} cases" if len(ratios) < cases else ""
     return f"**{statistics.geometric_mean(values):.2f}**, worst {min(values):.2f} ({peers}{share})"
 
 
