@@ -320,7 +320,8 @@ MK_DEVICE page_place look_up_tile(const mk_attention_problem *p, const split_wor
 }
 
 // Eight threads copy a row, 128 bytes at a time; `from` is this one's first. Absent rows and columns become zero.
-MK_DEVICE void copy_row(uint32_t to, const char *from, bool present, int columns) {
+MK_DEVICE void copy_row(uint32_t to, const char *from, bool present,
+    int columns) {
   const int chunk = threadIdx.x % 8;
 #pragma unroll
   for (int panel = 0; panel < 9; panel++) {
@@ -842,7 +843,6 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, const split_work
   }
 
   const float scale = descaled(p, p->scale, work->sequence, work->kv_head);
-  const float v_scale = value_of(&p->v_scale, work->sequence, work->kv_head, 1);
   const bool has_features = uses_features(p);
   const warp_share share = share_of_warp(work->rows);
   const lane_window window = window_of_rows(p, work, share.first_row);
@@ -876,6 +876,7 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, const split_work
     for (int i = 0; i < STAGES; i++) tiles[i] = tiles[i + 1];
   }
 
+  const float v_scale = value_of(&p->v_scale, work->sequence, work->kv_head, 1);
   ptx_copy_wait_0();
   ptx_sync_block(); // the tiles are free
   share_results(&softmax, out[0], work->rows - share.first_row);

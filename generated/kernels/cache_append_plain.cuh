@@ -210,8 +210,9 @@ MK_DEVICE void store_plain(const share *s, const mk_append_part *part, char *hea
     for (int run = 0; run < MK_APPEND_RUNS; run++) {
       if (column_of(s, run) >= part->dim) break;
       const float *x = s->x[run];
-      *(uint4 *)(head + 2 * column_of(s, run)) = make_uint4(ptx_pack_bf16(x[0], x[1]), ptx_pack_bf16(x[2], x[3]),
-                                                            ptx_pack_bf16(x[4], x[5]), ptx_pack_bf16(x[6], x[7]));
+      *(uint4 *)(head + 2 * column_of(s, run)) =
+          make_uint4(ptx_pack_bf16(x[0], x[1]), ptx_pack_bf16(x[2], x[3]),
+                     ptx_pack_bf16(x[4], x[5]), ptx_pack_bf16(x[6], x[7]));
     }
   }
   if (part->to_element == MK_ELEMENT_F16) {
@@ -219,8 +220,9 @@ MK_DEVICE void store_plain(const share *s, const mk_append_part *part, char *hea
     for (int run = 0; run < MK_APPEND_RUNS; run++) {
       if (column_of(s, run) >= part->dim) break;
       const float *x = s->x[run];
-      *(uint4 *)(head + 2 * column_of(s, run)) = make_uint4(ptx_pack_f16(x[0], x[1]), ptx_pack_f16(x[2], x[3]),
-                                                            ptx_pack_f16(x[4], x[5]), ptx_pack_f16(x[6], x[7]));
+      *(uint4 *)(head + 2 * column_of(s, run)) =
+          make_uint4(ptx_pack_f16(x[0], x[1]), ptx_pack_f16(x[2], x[3]),
+                     ptx_pack_f16(x[4], x[5]), ptx_pack_f16(x[6], x[7]));
     }
   }
   if (part->to_element == MK_ELEMENT_E4M3) {

@@ -369,10 +369,12 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     split_tokens(dresiduals, x);
     fence(dstate, HEAD_DIM / 2);
     #pragma unroll
-    for (int part = 0; part < PARTS; part++) unmix_tokens(x, dresiduals[part], stage + N_TILE, part > 0);
+    for (int part = 0; part < PARTS; part++)
+      unmix_tokens(x, dresiduals[part], stage + N_TILE, part > 0);
     commit();
     #pragma unroll
-    for (int part = 0; part < PARTS; part++) write_state(dstate, answers[part], stage + Q_TILE, true);
+    for (int part = 0; part < PARTS; part++)
+      write_state(dstate, answers[part], stage + Q_TILE, true);
     commit();
     wait_for_older(x, 32);
     pack_tokens(dv, x);
@@ -380,7 +382,8 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     split_tokens(predictions, x);
     fence(x, 0);
     #pragma unroll
-    for (int part = 0; part < PARTS; part++) write_state(dstate, predictions[part], stage + K_TILE, true);
+    for (int part = 0; part < PARTS; part++)
+      write_state(dstate, predictions[part], stage + K_TILE, true);
     commit();
     if (FETCHES_LATE) fetch_earlier(fetched, p, c, w);
     store_tokens(columns_in(&p->dv, c, w), p->dv.row_stride, c.rows, dv);

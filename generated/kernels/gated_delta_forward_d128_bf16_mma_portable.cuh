@@ -367,7 +367,8 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     split_tokens(errors, x);
     fence(x, 32);
     #pragma unroll
-    for (int part = 0; part < PARTS; part++) mix_tokens(x, errors[part], stage + N_TILE, part > 0);
+    for (int part = 0; part < PARTS; part++)
+      mix_tokens(x, errors[part], stage + N_TILE, part > 0);
     commit();
     decay_state(state, stage + FACTORS);
     wait_for_all(x, 32);
@@ -382,7 +383,8 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     split_tokens(writes, x);
     fence(state, HEAD_DIM / 2);
     #pragma unroll
-    for (int part = 0; part < PARTS; part++) write_state(state, writes[part], stage + WRITE_K_TILE, true);
+    for (int part = 0; part < PARTS; part++)
+      write_state(state, writes[part], stage + WRITE_K_TILE, true);
     commit();
     wait_for_older(out, 32);
     pack_tokens(values, out);

@@ -344,7 +344,8 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     split_tokens(errors, x);
     fence(x, 32);
     #pragma unroll
-    for (int part = 0; part < PARTS; part++) mix_tokens(x, errors[part], stage + N_TILE, part > 0);
+    for (int part = 0; part < PARTS; part++)
+      mix_tokens(x, errors[part], stage + N_TILE, part > 0);
     commit();
     decay_state(state, stage + FACTORS);
     wait_for_all(x, 32);
@@ -354,7 +355,8 @@ MK_DEVICE void kernel(const mk_gated_delta_params *p) {
     split_tokens(writes, x);
     fence(state, HEAD_DIM / 2);
     #pragma unroll
-    for (int part = 0; part < PARTS; part++) write_state(state, writes[part], stage + WRITE_K_TILE, true);
+    for (int part = 0; part < PARTS; part++)
+      write_state(state, writes[part], stage + WRITE_K_TILE, true);
     commit();
     store_tokens(residuals_of(p, c, w.head, w.column), RESIDUAL_STRIDE, CHUNK, residuals);
     wait_for_all(state, HEAD_DIM / 2);

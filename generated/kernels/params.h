@@ -725,9 +725,9 @@ typedef struct mk_router_params {
 typedef struct mk_sparse_cache {
   mk_view k, v, scales;
   mk_view indices, lengths; /* by batch, token and key head */
-  mk_pages pages;                      /* with no table, the pages of a sequence s start at page s */
-  int32_t is_shared;                   /* every token has sequence 0 */
-  int32_t keys, blocks;                /* of a sequence */
+  mk_pages pages;           /* with no table, the pages of a sequence s start at page s */
+  int32_t is_shared;        /* every token has sequence 0 */
+  int32_t keys, blocks;     /* of a sequence */
   int32_t entries, block_size;
   mk_divisor by_block_size;
 } mk_sparse_cache;

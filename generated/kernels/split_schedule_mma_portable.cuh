@@ -316,8 +316,8 @@ MK_DEVICE void list_work(const mk_split_params *params, int sequence, int limit,
   const int first_token = p->queries.starts ? load.query_start : sequence * p->queries.rows;
 #pragma unroll 1
   for (int token = member; token < jobs; token += team)
-    schedule->jobs[first_job + token] = {sequence, load.query_start + token, first_partial + token, load.queries, splits,
-                                         load.first_key ? first_token + token : -1};
+    schedule->jobs[first_job + token] = {sequence, load.query_start + token, first_partial + token, load.queries,
+                                         splits, load.first_key ? first_token + token : -1};
   if (is_prefix && member == 0) {
     schedule->table->prefix_partial = first_partial;
     schedule->table->prefix_splits = splits;

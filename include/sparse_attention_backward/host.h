@@ -68,7 +68,8 @@ static inline mk_status mki_plan_sparse_backward(const mk_device *their_device,
   MKI_TRY(mki_sparse_validate("forward", d->forward, &b->forward));
   MKI_SUPPORT(!f->k_format, "k_format is %s; only a plain cache has a gradient",
               mki_cache_format_of(f->k_format)->name);
-  MKI_SUPPORT(!f->lse_without_sinks || !mki_present(&f->sinks), "lse_without_sinks is set; backward needs the whole LSE");
+  MKI_SUPPORT(!f->lse_without_sinks || !mki_present(&f->sinks),
+              "lse_without_sinks is set; backward needs the whole LSE");
   MKI_REQUIRE(!mki_absent(&d->dout), "dout is absent");
   MKI_TRY(mki_check_like("dout", &d->dout, &b->forward.out));
   MKI_TRY(mki_check_rows("dout", &d->dout));

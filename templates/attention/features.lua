@@ -18,7 +18,7 @@ local tables = require("gen.tables")
 ---@field scale string? C over `p`: what turns `score` into the new logit; by default 1
 ---@field derivative string? of the new logit by the old one, over those and `y`, the value of `score`; by default 1
 ---@field may_be_nan boolean? even for a finite score, so backward must not multiply what it gives by 0
----@field is_capped boolean? a pattern's, that bounds the logits as softcap does
+---@field is_capped boolean? a pattern's, that bounds the logits with a tanh
 ---@field has_tile_flags boolean? the map of tiles says where it hides all, or changes nothing
 ---@field after_softmax string? in place of `score`, the template that changes the weights; see dropout.cu.in
 ---@field switch { name: string, test: string }? a bool for `score` that is tested once, outside the loop over logits

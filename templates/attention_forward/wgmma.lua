@@ -146,7 +146,11 @@ local function choose_softmax(k)
   k.looks_first = is_narrow and k.fast and #k.all_features == 0 and not k.skips_tiles
     or not is_narrow and is_plain(k) and k.qk_dim <= 256 and k.v_parts == 1
   -- Where the map says which tiles the one feature leaves alone, those can be steady steps.
-  k.scores_edges_only = k.skips_tiles and #k.all_features == 1 and k.has_features and k.features[1].has_tile_flags and k.qk_dim <= 128
+  k.scores_edges_only = k.skips_tiles
+    and #k.all_features == 1
+    and k.has_features
+    and k.features[1].has_tile_flags
+    and k.qk_dim <= 128
   local may_be_steady = k.scores_edges_only or not (k.skips_tiles and k.has_features)
   k.has_steady_steps = k.looks_first or is_narrow and may_be_steady
   k.speculates = k.has_steady_steps

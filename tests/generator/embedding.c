@@ -59,15 +59,15 @@ Test(embedding, fails_on_errors_and_changes_nothing) {
 
 Test(embedding, compiles_only_what_the_cache_lacks) {
   fake_nvcc("echo 'ptxas info : Used 77 registers'");
-  run_and_find(0, GENERATE "96 --split false --embed -o out", "[2/2] ");
-  cr_expect_str_eq(run(0, GENERATE "96 --split false --embed -o again && diff -r out again"),
+  run_and_find(0, GENERATE "160 --split false --embed -o out", "[2/2] ");
+  cr_expect_str_eq(run(0, GENERATE "160 --split false --embed -o again && diff -r out again"),
                    "again: 2 kernels, embedded\n");
-  run_and_find(0, GENERATE "96,256 --split false --embed -o out", "[1/1] attention_forward_d256_");
-  run_and_find(0, "NVCC_APPEND_FLAGS=-G " GENERATE "96 --split false --embed -o out", "[2/2] ");
-  run_and_find(0, "FAKE_VERSION=2 " GENERATE "96 --split false --embed -o out", "[2/2] ");
-  run_and_find(0, "truncate -s -1 .cache/*/* && " GENERATE "96 --split false --embed -o out && diff -r out again",
+  run_and_find(0, GENERATE "160,256 --split false --embed -o out", "[1/1] attention_forward_d256_");
+  run_and_find(0, "NVCC_APPEND_FLAGS=-G " GENERATE "160 --split false --embed -o out", "[2/2] ");
+  run_and_find(0, "FAKE_VERSION=2 " GENERATE "160 --split false --embed -o out", "[2/2] ");
+  run_and_find(0, "truncate -s -1 .cache/*/* && " GENERATE "160 --split false --embed -o out && diff -r out again",
                "[2/2] ");
-  run_and_find(0, "MOONKILN_CACHE=/dev/null/cache " GENERATE "96 --split false --embed -o out", "[2/2] ");
+  run_and_find(0, "MOONKILN_CACHE=/dev/null/cache " GENERATE "160 --split false --embed -o out", "[2/2] ");
 }
 
 Test(embedding, lists_registers_and_sizes_from_the_cache_or_the_record) {

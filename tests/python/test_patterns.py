@@ -46,17 +46,20 @@ def test_results_and_gradients_follow_the_expressions(cap):
     )
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("score", ["5 * tanh(s / 5)", "cap * tanh(s / cap)", "s - slope[h] * abs(p - j)"])
+ON_GPU = [pytest.param(score, marks=pytest.mark.gpu) for score in ("5 * tanh(s / 5)", "s - slope[h] * abs(p - j)")]
+
+
+@pytest.mark.parametrize("score", ["cap * tanh(s / cap)", *ON_GPU])
 def test_scores_that_are_rewritten_keep_their_values(score):
-    slopes, keys = 2 ** -torch.arange(1.0, 9, 2, device=DEVICE), torch.arange(1500, device=DEVICE)
+    size, dim = ((1, 70), 32) if DEVICE == "cpu" else ((8, 1500), 128)
+    slopes, keys = 2 ** -torch.arange(1.0, 9, 2, device=DEVICE), torch.arange(size[1], device=DEVICE)
     arguments = {name: value for name, value in {"cap": -5.0, "slope": slopes}.items() if name in score}
     same = {"mask": -slopes[:, None, None] * (keys - keys[:, None]).abs()} if "slope" in score else {"softcap": 5}
     options = {"causal": True, "scale": 0.3}
     check(
         lambda *each: moonkiln.torch.attention(*each, pattern=Pattern(score=score, **arguments), **options),
         lambda *each: reference.attention(*each, **same, **options)[0],
-        *qkv((8, 1500), (8, 1500), dim=128, grad=True),
+        *qkv(size, size, dim=dim, grad=True),
     )
 
 

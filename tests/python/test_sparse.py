@@ -51,7 +51,9 @@ def gradients(results, leaves, weights):
 def test_causal_blocks_and_their_gradients(compiled):
     leaves, indices, counts = blocks_case()
     q, k, v, sinks = (x.requires_grad_() for x in leaves)
-    attend = torch.compile(mk.sparse_attention, backend="aot_eager", fullgraph=True) if compiled else mk.sparse_attention
+    attend = (
+        torch.compile(mk.sparse_attention, backend="aot_eager", fullgraph=True) if compiled else mk.sparse_attention
+    )
     got = attend(q, k, v, indices, block_size=3, causal=True, sinks=sinks, return_lse=True)
     wanted, weights = counted(q, k, v, counts, sinks), [draw(*x.shape) for x in got]
     assert_near(got, wanted)
@@ -71,7 +73,9 @@ def test_jax_agrees_under_jit_and_grad():
         out = moonkiln.jax.sparse_attention(q, k, v, lists, block_size=3, causal=True, sinks=sinks)
         return (out.astype("float32") ** 2).sum()
 
-    got = [torch.tensor(x.astype("float32").tolist(), device=DEVICE) for x in jax.jit(jax.grad(loss, range(4)))(*arrays)]
+    got = [
+        torch.tensor(x.astype("float32").tolist(), device=DEVICE) for x in jax.jit(jax.grad(loss, range(4)))(*arrays)
+    ]
     assert_near(got, torch.autograd.grad(counted(q, k, v, counts, sinks)[0].square().sum(), leaves), within=0.02)
 
 
@@ -120,7 +124,9 @@ def test_flash_mla_decode_over_two_fp8_caches():
 
 def test_flash_mla_dense_decode():
     q, cache, table = draw(1, 2, 3, 576), draw(2, 64, 1, 576), integers([1, 0])
-    got = flash_mla.flash_mla_with_kvcache(q, cache, table, integers(70), 512, *flash_mla.get_mla_metadata(), causal=True)
+    got = flash_mla.flash_mla_with_kvcache(
+        q, cache, table, integers(70), 512, *flash_mla.get_mla_metadata(), causal=True
+    )
     rows = cache.flip(0).flatten(0, 1)[None]
     assert_near(got, counted(q, rows, rows[..., :512], torch.ones(2, 128, device=DEVICE).tril(68)[None, :, None]))
     with pytest.raises(ValueError, match="attn_sink needs indices"):

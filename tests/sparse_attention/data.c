@@ -72,8 +72,8 @@ int list_keys(const sparse_data *data, int batch, int token, int kv_head, listed
   for (int index = 0; index < 2 && data->caches[index].k.values; index++) {
     const sparse_cache *cache = &data->caches[index];
     const double *list = array_row(&cache->indices, batch, token, kv_head);
-    const int length = cache->lengths.values ? (int)array_row(&cache->lengths, 0, 0, batch)[token]
-                                             : (int)cache->indices.shape[3];
+    const int length =
+        cache->lengths.values ? (int)array_row(&cache->lengths, 0, 0, batch)[token] : (int)cache->indices.shape[3];
     for (int slot = 0; slot < length * cache->block_size; slot++) {
       const int key = (int)list[slot / cache->block_size] * cache->block_size + slot % cache->block_size;
       if (key < 0 || key >= all || (index == 0 && key > last)) continue;
@@ -108,7 +108,8 @@ static sparse_cache empty_cache(const sparse_data *data, int index, const latent
 }
 
 static void fill_row(array *a, listed_key key, int kv_head, mk_dtype dtype, rng *r) {
-  if (a->values) array_fill_normal(&(array){{1, 1, 1, a->shape[3]}, array_row(a, key.page, key.row, kv_head)}, dtype, r);
+  if (a->values)
+    array_fill_normal(&(array){{1, 1, 1, a->shape[3]}, array_row(a, key.page, key.row, kv_head)}, dtype, r);
 }
 
 static void fill_listed_rows(sparse_data *data, const latent_format *format, rng *r) {

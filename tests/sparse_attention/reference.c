@@ -22,7 +22,8 @@ static double scale_of(const sparse_data *data) { return 1 / sqrt(data->head_dim
 
 static const double *row_of(const query *q, int key, bool of_values) {
   const sparse_cache *cache = &q->data->caches[q->keys[key].cache];
-  return array_row(of_values && cache->v.values ? &cache->v : &cache->k, q->keys[key].page, q->keys[key].row, q->kv_head);
+  return array_row(of_values && cache->v.values ? &cache->v : &cache->k, q->keys[key].page, q->keys[key].row,
+                   q->kv_head);
 }
 
 // Adds factor * x to a row of a result. `size` is what the factor's error is relative to.
@@ -63,7 +64,8 @@ static void differentiate(const query *q, expected wanted[RESULTS]) {
   for (int i = 0; i < q->count; i++) {
     const listed_key key = q->keys[i];
     const double dp = dot(dout, row_of(q, i, true), data->v_head_dim), weight = q->weights[i];
-    const double ds = scale_of(data) * weight * (dp - delta), size = fabs(ds) + 1e-2 * scale_of(data) * weight * fabs(dp);
+    const double ds = scale_of(data) * weight * (dp - delta),
+                 size = fabs(ds) + 1e-2 * scale_of(data) * weight * fabs(dp);
     add(&wanted[DQ], q->batch, q->token, q->head, ds, size, row_of(q, i, false), data->head_dim);
     add(&wanted[DK + key.cache], key.page, key.row, q->kv_head, ds, size, own, data->head_dim);
     add(&wanted[(data->v_in_k ? DK : DV) + key.cache], key.page, key.row, q->kv_head, weight, weight, dout,

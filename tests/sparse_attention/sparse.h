@@ -51,7 +51,7 @@ typedef enum { OUT, LSE, MAX_LOGITS, DQ, DK, DEXTRA_K, DV, DEXTRA_V, DSINKS, RES
 
 static inline bool is_packed(const sparse_case *c) { return c->addressing != DENSE && c->addressing != PAGED; }
 
-sparse_data sparse_data_new(const sparse_case *c, const mk_kernel_info *kernel);
+sparse_data sparse_data_new(const sparse_case *given, const mk_kernel_info *kernel);
 void sparse_data_free(sparse_data *data);
 
 // A key that a token sees.

@@ -51,7 +51,11 @@ local functions = {
   exp2 = { float = "ptx_ex2($a)", partials = { "y * 0.69314718" }, is_steep = true },
   log = { float = "ptx_lg2($a) * 0.69314718f", partials = { "1 / a" }, is_steep = true },
   log2 = { float = "ptx_lg2($a)", partials = { "1.44269504 / a" }, is_steep = true },
-  pow = { float = "powf($a, $b)", partials = { "b == 0 ? 0 : b * pow(a, b - 1)", "y == 0 ? 0 : y * log(a)" }, is_steep = true },
+  pow = {
+    float = "powf($a, $b)",
+    partials = { "b == 0 ? 0 : b * pow(a, b - 1)", "y == 0 ? 0 : y * log(a)" },
+    is_steep = true,
+  },
   sqrt = { float = "sqrtf($a)", partials = { "0.5 / y" }, is_steep = true },
   tanh = { float = "ptx_tanh($a)", partials = { "1 - y * y" } },
   sigmoid = { float = "sigmoid($a)", partials = { "y * (1 - y)" } },
