@@ -7,7 +7,7 @@ local derivative = {}
 
 local ZERO, ONE = typing.node("float", "0.f"), typing.node("float", "1.f")
 local PRODUCT, QUOTIENT = "$a * $b", operators.operator["/"]
-local STEEP_PRODUCT = "$b == 0 ? 0 : $a * $b" -- where the inner function is flat, as in sqrt(max(s, 0)), so is the whole
+local STEEP_PRODUCT = "$b == 0 ? 0 : $a * $b" -- a flat inner function, as in sqrt(max(s, 0)), makes the whole flat
 
 ---@param rule string from operators.lua
 ---@param node Node
