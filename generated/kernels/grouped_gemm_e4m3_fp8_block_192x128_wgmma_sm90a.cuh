@@ -9,7 +9,8 @@ namespace grouped_gemm_e4m3_fp8_block_192x128_wgmma_sm90a {
 
 // Block-scaled grouped GEMM with wgmma and TMA: persistent and warp-specialised.
 // A producer warp finds tiles and loads them, three more fetch the scales, and 3 consumer warpgroups
-// take turns at bands of 64 rows. A cluster of two blocks takes neighbouring columns of the same rows, and multicasts x.
+// take turns at bands of 64 rows. A cluster of two blocks takes neighbouring columns of the same rows, and
+// multicasts x.
 
 MK_DEVICE int lane(void) { return threadIdx.x % 32; }
 
