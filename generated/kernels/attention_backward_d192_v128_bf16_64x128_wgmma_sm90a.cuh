@@ -1131,6 +1131,10 @@ MK_DEVICE void consume(const mk_attention_backward_params *params, uint32_t smem
       issue_dk(dk, smem + DS_TILE + consumer * 64 * 128, q_tile, true);
       ptx_wgmma_commit();
       ptx_wgmma_wait_1(); // dQ takes the registers of P
+#if __CUDACC_VER_MAJOR__ == 12 // it runs out of registers if dq is undefined, and 13 does if it is not
+#pragma unroll
+      for (int i = 0; i < 48; i++) dq[i] = 0;
+#endif
       start_dq(dq, smem, consumer, ds_await(smem, step));
       ptx_barrier_arrive(next_turn, CONSUMER_THREADS);
 
