@@ -55,7 +55,6 @@ local function choose_tile(k)
   k.speed = k.paired and 560 or 620 -- TFLOP/s on an H100
   k.takes_tickets = k.walks and not k.paired -- the blocks of two pairs could draw theirs in opposite orders
   k.cluster = k.paired and 2 or 1
-  k.fragment_queries = k.in_halves and k.tile_m // 2 or k.tile_m
   k.fragment_queries = k.crowded and k.tile_m // 2 or k.tile_m
   k.tile_n = 128
 end

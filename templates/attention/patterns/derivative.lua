@@ -22,12 +22,6 @@ local function applied(rule, node, type)
   return result
 end
 
----@param node Node
----@return boolean
-local function is_shared(node)
-  return not (node.varies or node.by_key)
-end
-
 --- The chain rule. Factors that a row's logits share are gathered, so that they are multiplied once.
 ---@param operator Operator
 ---@param outer Node
@@ -38,7 +32,7 @@ local function chained(operator, outer, inner)
     return inner == ONE and outer or inner
   elseif operator.is_steep then
     return typing.node("float", STEEP_PRODUCT, outer, inner)
-  elseif is_shared(outer) and inner.code == PRODUCT and is_shared(inner.operands[2]) then
+  elseif typing.is_shared(outer) and inner.code == PRODUCT and typing.is_shared(inner.operands[2]) then
     return typing.node("float", PRODUCT, inner.operands[1], typing.node("float", PRODUCT, outer, inner.operands[2]))
   end
   return typing.node("float", PRODUCT, outer, inner)

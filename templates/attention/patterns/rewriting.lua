@@ -10,6 +10,12 @@ local SUM, DIFFERENCE = operators.operator["+"], operators.operator["-"]
 local DISTANCES = { ["at.position at.key"] = "at.distance", ["at.key at.position"] = "-at.distance" }
 local LARGEST_FACTOR = 2 ^ 20
 
+---@param node Node
+---@return Node
+local function uncast(node)
+  return node.code == "(float)$a" and node.operands[1] or node
+end
+
 --- Kernels have p - j as a float already, and a conversion is slow.
 ---@param node Node an int
 ---@return Node?
@@ -31,7 +37,7 @@ local function as_rescaled(node)
     score, factor = factor, score
   end
   local is_scaling = (node.operator == PRODUCT or node.operator == QUOTIENT) and score == typing.SCORE
-  if is_scaling and not (factor.varies or factor.by_key) then
+  if is_scaling and typing.is_shared(factor) then
     return typing.node("float", node.operator == PRODUCT and "s * (scale * $a)" or "s * (scale * ptx_rcp($a))", factor)
   end
 end
@@ -61,7 +67,7 @@ local function as_unscaled(node)
   local is_bias = (node.operator == SUM or node.operator == DIFFERENCE) and score == typing.SCORE
   for index, operand in ipairs(is_bias and term.operator == PRODUCT and term.operands or {}) do
     local distance, slope = operand.code == "(float)$a" and as_distance(operand.operands[1]), term.operands[3 - index]
-    if distance and not (slope.varies or slope.by_key) then
+    if distance and typing.is_shared(slope) then
       local code = ("s %s $a * ptx_rcp(scale) * $b"):format(node.operator == SUM and "+" or "-")
       return typing.node("float", code, slope, distance)
     end
@@ -78,7 +84,7 @@ function rewriting.factored(node)
     return unscaled, "scale"
   end
   for index, operand in ipairs(node.operator == PRODUCT and node.type == "float" and node.operands or {}) do
-    local literal = operand.code == "(float)$a" and operand.operands[1] or operand
+    local literal = uncast(operand)
     local value = tonumber((literal.code:gsub("f$", "")))
     if value and value >= 1 / LARGEST_FACTOR and value <= LARGEST_FACTOR then
       return node.operands[3 - index], literal.code
@@ -90,7 +96,7 @@ end
 ---@param node Node
 ---@return boolean
 local function is_number(node)
-  local code = (node.code == "(float)$a" and node.operands[1] or node).code
+  local code = uncast(node).code
   return code:find("^%d") ~= nil or code:find("^p%->pattern%.scalars") ~= nil
 end
 

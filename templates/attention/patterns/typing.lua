@@ -41,6 +41,13 @@ function typing.node(type, code, ...)
   return node
 end
 
+--- Whether all the logits of a row have the same value of it.
+---@param node Node
+---@return boolean
+function typing.is_shared(node)
+  return not (node.varies or node.by_key)
+end
+
 typing.SCORE, typing.KEY = typing.node("float", "s * scale"), typing.node("int", "at.key")
 typing.SCORE.varies, typing.KEY.by_key = true, true
 

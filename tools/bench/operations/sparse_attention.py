@@ -11,7 +11,6 @@ from problem import Case, Expected, Peers, Problem, Run, normal, poisoned
 from reference import ROW_STEP, Sequence, attend, count_to
 
 PAGE, GROUP = 64, 128
-MK_CACHE_MLA_V32 = 6
 
 
 def fp8_rows(count: int) -> torch.Tensor:
@@ -62,7 +61,8 @@ class SparseAttention(Problem):
     def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.q.shape[:-1], MLA_V_DIM, dtype=self.q.dtype)
         fields = {"q": self.q, "k": self.k, "indices": self.indices, "out": out}
-        return candidate.prepare("sparse_attention", fields | {"k_format": self.decodes * MK_CACHE_MLA_V32}, out)
+        k_format = "MK_CACHE_MLA_V32" if self.decodes else None
+        return candidate.prepare("sparse_attention", fields | {"k_format": k_format}, out)
 
     def package(self, mk: ModuleType) -> Run:
         k_format = "mla_v32" if self.decodes else None
