@@ -62,15 +62,18 @@ end
 --- Shared memory's bandwidth bounds a step, so registers that no feature needs hold columns of V, and then of K.
 ---@param k table
 local function deal_registers(k)
-  local has_spare = not (k.paired or k.crowded or k.has_features or k.walks or k.dropout)
+  local reads_place = features.read(k.features, "place")
+  local is_light = not (k.paired or k.crowded or reads_place or k.walks or k.dropout)
+  local has_spare = is_light and not k.has_features
   local taken = (k.qk_dim + k.v_dim) // 2 + k.tile_m -- by dK, dV, S and dP
   for _, operand in ipairs({ { "v_in_registers", k.v_dim }, { "k_in_registers", k.qk_dim } }) do
     local room, columns = has_spare and 4 * (MOST_FOR_PRODUCTS - taken) or 0, operand[2]
     k[operand[1]] = columns <= room and columns or room // 64 * 64
     taken = taken + k[operand[1]] // 4
   end
-  k.producer_registers = (k.crowded or not k.paired and taken > USUAL_FOR_PRODUCTS) and 24 or 40
-  k.early_queries = has_spare and 8 or k.paired and not features.read(k.features, "place") and 16 or 0
+  local needs_most = k.crowded or is_light and k.has_features or not k.paired and taken > USUAL_FOR_PRODUCTS
+  k.producer_registers = needs_most and 24 or 40
+  k.early_queries = is_light and 8 or k.paired and not reads_place and 16 or 0
 end
 
 ---@param k table

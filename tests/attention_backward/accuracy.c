@@ -61,7 +61,22 @@ static void check_one_hot_rows(const test_kernel *kernel, double winning_logit, 
   backward_end(&b);
 }
 
+// Scores of either sign near the largest float, which the cap brings back to 1.
+static void check_huge_scores_under_a_cap(const test_kernel *kernel) {
+  backward_case c = backward_case_for(kernel, 20, 20);
+  c.forward.name = "huge scores under a cap";
+  c.forward.causal = true, c.forward.softcap = 1;
+  backward b;
+  if (c.forward.q_dtype != MK_BF16 || !kernel_trait(kernel->info, "softcap", 0) || !backward_begin(&b, kernel, &c))
+    return;
+  array_scale(&b.problem.q, 0x1p60);
+  array_scale(&b.problem.k, 0x1p60);
+  backward_run(&b);
+  backward_end(&b);
+}
+
 BACKWARD_TEST(accuracy) {
+  check_huge_scores_under_a_cap(kernel);
   for (int i = 0; i < PEAKED_CASES; i++) {
     backward_case c = {.deterministic = i % 2};
     if (attention_case_peaked(kernel, i, &c.forward)) check_peaked(kernel, &c);

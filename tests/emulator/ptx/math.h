@@ -7,6 +7,7 @@ float ptx_lg2(float x);
 float ptx_rcp(float x);
 float ptx_tanh(float x);
 inline float ptx_divide(float x, float divisor) { return x / divisor; }
+inline float ptx_fma(float x, float factor, float term) { return __builtin_fmaf(x, factor, term); }
 
 inline uint32_t ptx_float_bits(float x) { return __builtin_bit_cast(uint32_t, x); }
 inline float ptx_bits_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
