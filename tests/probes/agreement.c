@@ -62,6 +62,7 @@ Test(agreement, threads) {
   PROBE(shuffles);
   PROBE(votes);
   PROBE(named_barriers);
+  PROBE(barrier_votes);
   PROBE(mbarrier_phases);
   PROBE(clusters, .blocks = 8, .cluster = 4);
   PROBE(atomics, .blocks = 4, .overlaps_previous = true);

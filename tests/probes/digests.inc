@@ -1,4 +1,5 @@
 {"atomics", 0x2a71085f85ad3e5f},
+{"barrier_votes", 0x2be76205f19590c4},
 {"bulk_add", 0x59c07f63b8893f34},
 {"bulk_load", 0xf03c47b4503da60a},
 {"bulk_send", 0x254dbdac65f9b412},

@@ -38,6 +38,12 @@ PROBE(named_barriers, 384) {
   put(p, 0, ptx_load_shared(word));
 }
 
+// Each warpgroup votes at a barrier of its own, in which about one thread in 200 says yes.
+PROBE(barrier_votes, 256) {
+  for (int turn = 0; turn < 16; turn++)
+    put(p, turn, ptx_barrier_any(1 + threadIdx.x / 128, 128, get(p, turn) % 199 == 0));
+}
+
 // The consumers can pass only if the block starts with the 168 registers a thread that the emulator assumes.
 PROBE(registers, 384) {
   if (threadIdx.x < 128) {

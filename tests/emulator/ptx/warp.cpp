@@ -24,6 +24,7 @@ struct Barriers : Unit {
   static constexpr int WHOLE_BLOCK = -1;
   struct Barrier {
     int expected = 0, arrived = 0;
+    bool votes = false, outcome = false; // of the threads that have arrived, and of those released last
     WaitList waiting;
     Relay relay;
   } barriers[16];
@@ -35,6 +36,8 @@ struct Barriers : Unit {
   static bool try_release(Barrier &barrier) {
     if (barrier.arrived < needed(barrier)) return false;
     barrier.arrived = 0;
+    barrier.outcome = barrier.votes;
+    barrier.votes = false;
     barrier.relay.release();
     barrier.waiting.wake_all();
     return true;
@@ -57,9 +60,10 @@ struct Barriers : Unit {
   void warp_exited() override { try_release(barriers[0]); }
 };
 
-void use_named_barrier(int barrier, int threads, bool wait) {
+void use_named_barrier(int barrier, int threads, bool wait, bool vote = false) {
   if (barrier < 0 || barrier > 15) fault("there is no barrier %d", barrier);
   if (threads <= 0 || threads % 32) fault("a barrier's count must be a positive multiple of 32, not %d", threads);
+  unit<Barriers>().barriers[barrier].votes |= vote;
   int mine = threads * 16 + barrier;
   converge(mine, [&](Lanes<int> lanes) {
     for (unsigned lane = 0; lane < 32; lane++)
@@ -139,4 +143,10 @@ void ptx_barrier_sync(int barrier, int threads, Site site) {
 void ptx_barrier_arrive(int barrier, int threads, Site site) {
   EMU_ENTER(80);
   use_named_barrier(barrier, threads, false);
+}
+
+bool ptx_barrier_any(int barrier, int threads, bool vote, Site site) {
+  EMU_ENTER(80);
+  use_named_barrier(barrier, threads, true, vote);
+  return unit<Barriers>().barriers[barrier].outcome;
 }

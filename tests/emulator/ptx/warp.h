@@ -29,3 +29,4 @@ void ptx_sync_warp(EMU_SITE);
 void ptx_sync_block(EMU_SITE);
 void ptx_barrier_sync(int barrier, int threads, EMU_SITE);
 void ptx_barrier_arrive(int barrier, int threads, EMU_SITE);
+bool ptx_barrier_any(int barrier, int threads, bool vote, EMU_SITE);
