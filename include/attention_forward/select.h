@@ -88,7 +88,7 @@ static inline int64_t mki_keys_walked(int64_t tile_m, int64_t tile_n, const mk_a
   if (p->window_left >= keys && p->window_right >= queries) return mki_round_up(keys, tile_n);
   const int64_t window = (int64_t)p->window_left + p->window_right, triangle = keys - mki_min(queries, keys) / 2;
   if (window < triangle) return mki_round_up(window + tile_m, tile_n);
-  return triangle + tile_m / 2 + (tile_m % tile_n ? tile_n / 2 : 0);
+  return triangle + tile_m / 2 + (tile_m % tile_n ? tile_n / 4 : 0);
 }
 
 /* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits. */
@@ -143,8 +143,13 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   /* Split-KV kernels are all charged for the same tiles, so that the batch never decides between them. */
   const int64_t tile_m = t->split ? 128 : t->tile_m, tile_n = t->split ? 128 : t->tile_n;
   const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
-  const int64_t keys = mki_keys_walked(tile_m, tile_n, p, queries, mki_keys_or(a, queries));
-  const double tiles = (double)mki_ceil_div(queries, tile_m) * p->heads * (double)mki_max(p->batch, 1);
+  const bool is_causal = p->window_right < MK_UNBOUNDED && p->window_left >= MK_UNBOUNDED;
+  /* Packed lengths vary, and under a causal mask the long ones have most of the work. */
+  const int64_t length = is_causal && a->desc.q.rank == 3 && p->batch > 1 ? 2 * queries : queries;
+  const int64_t keys = mki_keys_walked(tile_m, tile_n, p, length, mki_keys_or(a, length));
+  /* Where steps and tiles differ in size, a causal mask leaves next to nothing for the short tile, which is first. */
+  const int64_t rows = mki_round_up(queries, is_causal && tile_m % tile_n ? 64 : tile_m);
+  const double tiles = (double)rows / (double)tile_m * p->heads * (double)mki_max(p->batch, 1);
   const double columns = t->head_dim * t->v_parts + t->v_head_dim;
   return mki_forward_rounds(a, device, tiles) * (double)tile_m * (double)keys * columns / speed;
 }

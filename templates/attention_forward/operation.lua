@@ -171,6 +171,7 @@ local function main_kernel(variant, shape, tile)
   end
   k.traits.k_format, k.traits.v_format = k.k_format or nil, k.v_format or nil
   k.traits.walks = k.skips_tiles
+  k.short_tile_first, k.aligns_rows = false, false
   features.with_traits(k.all_features, k.traits)
   local configure = is_mla(variant) and mla.configure or FAMILIES[variant.family].configure
   configure(k, variant)

@@ -26,12 +26,29 @@ local function tile(shape, m, n, peak)
   return { m = m, n = n, speed = (shape.fast and 13 or 10) * peak * dim // (dim + 32) // 10 }
 end
 
+--- For three consumers whose output takes 64 registers. With an f32 result, the epilogue has no room for the wider one.
+---@param shape ForwardShape
+---@param peak integer
+---@return ForwardTile
+local function tall_tile(shape, peak)
+  local tall = tile(shape, 192, shape.out_dtype.bytes == 2 and 128 or 80, peak)
+  tall.succeeds = tall.n == 128 and { m = 192, n = 80 } or nil
+  return tall
+end
+
+--- Whether the producer only copies whole tiles, one after another.
+---@param shape ForwardShape
+---@return boolean
+local function loads_directly(shape)
+  local converts = shape.dtype.name == "e4m3" or shape.is_quantized or shape.q_dtype ~= shape.dtype
+  return not (converts or shape.skips_tiles or shape.paged or shape.split)
+end
+
 --- Whether nothing but the products and the softmax asks for registers.
 ---@param shape ForwardShape
 ---@return boolean
 local function is_plain(shape)
-  local converts = shape.dtype.name == "e4m3" or shape.is_quantized or shape.q_dtype ~= shape.dtype
-  return not (converts or #shape.all_features > 0 or shape.skips_tiles or shape.paged or shape.split)
+  return loads_directly(shape) and #shape.all_features == 0
 end
 
 ---@param shape ForwardShape
@@ -56,9 +73,9 @@ function wgmma.tiles(shape)
   elseif dim == 128 and plain then
     local square = tile(shape, 128, 128, 945)
     square.succeeds = { m = 128, n = 160 }
-    return { square, tile(shape, 192, 80, 990) }
+    return { square, tall_tile(shape, 990) }
   elseif dim < 128 and plain then
-    return { tile(shape, 128, 128, 900), tile(shape, 192, shape.v_dim <= 96 and 96 or 80, 1000) }
+    return { tile(shape, 128, 128, 900), shape.v_dim <= 96 and tile(shape, 192, 96, 1000) or tall_tile(shape, 1000) }
   elseif shape.fast and #shape.all_features == 0 and not shape.skips_tiles then
     local tall = tile(shape, 192, 128, 1040)
     tall.succeeds = { m = 192, n = 96 }
@@ -79,7 +96,7 @@ local function lay_out(k, stages, q_stages, stage_output)
   local stored_keys = k.qk_dtype ~= k.dtype and memory:tile("stored_k", k.tile_n, k.qk_dim, k.dtype, 2)
   local keys = memory:tile("k", k.tile_n, k.qk_dim, k.qk_dtype, stored_keys and 2 or stages)
   local stored = k.dtype.name == "e4m3" and memory:tile("stored_v", k.tile_n, k.v_dim, k.dtype, 2)
-  local values = k.fast and memory:tile("v", k.v_dim, k.tile_n, k.prob_dtype, 2)
+  local values = k.fast and memory:tile("v", k.v_dim + (k.sums_in_product and 8 or 0), k.tile_n, k.prob_dtype, 2)
     or memory:tile("v", k.tile_n, k.v_dim, k.prob_dtype, stored and 2 or stages)
   k.out = stage_output
     and not k.split
@@ -142,9 +159,16 @@ end
 local function choose_softmax(k)
   local is_narrow = k.v_dim <= 128 and k.qk_dim <= 192
   k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
-  -- Speculation lacks the range for e4m3 probabilities, and the registers at wide heads.
-  k.looks_first = is_narrow and k.fast and #k.all_features == 0 and not k.skips_tiles
-    or not is_narrow and is_plain(k) and k.qk_dim <= 256 and k.v_parts == 1
+  -- A pattern may need any number of registers, but what the built-in features need is known.
+  local has_spare_registers = loads_directly(k) and k.qk_dim <= 256 and k.v_parts == 1 and not k.after_softmax
+  for _, feature in ipairs(k.all_features) do
+    has_spare_registers = has_spare_registers and not feature.pattern
+  end
+  k.keeps_scale = has_spare_registers and not k.is_biased
+  k.expects_rise = has_spare_registers and k.is_biased and not is_narrow
+  -- Speculation lacks the range for e4m3 probabilities, and gains nothing at a wide head without features.
+  k.looks_first = #k.all_features == 0
+    and (is_narrow and k.fast and not k.skips_tiles or not is_narrow and has_spare_registers)
   -- Where the map says which tiles the one feature leaves alone, those can be steady steps.
   k.scores_edges_only = k.skips_tiles
     and #k.all_features == 1
@@ -152,10 +176,10 @@ local function choose_softmax(k)
     and k.features[1].has_tile_flags
     and k.qk_dim <= 128
   local may_be_steady = k.scores_edges_only or not (k.skips_tiles and k.has_features)
-  k.has_steady_steps = k.looks_first or is_narrow and may_be_steady
+  k.has_steady_steps = has_spare_registers or is_narrow and may_be_steady
   k.speculates = k.has_steady_steps
-    and is_narrow
-    and (k.qk_dim <= 128 or is_plain(k))
+    and not k.looks_first
+    and (k.qk_dim <= 128 or has_spare_registers)
     and (k.scores_edges_only or not k.is_biased)
     and not (k.fast or k.after_softmax or k.split and k.dtype.bytes == 1)
 end
@@ -182,9 +206,14 @@ function wgmma.configure(k, variant)
     k = formats.staged(k.k_format, UNPACKER_WARPS * k.unpacked_rows, layout.round_up(k.qk_dim, 32)),
     v = formats.staged(k.v_format, UNPACKER_WARPS * k.unpacked_rows, layout.round_up(k.v_dim, 32)),
   }
-  local may_widen = k.fast and k.looks_first and k.consumers == 3 and (variant.tile_n or not variant.tile_m)
+  local is_bare = k.fast and k.looks_first or is_plain(k) and k.has_steady_steps and k.out_dtype.bytes == 2
+  local may_widen = is_bare and k.consumers == 3 and (variant.tile_n or not variant.tile_m)
   k.overlaps = not (may_widen and k.tile_n > most_keys(k, true))
   check_tile(k)
+  k.sums_in_product = k.fast and not (k.overlaps or k.split)
+  k.passes_turns = k.has_steady_steps and (k.split or k.consumers == 3 and not k.skips_tiles)
+  k.short_tile_first = k.tile_m % k.tile_n ~= 0 and #k.all_features == 0 and not (k.skips_tiles or k.split)
+  k.aligns_rows = k.q_dtype == k.dtype and k.dtype.bytes == 2 and k.v_parts == 1 and not (k.split or k.is_quantized)
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split
     if suits and lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then

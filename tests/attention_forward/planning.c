@@ -1,4 +1,6 @@
 // Which kernel a plan takes.
+#include <string.h>
+
 #include "attention/forward.h"
 
 static const char *kernel_for(int batch, int queries, int capacity, bool packed_keys, bool causal) {
@@ -17,6 +19,14 @@ static const char *kernel_for(int batch, int queries, int capacity, bool packed_
   d.causal = causal;
   cr_assert_eq(mk_attention_forward_plan(&device, &d, &plan), MK_OK, "%s", mk_last_error());
   return plan.kernel;
+}
+
+// The taller tile is the faster one, but wastes more along a causal mask's edge.
+Test(planning, long_sequences_take_the_taller_tile) {
+  require_all_kernels();
+  cr_assert(strstr(kernel_for(16, 512, 512, true, true), "_128x128_"));
+  cr_assert(strstr(kernel_for(16, 2048, 2048, true, true), "_192x128_"));
+  cr_assert(strstr(kernel_for(16, 4096, 4096, true, false), "_192x128_"));
 }
 
 // Kernels round differently, and callers expect the same bits from a cache with room to spare as from a tight one.

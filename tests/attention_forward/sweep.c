@@ -49,6 +49,45 @@ static void sweep_bands(const test_kernel *kernel) {
   if (kernel->thorough && c.head_dim <= 128) forward_check(kernel, &c);
 }
 
+// Sequences that leave one or two consumers without rows, over enough keys for those to pass on their turns.
+static void sweep_short_tiles(const test_kernel *kernel) {
+  const int m = tile_m(kernel), n = tile_n(kernel);
+  if (kernel->info->family != MK_FAMILY_WGMMA || m % n == 0) return;
+  for (int i = 0; i < (kernel->thorough ? 2 : 1); i++) {
+    attention_case c = attention_case_for(kernel->info, 0, 0);
+    c.name = "short tiles";
+    c.q = (attention_side){PACKED, {m + 64, m + 1, 65}, 0};
+    c.k = (attention_side){PACKED, {m + 64, m + 3 * n, 5 * n}, 0};
+    c.batch = 3;
+    c.causal = i == 0;
+    forward_check(kernel, &c);
+  }
+}
+
+// With 8 columns fewer, every other head starts in the middle of a 32-byte sector.
+static void sweep_heads_between_sectors(const test_kernel *kernel) {
+  if (kernel->info->family != MK_FAMILY_WGMMA || is_mla(kernel)) return;
+  for (int i = 0; i < (kernel->thorough ? 3 : 1); i++) {
+    attention_case c = attention_case_for(kernel->info, 70, tile_n(kernel) + 3);
+    c.name = "heads between sectors";
+    c.heads = c.kv_heads = 2;
+    c.head_dim -= i == 1 ? 0 : 8;
+    c.v_head_dim -= i == 2 ? 0 : 8;
+    if (c.kv_dtype != MK_E4M3) forward_check(kernel, &c);
+  }
+}
+
+// Where no LSE is wanted, fast_fp8 sums the rows on the tensor cores, in the steps between a tile's first and last.
+static void sweep_long_rows_without_lse(const test_kernel *kernel) {
+  for (int i = 0; i < (kernel_trait(kernel->info, "fast_fp8", 0) ? 4 : 0); i++) {
+    attention_case c = attention_case_for(kernel->info, tile_m(kernel) + 9, 7 * tile_n(kernel) + 5);
+    c.name = "long rows";
+    c.no_lse = true;
+    c.count_keys = i == 0, c.deviation = i == 1 ? 2 : 0, c.drifting = i == 2, c.causal = c.sinks = i == 3;
+    forward_check(kernel, &c);
+  }
+}
+
 static void sweep_random(const test_kernel *kernel) {
   rng r = rng_named(kernel->info->name);
   for (int i = 0; i < (kernel->thorough ? FULL_RANDOM_CASES : SHORT_RANDOM_CASES); i++) {
@@ -66,5 +105,8 @@ FORWARD_TEST(sweep) {
   sweep_windows(kernel);
   sweep_crowds(kernel);
   sweep_bands(kernel);
+  sweep_short_tiles(kernel);
+  sweep_heads_between_sectors(kernel);
+  sweep_long_rows_without_lse(kernel);
   sweep_random(kernel);
 }
