@@ -1533,7 +1533,7 @@ MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_spar
 #define MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
-#define MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
+#define MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_BF16))
 #define MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
@@ -1554,7 +1554,7 @@ MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_spar
 #define MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
-#define MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
+#define MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a
 #endif
 #if !(defined(MOONKILN_NO_ATTENTION_FORWARD) || defined(MOONKILN_NO_SM_90A) || defined(MOONKILN_NO_HEAD_DIM_128) || defined(MOONKILN_NO_F16))
 #define MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
@@ -1781,14 +1781,14 @@ MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_spar
     defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
@@ -1827,7 +1827,7 @@ MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_spar
     defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
@@ -1894,7 +1894,7 @@ MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_spar
     defined(MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a) || \
     defined(MKI_KEEP_grouped_gemm_dw_f16_128x128_mma_portable) || \
@@ -1947,14 +1947,14 @@ MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_spar
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_gated_delta_decode_d128_bf16_mma_portable) || \
     defined(MKI_KEEP_gated_delta_forward_d128_bf16_mma_portable) || \
@@ -2097,14 +2097,14 @@ MK_API mk_status mk_sparse_attention_backward(mk_context *context, const mk_spar
     defined(MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a) || \
-    defined(MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a) || \
+    defined(MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a) || \
     defined(MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a) || \
@@ -2213,14 +2213,14 @@ int mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d80_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d96_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find(void **kernel);
-int mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_bf16_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find(void **kernel);
-int mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find(void **kernel);
+int mk_attention_forward_d128_f16_192x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a_find(void **kernel);
 int mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find(void **kernel);
@@ -2337,14 +2337,14 @@ int mk_thd_index_mma_portable_find(void **kernel);
 #include "kernels/attention_forward_d80_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d96_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_128x128_wgmma_sm90a.cuh"
-#include "kernels/attention_forward_d128_bf16_192x80_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_bf16_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_split_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_bf16_paged_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_128x128_wgmma_sm90a.cuh"
-#include "kernels/attention_forward_d128_f16_192x80_wgmma_sm90a.cuh"
+#include "kernels/attention_forward_d128_f16_192x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d128_f16_split_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d192v128_bf16_128x128_wgmma_sm90a.cuh"
 #include "kernels/attention_forward_d256_bf16_128x80_wgmma_sm90a.cuh"
@@ -5763,7 +5763,7 @@ static inline int64_t mki_keys_walked(int64_t tile_m, int64_t tile_n, const mk_a
   if (p->window_left >= keys && p->window_right >= queries) return mki_round_up(keys, tile_n);
   const int64_t window = (int64_t)p->window_left + p->window_right, triangle = keys - mki_min(queries, keys) / 2;
   if (window < triangle) return mki_round_up(window + tile_m, tile_n);
-  return triangle + tile_m / 2 + (tile_m % tile_n ? tile_n / 2 : 0);
+  return triangle + tile_m / 2 + (tile_m % tile_n ? tile_n / 4 : 0);
 }
 
 /* Where key lengths are on the device, the buffer's size must not count: spare room would change the result's bits. */
@@ -5818,8 +5818,13 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   /* Split-KV kernels are all charged for the same tiles, so that the batch never decides between them. */
   const int64_t tile_m = t->split ? 128 : t->tile_m, tile_n = t->split ? 128 : t->tile_n;
   const int64_t queries = mki_typical_length(&a->desc.q, &p->queries, p->batch);
-  const int64_t keys = mki_keys_walked(tile_m, tile_n, p, queries, mki_keys_or(a, queries));
-  const double tiles = (double)mki_ceil_div(queries, tile_m) * p->heads * (double)mki_max(p->batch, 1);
+  const bool is_causal = p->window_right < MK_UNBOUNDED && p->window_left >= MK_UNBOUNDED;
+  /* Packed lengths vary, and under a causal mask the long ones have most of the work. */
+  const int64_t length = is_causal && a->desc.q.rank == 3 && p->batch > 1 ? 2 * queries : queries;
+  const int64_t keys = mki_keys_walked(tile_m, tile_n, p, length, mki_keys_or(a, length));
+  /* Where steps and tiles differ in size, a causal mask leaves next to nothing for the short tile, which is first. */
+  const int64_t rows = mki_round_up(queries, is_causal && tile_m % tile_n ? 64 : tile_m);
+  const double tiles = (double)rows / (double)tile_m * p->heads * (double)mki_max(p->batch, 1);
   const double columns = t->head_dim * t->v_parts + t->v_head_dim;
   return mki_forward_rounds(a, device, tiles) * (double)tile_m * (double)keys * columns / speed;
 }
@@ -10677,8 +10682,9 @@ static const mki_attention_forward_traits mki_traits_attention_forward_d96_bf16_
 static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 static const char *const mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a[] = {"attention_forward_d128_bf16_128x160_wgmma_sm90a", NULL};
 #endif
-#ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+#ifdef MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const char *const mki_aliases_attention_forward_d128_bf16_192x128_wgmma_sm90a[] = {"attention_forward_d128_bf16_192x80_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
 static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
@@ -10700,8 +10706,9 @@ static const char *const mki_aliases_attention_forward_d128_e4m3_obf16_fast_192x
 static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
 static const char *const mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a[] = {"attention_forward_d128_f16_128x160_wgmma_sm90a", NULL};
 #endif
-#ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 80, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+#ifdef MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const char *const mki_aliases_attention_forward_d128_f16_192x128_wgmma_sm90a[] = {"attention_forward_d128_f16_192x80_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
 static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
@@ -11266,12 +11273,12 @@ static const mki_row mki_table[] = {
      mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a},
 #endif
-#ifdef MKI_KEEP_attention_forward_d128_bf16_192x80_wgmma_sm90a
-    {{"attention_forward_d128_bf16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
-     "mk_attention_forward_d128_bf16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_192x80_wgmma_sm90a,
-     mk_attention_forward_d128_bf16_192x80_wgmma_sm90a_find, NULL, 0,
-     false, NULL},
+#ifdef MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a
+    {{"attention_forward_d128_bf16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230248},
+     "mk_attention_forward_d128_bf16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_192x128_wgmma_sm90a,
+     mk_attention_forward_d128_bf16_192x128_wgmma_sm90a_find, NULL, 0,
+     false, mki_aliases_attention_forward_d128_bf16_192x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
@@ -11303,7 +11310,7 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=192 tile_n=128 v_parts=1 speed=1081 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230360},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=192 tile_n=128 v_parts=1 speed=1081 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 232408},
      "mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a,
      mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a},
@@ -11315,12 +11322,12 @@ static const mki_row mki_table[] = {
      mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a},
 #endif
-#ifdef MKI_KEEP_attention_forward_d128_f16_192x80_wgmma_sm90a
-    {{"attention_forward_d128_f16_192x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=80 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230296},
-     "mk_attention_forward_d128_f16_192x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_192x80_wgmma_sm90a,
-     mk_attention_forward_d128_f16_192x80_wgmma_sm90a_find, NULL, 0,
-     false, NULL},
+#ifdef MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a
+    {{"attention_forward_d128_f16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230248},
+     "mk_attention_forward_d128_f16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_192x128_wgmma_sm90a,
+     mk_attention_forward_d128_f16_192x128_wgmma_sm90a_find, NULL, 0,
+     false, mki_aliases_attention_forward_d128_f16_192x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
     {{"attention_forward_d128_f16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",

@@ -842,8 +842,8 @@ MK_DEVICE void store_ds(uint32_t ds_tile, int key, const uint32_t ds[16]) {
   ptx_sync_warp();
 }
 
-enum { FACTORS_STORED = 1, SCORES_ISSUED }; // named barriers
-enum { WARP_BYTES = 16 * 128 };             // of dS
+enum { FACTORS_STORED = 1, SCORES_ISSUED, FACTORS_TAKEN }; // named barriers
+enum { WARP_BYTES = 16 * 128 };                            // of dS
 
 // The factors of dS pass from one consumer to the other in f32, so that dS is rounded only once. A warp's go through
 // the rows that its dS will take, and those that the dS of the partner's warp will.

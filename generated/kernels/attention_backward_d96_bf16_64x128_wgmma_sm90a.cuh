@@ -1036,14 +1036,14 @@ MK_DEVICE void consume(const mk_attention_backward_params *params, uint32_t smem
       uint32_t probs[16], ds[16];
 
       // The first turn: S and dP.
+      const early_values lse = load_early(lse_delta_of(smem, step));
       ptx_barrier_sync(own_turn, CONSUMER_THREADS);
       ptx_wgmma_fence();
       issue_scores(scores, &keys, q_tile);
       ptx_wgmma_commit();
-      const early_values lse = load_early(lse_delta_of(smem, step));
+      ptx_barrier_arrive(next_turn, CONSUMER_THREADS); // early, since the other consumer takes a while to start
       issue_dp(dp, &values, dout_tile);
       ptx_wgmma_commit();
-      ptx_barrier_arrive(next_turn, CONSUMER_THREADS);
 
       ptx_wgmma_wait_1();
       ptx_pin(scores, 32);

@@ -209,6 +209,10 @@ MK_DEVICE int cost_of(const mk_attention_decode_params *params, int sequence) {
 
 // Each lane costs a 32nd of the sequences, and the search narrows to the part in which the worker's range starts.
 MK_DEVICE worker_range find_range(const mk_attention_decode_params *params, int worker) {
+  if (params->problem.batch == 1) {
+    const int units = extent_of(params, 0).units, length = divide(units + params->workers - 1, params->by_workers);
+    return {length, worker * length < units ? 0 : 1, 0};
+  }
   worker_range range = {0, 0, 0};
   int candidates = params->problem.batch;
   do {
@@ -440,32 +444,6 @@ struct tile_walk {
   int index, count; // of the split's tiles
 };
 
-// By the whole block. Dealt tiles lie anywhere in the sequence, so the work's end becomes that of the sequence.
-MK_DEVICE tile_walk start_walk(const mk_attention_decode_params *params, split_work *work,
-                               const sequence_extent *extent, int range_length) {
-  const mk_attention_problem *p = &params->problem;
-  const tile_walk walk = {0, (work->end_key - work->first_key + TILE_N - 1) / TILE_N};
-  if (!has_mask(p)) return walk;
-  const int hands = hands_of(params, extent->units, range_length);
-  const int origin = hands > 1 ? extent->first_key : work->first_key, first_place = (work->first_key - origin) / TILE_N;
-  if (hands > 1) work->end_key = extent->end_key;
-  if (threadIdx.x == 0)
-    ptx_store_shared_x4(ptx_shared_base() + DEAL, make_uint4(origin, first_place, extent->units, hands));
-  const int pieces = min(walk.count, (int)FLAGGED_TILES) * PIECES_IN_TILE;
-#pragma unroll 1
-  for (int piece = threadIdx.x; piece - lane() < pieces; piece += THREADS) {
-    mask_bits bits = {0, 0};
-    if (piece < pieces) {
-      const int tile = tile_at(first_place + piece / PIECES_IN_TILE, extent->units, hands);
-      bits = scan_rows(p, work, origin + tile * TILE_N + piece % PIECES_IN_TILE * PIECE);
-    }
-    const uint2 flags = make_uint2(ptx_ballot(bits.visible), ptx_ballot(bits.biased));
-    if (lane() == 0) ptx_store_shared_x2(ptx_shared_base() + MASK_FLAGS + piece / 32 * 8, flags);
-  }
-  ptx_sync_block();
-  return walk;
-}
-
 // In one register, since several are under way. A tile is biased unless the mask leaves it alone.
 struct key_tile {
   uint32_t bits;
@@ -488,12 +466,61 @@ MK_DEVICE bool skip_hidden(tile_walk *walk) {
   return true;
 }
 
-MK_DEVICE key_tile next_tile(const mk_attention_problem *p, const split_work *work, tile_walk *walk) {
-  if (!has_mask(p)) return tile_from(min(work->first_key + walk->index++ * TILE_N, work->end_key), false);
+MK_DEVICE key_tile next_in_order(const split_work *work, tile_walk *walk) {
+  return tile_from(min(work->first_key + walk->index++ * TILE_N, work->end_key), false);
+}
+
+MK_DEVICE key_tile next_shown(const split_work *work, tile_walk *walk) {
   const bool is_biased = skip_hidden(walk);
   if (walk->index >= walk->count) return tile_from(work->end_key, false);
   const uint4 deal = ptx_load_shared_x4(ptx_shared_base() + DEAL);
   return tile_from(deal.x + tile_at(deal.y + walk->index++, deal.z, deal.w) * TILE_N, is_biased);
+}
+
+MK_DEVICE key_tile next_tile(const mk_attention_problem *p, const split_work *work, tile_walk *walk) {
+  return has_mask(p) ? next_shown(work, walk) : next_in_order(work, walk);
+}
+
+// By the whole block. Dealt tiles lie anywhere in the sequence, so the work's end becomes that of the sequence.
+MK_DEVICE void flag_tiles(const mk_attention_decode_params *params, split_work *work, const sequence_extent *extent,
+                          int range_length, int tiles) {
+  const mk_attention_problem *p = &params->problem;
+  const int hands = hands_of(params, extent->units, range_length);
+  const int origin = hands > 1 ? extent->first_key : work->first_key, first_place = (work->first_key - origin) / TILE_N;
+  if (hands > 1) work->end_key = extent->end_key;
+  if (threadIdx.x == 0)
+    ptx_store_shared_x4(ptx_shared_base() + DEAL, make_uint4(origin, first_place, extent->units, hands));
+  const int pieces = min(tiles, (int)FLAGGED_TILES) * PIECES_IN_TILE;
+#pragma unroll 1
+  for (int piece = threadIdx.x; piece - lane() < pieces; piece += THREADS) {
+    mask_bits bits = {0, 0};
+    if (piece < pieces) {
+      const int tile = tile_at(first_place + piece / PIECES_IN_TILE, extent->units, hands);
+      bits = scan_rows(p, work, origin + tile * TILE_N + piece % PIECES_IN_TILE * PIECE);
+    }
+    const uint2 flags = make_uint2(ptx_ballot(bits.visible), ptx_ballot(bits.biased));
+    if (lane() == 0) ptx_store_shared_x2(ptx_shared_base() + MASK_FLAGS + piece / 32 * 8, flags);
+  }
+  ptx_sync_block();
+}
+
+// Gives the first tiles too, so that a call with no mask jumps over its code only once on the way to the first load.
+// Each such jump misses the instruction cache, which shows in a short call.
+MK_DEVICE tile_walk start_walk(const mk_attention_decode_params *params, split_work *work,
+                               const sequence_extent *extent, int range_length, key_tile first[STAGES]) {
+  tile_walk walk = {0, (work->end_key - work->first_key + TILE_N - 1) / TILE_N};
+#pragma unroll
+  for (int n = 0; n < STAGES; n++) first[n] = next_in_order(work, &walk);
+  if (!has_mask(&params->problem)) return walk;
+  flag_tiles(params, work, extent, range_length, walk.count);
+  walk.index = 0;
+#pragma unroll 1
+  for (int n = 0; n < STAGES; n++) {
+#pragma unroll
+    for (int i = 1; i < STAGES; i++) first[i - 1] = first[i];
+    first[STAGES - 1] = next_shown(work, &walk);
+  }
+  return walk;
 }
 
 // Moves an address in a swizzled tile of `rows` rows by an even number of chunks. It must start in chunk 0 or 1.
@@ -847,16 +874,15 @@ MK_DEVICE void write_results(const mk_attention_decode_params *params, const spl
 
 MK_DEVICE uint32_t stage_at(uint32_t n) { return ptx_shared_base() + CACHE + n % STAGES * STAGE_BYTES; }
 
-MK_DEVICE void attend(const mk_attention_decode_params *params, const split_work *work, tile_walk walk) {
+MK_DEVICE void attend(const mk_attention_decode_params *params, split_work *work, const sequence_extent *extent,
+                      int range_length) {
   const mk_attention_problem *p = &params->problem;
   const uint32_t q_tile = stage_at(STAGES - 1); // which is free until the queries are in registers
   key_tile tiles[STAGES + 1]; // the one to multiply, those that are loading, and one whose pages are being looked up
+  tile_walk walk = start_walk(params, work, extent, range_length, tiles);
   page_place places[STAGES];
 #pragma unroll
-  for (int n = 0; n < STAGES; n++) {
-    tiles[n] = next_tile(p, work, &walk);
-    places[n] = look_up_tile(p, work, key_of(tiles[n]));
-  }
+  for (int n = 0; n < STAGES; n++) places[n] = look_up_tile(p, work, key_of(tiles[n]));
 #pragma unroll
   for (int n = 0; n < STAGES - 1; n++) {
     load_tile(params, work, key_of(tiles[n]), places[n], stage_at(n));
@@ -981,7 +1007,7 @@ MK_DEVICE void kernel(const mk_attention_decode_params *params) {
       work.slot = first_slot + work.split;
       work.first_key = extent.first_key + unit * unit_keys;
       work.end_key = min(work.first_key + units_per_split * unit_keys, extent.end_key);
-      attend(params, &work, start_walk(params, &work, &extent, range.length));
+      attend(params, &work, &extent, range.length);
     }
     start += extent.units + params->gap;
   }

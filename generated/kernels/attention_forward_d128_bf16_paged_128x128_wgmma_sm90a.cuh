@@ -100,9 +100,11 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   return true;
 }
 
-// A persistent block starts with the tile of its own index; this gives its next.
+// A persistent block starts with the tile of its own index; this gives its next. Without a counter, the blocks move up
+// by one in each wave, or the same few could get every head's short tile.
 MK_DEVICE uint32_t claim_tile(const mk_schedule *schedule, uint32_t index) {
-  return gridDim.x + (schedule->dynamic ? ptx_atomic_add(&schedule->table->tiles_claimed, 1) : index);
+  if (schedule->dynamic) return gridDim.x + ptx_atomic_add(&schedule->table->tiles_claimed, 1);
+  return index + 1 + ((index + 1) % gridDim.x ? gridDim.x : 0);
 }
 
 struct key_range {
@@ -167,8 +169,8 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->sink = value_of(&p->sinks, place.batch, place.head, -INFINITY) * LOG2_E;
   work->scale = p->scale * LOG2_E;
 
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
+  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   work->first_key -= work->first_key % TILE_N; // to line up with pages
@@ -373,15 +375,16 @@ MK_DEVICE float limit_of(const softmax_state *softmax) {
   return is_huge(softmax->offset[0]) || is_huge(softmax->offset[1]) ? -1 : 32;
 }
 
-// Makes a step's probabilities. If they sum to more than `limit`, this returns false in the whole warp, and leaves the
-// state and the scores for softmax_step.
+// Makes a step's probabilities. If they sum to more than `limit`, this leaves the state for softmax_step, and returns
+// false in the whole warp.
 MK_DEVICE bool speculate(softmax_state *softmax, const float s[64], const float scale[2], float limit,
-                         uint32_t packed[32]) {
+                         int consumer, uint32_t packed[32]) {
   float probs[64], sum[2] = {-0.0f, -0.0f}; // adding to -0 costs nothing
   softmax_exp(softmax, s, scale, probs, sum);
   pack_probs(packed, probs);
   ptx_pin_packed(packed, 32); // keeps the packing among the exponentials
-  if (ptx_any(fmaxf(sum[0], sum[1]) > limit)) return false;
+  bool stands_out = fmaxf(sum[0], sum[1]) > limit;
+  if (ptx_any(stands_out)) return false;
   softmax->sum[0] += sum[0];
   softmax->sum[1] += sum[1];
   return true;
@@ -399,6 +402,20 @@ MK_DEVICE uint32_t work_slot(uint32_t smem, uint32_t n) { return smem + WORK + n
 MK_DEVICE tile_work await_work(uint32_t smem, uint32_t n) {
   ptx_mbarrier_wait(smem + WORK_ANNOUNCED + n % 8 * 8, n / 8 & 1);
   return work_read(work_slot(smem, n));
+}
+
+// TMA is a fifth slower on rows that start in the middle of a 32-byte sector, as every other head does at a head dim
+// such as 72. Where the tile has room, the copy then starts 8 columns early, and those come as zeros.
+MK_DEVICE int lead_of(const mk_view *view, int head, bool has_room) {
+  return has_room ? (uint64_t)(view->data + head * view->head_stride) / 2 & 8 : 0;
+}
+
+MK_DEVICE int k_lead(const mk_attention_problem *p, const tile_work *work) {
+  return lead_of(&p->k, work->kv_head, p->head_dim < 128);
+}
+
+MK_DEVICE int v_lead(const mk_attention_problem *p, const tile_work *work) {
+  return lead_of(&p->v, work->kv_head, p->v_head_dim < 128);
 }
 
 MK_DEVICE int divide(uint32_t n, mk_divisor by) { return ptx_multiply_high(2 * n, by.reciprocal) >> by.shift; }
@@ -485,7 +502,7 @@ MK_DEVICE void load_k_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   k_load_pages(smem, n, &params->k_map, &p->k, &p->pages, params->page_run, work->kv_batch,
-      work->kv_head, 0, key, work->keys.length, policy);
+      work->kv_head, -k_lead(p, work), key, work->keys.length, policy);
 }
 
 // The ring of V_TILE. Acquiring and awaiting both give the address of item n's buffer.
@@ -548,7 +565,7 @@ MK_DEVICE void load_v_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   v_load_pages(smem, n, &params->v_map, &p->v, &p->pages, params->page_run, work->kv_batch,
-      work->kv_head, 0, key, work->keys.length, policy);
+      work->kv_head, -v_lead(p, work), key, work->keys.length, policy);
 }
 
 // The ring of Q_TILE. Acquiring and awaiting both give the address of item n's buffer.
@@ -582,6 +599,7 @@ MK_DEVICE void q_load(uint32_t smem, uint32_t n, const mk_tensor_map *map,
 MK_DEVICE void load_queries(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile,
                             const tile_work *work) {
   map_place at = place_in_map(&params->problem.q, work->queries, work->row, work->head, work->batch);
+  at.column = -k_lead(&params->problem, work);
 #pragma unroll 1
   for (int consumer = 0; consumer < CONSUMERS; consumer++, at.row += 64)
     q_load(smem, tile * CONSUMERS + consumer, &params->q_map, at);
@@ -701,11 +719,27 @@ MK_DEVICE void store_fragment(uint32_t tile, const mk_tensor_map *map, map_place
   }
 }
 
+// A lane's first rows and its second ones go apart, since the offsets of eight rows move less often than of sixteen.
+MK_DEVICE void rescale_moved_rows(float out[64], const float rescale[2]) {
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    if (!ptx_any(rescale[row] != 1)) continue;
+#pragma unroll
+    for (int i = 0; i < 64; i++)
+      if (row_of(i) == row) out[i] *= rescale[row];
+  }
+}
+
 // The epilogue of a warp's 16 rows.
 MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile, int warp,
                           const float factor[2], float out[64]) {
   const tile_work work = work_read(work_slot(smem, tile));
-  scale_output(out, factor);
+  if (ptx_any(v_lead(&params->problem, &work))) {
+#pragma unroll
+    for (int i = 0; i < 60; i++) out[i] = out[i + 4] * factor[row_of(i)];
+  } else {
+    scale_output(out, factor);
+  }
   map_place at = place_in_map(&params->problem.out, work.queries, work.row + warp * 16, work.head, work.batch);
   store_fragment(smem + OUT_TILE + warp * 4096, &params->out_map, at, out);
 }
@@ -778,7 +812,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     if (next_key < unmasked.first || next_key > last_steady) continue;
     if (rows_are_flat(params, smem, work.end_key - work.first_key, next_key - work.first_key, warp, &softmax)) {
       float limit = limit_of(&softmax);
-#pragma unroll 1
+      #pragma unroll 1
       do {
         key = next_key, step++;
         const uint32_t k_tile = k_await(smem, step);
@@ -805,7 +839,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
         ptx_wgmma_wait_0();
         ptx_pin(out, 64);
         v_release(smem, step);
-        if (!speculate(&softmax, scores, scale, limit, probs)) {
+        if (!speculate(&softmax, scores, scale, limit, consumer, probs)) {
           if (softmax_step(&softmax, scores, to_logit, rescale)) scale_output(out, rescale);
           pack_probs(probs, scores);
           limit = limit_of(&softmax);
@@ -814,7 +848,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       } while (next_key <= last_steady);
       continue;
     }
-#pragma unroll 1
+    #pragma unroll 1
     do {
       key = next_key, step++;
       const uint32_t k_tile = k_await(smem, step);
@@ -838,7 +872,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       const float to_logit = score_tile(params, &work, warp * 16, key, scores);
 
       float scale[2] = {to_logit, to_logit}, rescale[2];
-      const bool offset_moved = softmax_follow(&softmax, scores, scale, rescale);
+      softmax_follow(&softmax, scores, scale, rescale);
       ptx_wgmma_wait_0();
       ptx_pin(out, 64);
       v_release(smem, step);
@@ -846,7 +880,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       pack_probs(probs, scores);
       ptx_pin_packed(probs, 32); // these pins keep the packing and the sums among the exponentials
       ptx_pin(softmax.sum, 2);
-      if (offset_moved) scale_output(out, rescale);
+      rescale_moved_rows(out, rescale);
       has_output = true;
     } while (next_key <= last_steady);
   }

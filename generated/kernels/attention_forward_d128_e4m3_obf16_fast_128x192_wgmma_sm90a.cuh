@@ -109,9 +109,11 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   return true;
 }
 
-// A persistent block starts with the tile of its own index; this gives its next.
+// A persistent block starts with the tile of its own index; this gives its next. Without a counter, the blocks move up
+// by one in each wave, or the same few could get every head's short tile.
 MK_DEVICE uint32_t claim_tile(const mk_schedule *schedule, uint32_t index) {
-  return gridDim.x + (schedule->dynamic ? ptx_atomic_add(&schedule->table->tiles_claimed, 1) : index);
+  if (schedule->dynamic) return gridDim.x + ptx_atomic_add(&schedule->table->tiles_claimed, 1);
+  return index + 1 + ((index + 1) % gridDim.x ? gridDim.x : 0);
 }
 
 struct key_range {
@@ -179,8 +181,13 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->scale = descaled(p, work->scale, place.batch, work->kv_head);
   work->v_scale = value_of(&p->v_scale, place.batch, work->kv_head, 1);
 
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
+  // Where a sequence's tiles have whole consumers to spare, the first tile has them, since a causal mask leaves it the
+  // fewest keys. For the loads and stores, the sequence then ends where the tile does.
+  const int end_row = work->row + TILE_M - (place.tiles * TILE_M - work->queries.length) / 64 * 64;
+  work->row = max(end_row - TILE_M, 0);
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
+  work->queries.length = min(work->queries.length, end_row);
+  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   if (work->end_key <= work->first_key) { // one tile of keys that do not exist spares the main loops a special case
@@ -753,7 +760,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     const int last_steady = min(unmasked.last, work.end_key - TILE_N - 1);
     if (next_key < unmasked.first || next_key > last_steady) continue;
     bool is_unusual = has_unusual_offsets(&softmax);
-#pragma unroll 1
+    #pragma unroll 1
     do {
       key = next_key, step++;
       const uint32_t k_tile = k_await(smem, step);

@@ -14,28 +14,29 @@ namespace attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a {
 // successive tiles form one stream, so the tensor cores do not drain between tiles.
 
 enum { CONSUMERS = 3 };
+enum { IDLE = -0x7fffffff }; // the first unmasked step of a consumer for which the tile has no rows
 
 enum { TILE_M = 192, TILE_N = 128 }; // queries and keys in a tile
 
-// Shared memory: 230360 bytes.
+// Shared memory: 232408 bytes.
 enum {
   Q_TILE = 0, // 6 of 64 x 128 e4m3
   K_TILE = 49152, // 4 of 128 x 128 e4m3
   STORED_V_TILE = 114688, // 2 of 128 x 128 e4m3
-  V_TILE = 147456, // 2 of 128 x 128 e4m3
-  OUT_TILE = 180224, // 12 of 16 x 128 bf16
-  WORK = 229376, // 8 of 80 bytes
-  FLAT_LANES = 230016, // 12 of 4 bytes
-  Q_FULL = 230064, // 6 of mbarrier
-  Q_EMPTY = 230112, // 6 of mbarrier
-  K_FULL = 230160, // 4 of mbarrier
-  K_EMPTY = 230192, // 4 of mbarrier
-  STORED_V_FULL = 230224, // 2 of mbarrier
-  STORED_V_EMPTY = 230240, // 2 of mbarrier
-  V_FULL = 230256, // 2 of mbarrier
-  V_EMPTY = 230272, // 2 of mbarrier
-  WORK_ANNOUNCED = 230288, // 8 of mbarrier
-  WORK_WANTED = 230352, // mbarrier
+  V_TILE = 147456, // 2 of 136 x 128 e4m3
+  OUT_TILE = 182272, // 12 of 16 x 128 bf16
+  WORK = 231424, // 8 of 80 bytes
+  FLAT_LANES = 232064, // 12 of 4 bytes
+  Q_FULL = 232112, // 6 of mbarrier
+  Q_EMPTY = 232160, // 6 of mbarrier
+  K_FULL = 232208, // 4 of mbarrier
+  K_EMPTY = 232240, // 4 of mbarrier
+  STORED_V_FULL = 232272, // 2 of mbarrier
+  STORED_V_EMPTY = 232288, // 2 of mbarrier
+  V_FULL = 232304, // 2 of mbarrier
+  V_EMPTY = 232320, // 2 of mbarrier
+  WORK_ANNOUNCED = 232336, // 8 of mbarrier
+  WORK_WANTED = 232400, // mbarrier
 };
 
 static const float LOG2_E = 1.44269504f;
@@ -109,9 +110,11 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   return true;
 }
 
-// A persistent block starts with the tile of its own index; this gives its next.
+// A persistent block starts with the tile of its own index; this gives its next. Without a counter, the blocks move up
+// by one in each wave, or the same few could get every head's short tile.
 MK_DEVICE uint32_t claim_tile(const mk_schedule *schedule, uint32_t index) {
-  return gridDim.x + (schedule->dynamic ? ptx_atomic_add(&schedule->table->tiles_claimed, 1) : index);
+  if (schedule->dynamic) return gridDim.x + ptx_atomic_add(&schedule->table->tiles_claimed, 1);
+  return index + 1 + ((index + 1) % gridDim.x ? gridDim.x : 0);
 }
 
 struct key_range {
@@ -157,6 +160,11 @@ MK_DEVICE tile_work work_read(uint32_t buffer) {
   return record;
 }
 
+// How many of the tile's rows from `row` on exist.
+MK_DEVICE int rows_from(const mk_attention_problem *, const tile_work *work, int row) {
+  return work->queries.length - work->row - row;
+}
+
 MK_DEVICE uint32_t next_tile(const mk_attention_forward_params *params, uint32_t index) {
   return claim_tile(&params->schedule, index);
 }
@@ -179,8 +187,13 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->scale = descaled(p, work->scale, place.batch, work->kv_head);
   work->v_scale = value_of(&p->v_scale, place.batch, work->kv_head, 1);
 
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
+  // Where a sequence's tiles have whole consumers to spare, the first tile has them, since a causal mask leaves it the
+  // fewest keys. For the loads and stores, the sequence then ends where the tile does.
+  const int end_row = work->row + TILE_M - (place.tiles * TILE_M - work->queries.length) / 64 * 64;
+  work->row = max(end_row - TILE_M, 0);
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
+  work->queries.length = min(work->queries.length, end_row);
+  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   if (work->end_key <= work->first_key) { // one tile of keys that do not exist spares the main loops a special case
@@ -378,6 +391,44 @@ MK_DEVICE bool may_move(const softmax_state *state, const float s[64], float sca
   return ptx_any(is_unusual | is_above);
 }
 
+// V is transposed here, so the columns are the last 8 rows of each panel.
+MK_DEVICE void append_ones(uint32_t smem) {
+  const uint32_t quarters = 0x28282828; // in e4m3: each of a row's four lanes gets the sum, and theirs are added up
+  const uint32_t panel = threadIdx.x / 64, chunk = 1024 + threadIdx.x % 64;
+  if (panel >= 2) return;
+  const uint4 constants = make_uint4(quarters, quarters, quarters, quarters);
+  ptx_store_shared_x4(smem + V_TILE + panel * 17408 + 16 * chunk, constants);
+  ptx_fence_async_proxy();
+}
+
+// How wgmma finds an operand, `offset` bytes into a tile: 128-byte swizzle, and 1024 bytes for every 8 rows.
+MK_DEVICE uint64_t descriptor(uint32_t tile, uint32_t offset, uint32_t panel_bytes) {
+  const uint32_t low = (tile & 0x3ffff) / 16 + offset / 16 + (panel_bytes / 16 << 16);
+  return (uint64_t)0x40000040 << 32 | low;
+}
+
+MK_DEVICE void issue_pv_and_sums(float d[68], const uint32_t a[16], uint32_t b, bool accumulate) {
+#pragma unroll
+  for (int step = 0; step < 4; step++)
+    ptx_wgmma_m64n136k32_e4m3_rs(d,
+        a + 4 * step,
+        descriptor(b, step / 4 * 17408 + step % 4 * 32, 17408), accumulate || step > 0);
+}
+
+// Under batch_invariant, a row's bits must not depend on which of its steps need a mask.
+MK_DEVICE bool may_sum_in_product(const mk_attention_forward_params *params) {
+  return !params->problem.lse.data && !params->split.batch_invariant;
+}
+
+// After every such product, since these tensor cores truncate long sums. `is_owed` unless the softmax took the sums.
+MK_DEVICE void collect_sums(softmax_state *softmax, float out[68], bool is_owed) {
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    if (is_owed) softmax->sum[row] += out[64 + 2 * row];
+    out[64 + 2 * row] *= 0; // if it is set to 0, ptxas serialises the products
+  }
+}
+
 enum {
   WARP_LOADS = false, // whether a whole warp loads a tile of the cache, each lane a page, or one thread
   V_LAG = 1, // the items at the start of V's ring that hold nothing
@@ -550,12 +601,12 @@ MK_DEVICE uint32_t v_full(uint32_t smem, uint32_t n) { return smem + V_FULL + n 
 
 MK_DEVICE uint32_t v_acquire(uint32_t smem, uint32_t n) {
   ptx_mbarrier_wait(smem + V_EMPTY + n % 2 * 8, ~(n / 2) & 1);
-  return smem + V_TILE + n % 2 * 16384;
+  return smem + V_TILE + n % 2 * 17408;
 }
 
 MK_DEVICE uint32_t v_await(uint32_t smem, uint32_t n) {
   ptx_mbarrier_wait(v_full(smem, n), n / 2 & 1);
-  return smem + V_TILE + n % 2 * 16384;
+  return smem + V_TILE + n % 2 * 17408;
 }
 
 MK_DEVICE void v_release(uint32_t smem, uint32_t n) {
@@ -576,7 +627,7 @@ MK_DEVICE void convert_v(uint32_t to, uint32_t from, int warp) {
 #pragma unroll 1
   for (uint32_t key = 0; key < TILE_N; key += 32) {
     const uint32_t keys_from = from + key * 128;
-    const uint32_t keys_to = (to ^ key % 128) + key / 128 * 16384;
+    const uint32_t keys_to = (to ^ key % 128) + key / 128 * 17408;
 #pragma unroll
     for (int first = 0; first < 4; first += 2) {
       uint32_t x[2][4];
@@ -626,12 +677,6 @@ MK_DEVICE void release_queries(uint32_t smem, uint32_t tile, int consumer) {
   q_release(smem, tile * CONSUMERS + consumer);
 }
 
-// How wgmma finds an operand, `offset` bytes into a tile: 128-byte swizzle, and 1024 bytes for every 8 rows.
-MK_DEVICE uint64_t descriptor(uint32_t tile, uint32_t offset, uint32_t panel_bytes) {
-  const uint32_t low = (tile & 0x3ffff) / 16 + offset / 16 + (panel_bytes / 16 << 16);
-  return (uint64_t)0x40000040 << 32 | low;
-}
-
 MK_DEVICE void issue_qk(float d[64], uint32_t a, uint32_t b, bool accumulate) {
 #pragma unroll
   for (int step = 0; step < 4; step++)
@@ -645,7 +690,7 @@ MK_DEVICE void issue_pv(float d[64], const uint32_t a[16], uint32_t b, bool accu
   for (int step = 0; step < 4; step++)
     ptx_wgmma_m64n128k32_e4m3_rs(d,
         a + 4 * step,
-        descriptor(b, step / 4 * 16384 + step % 4 * 32, 16384), accumulate || step > 0);
+        descriptor(b, step / 4 * 17408 + step % 4 * 32, 17408), accumulate || step > 0);
 }
 
 // The keys at which a step may start that needs no mask, for the 64 rows from `row`.
@@ -690,13 +735,14 @@ MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t sm
 MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem, int warp) {
   const int consumer = warp / 4;
   const int own_turn = 1 + consumer, next_turn = 1 + (consumer + 1) % CONSUMERS; // named barriers
-  float out[64] = {}, factor[2];
+  float out[68] = {}, factor[2];
   uint32_t probs[16] = {}; // if undefined, nvcc 12.4 serialises the products
   uint32_t q_tile = 0, tile = ~0u, step = 0;
   softmax_state softmax = softmax_start();
   tile_work work = {};
   key_range unmasked = {};
   bool has_output = false; // whether `out` belongs to the tile that `probs` does; the very first PV is wasted
+  bool owes_sums = false; // whether the sums lack `probs`
   if (consumer == CONSUMERS - 1) ptx_barrier_arrive(next_turn, 256);
 
   for (int key = 0, next_key;; key = next_key, step++) {
@@ -707,20 +753,21 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       work.end_key = ptx_shuffle(work.end_key, 0);
       if (work.end_key == 0) break;
       unmasked = unmasked_steps(&params->problem, &work, consumer * 64);
+      if (ptx_any(rows_from(&params->problem, &work, consumer * 64) <= 0)) unmasked = {IDLE, MK_UNBOUNDED};
       q_tile = await_queries(params, smem, tile, &work, consumer);
     }
 
-    const uint32_t v_tile = v_await(smem, step);
-    ptx_barrier_sync(own_turn, 256);
-    ptx_pin(out, 64);
-    ptx_pin_packed(probs, 16);
-    ptx_wgmma_fence();
-    issue_pv(out, probs, v_tile, has_output);
-    ptx_wgmma_commit();
-    const uint32_t k_tile = k_await(smem, step);
     next_key = key + TILE_N;
     if (ends_tile) finish_tile(params, work_slot(smem, tile - 1), warp * 16, &softmax, factor);
     if (new_tile) softmax = softmax_start();
+    const uint32_t v_tile = v_await(smem, step);
+    ptx_barrier_sync(own_turn, 256);
+    ptx_pin(out, 68);
+    ptx_pin_packed(probs, 16);
+    ptx_wgmma_fence();
+    issue_pv_and_sums(out, probs, v_tile, has_output);
+    ptx_wgmma_commit();
+    const uint32_t k_tile = k_await(smem, step);
     ptx_wgmma_wait_0();
     float scores[64];
     ptx_wgmma_fence();
@@ -729,7 +776,9 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     ptx_barrier_arrive(next_turn, 256);
     v_release(smem, step);
     ptx_wgmma_wait_0();
-    ptx_pin(out, 64);
+    ptx_pin(out, 68);
+    collect_sums(&softmax, out, owes_sums);
+    owes_sums = false;
     ptx_pin(scores, 64);
     k_release(smem, step);
     if (next_key >= work.end_key) release_queries(smem, tile, consumer);
@@ -751,19 +800,75 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
 
     const int last_steady = min(unmasked.last, work.end_key - TILE_N - 1);
     if (next_key < unmasked.first || next_key > last_steady) continue;
-    bool is_unusual = has_unusual_offsets(&softmax);
+    if (unmasked.first == IDLE) { // it only passes on its turns and buffers, which shortens the others' steps
 #pragma unroll 1
+      for (; next_key <= last_steady; next_key += TILE_N) {
+        ptx_barrier_sync(own_turn, 256);
+        ptx_barrier_arrive(next_turn, 256);
+        k_await(smem, ++step);
+        k_release(smem, step);
+        v_await(smem, step);
+        v_release(smem, step);
+      }
+      continue;
+    }
+    bool is_unusual = has_unusual_offsets(&softmax);
+    if (may_sum_in_product(params)) {
+      #pragma unroll 1
+      do {
+        key = next_key, step++;
+        next_key = key + TILE_N;
+        const uint32_t v_tile = v_await(smem, step);
+        ptx_barrier_sync(own_turn, 256);
+        ptx_pin(out, 68);
+        ptx_pin_packed(probs, 16);
+        ptx_wgmma_fence();
+        issue_pv_and_sums(out, probs, v_tile, has_output);
+        ptx_wgmma_commit();
+        const uint32_t k_tile = k_await(smem, step);
+        ptx_wgmma_wait_0();
+        float scores[64];
+        ptx_wgmma_fence();
+        issue_qk(scores, q_tile, k_tile, false);
+        ptx_wgmma_commit();
+        ptx_barrier_arrive(next_turn, 256);
+        v_release(smem, step);
+        ptx_wgmma_wait_0();
+        ptx_pin(out, 68);
+        collect_sums(&softmax, out, owes_sums);
+        owes_sums = true;
+        ptx_pin(scores, 64);
+        k_release(smem, step);
+        const float to_logit = score_tile(params, &work, warp * 16, key, scores);
+
+        float scale[2] = {to_logit, to_logit}, rescale[2];
+        const bool offset_moved = may_move(&softmax, scores, to_logit, is_unusual);
+        if (offset_moved) {
+          softmax_follow(&softmax, scores, scale, rescale);
+          is_unusual = has_unusual_offsets(&softmax);
+          scale_output(out, rescale);
+        }
+        float unused_sums[2] = {};
+        softmax_exp(&softmax, scores, scale, scores, unused_sums);
+        pack_probs(probs, scores);
+        ptx_pin_packed(probs, 16); // these pins keep the packing and the sums among the exponentials
+        ptx_pin(softmax.sum, 2);
+        has_output = true;
+      } while (next_key <= last_steady);
+      continue;
+    }
+    #pragma unroll 1
     do {
       key = next_key, step++;
+      next_key = key + TILE_N;
       const uint32_t v_tile = v_await(smem, step);
       ptx_barrier_sync(own_turn, 256);
-      ptx_pin(out, 64);
+      ptx_pin(out, 68);
       ptx_pin_packed(probs, 16);
       ptx_wgmma_fence();
       issue_pv(out, probs, v_tile, has_output);
       ptx_wgmma_commit();
       const uint32_t k_tile = k_await(smem, step);
-      next_key = key + TILE_N;
       ptx_wgmma_wait_0();
       float scores[64];
       ptx_wgmma_fence();
@@ -772,7 +877,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       ptx_barrier_arrive(next_turn, 256);
       v_release(smem, step);
       ptx_wgmma_wait_0();
-      ptx_pin(out, 64);
+      ptx_pin(out, 68);
       ptx_pin(scores, 64);
       k_release(smem, step);
       const float to_logit = score_tile(params, &work, warp * 16, key, scores);
@@ -795,7 +900,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
   // The last step has no K to multiply.
   if (consumer == 0) ptx_barrier_sync(own_turn, 256); // takes the turn that was passed on last
   if (step == 0) return;
-  ptx_pin(out, 64);
+  ptx_pin(out, 68);
   ptx_pin_packed(probs, 16);
   const uint32_t v_tile = v_await(smem, step);
   ptx_wgmma_fence();
@@ -803,7 +908,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
   ptx_wgmma_commit();
   finish_tile(params, work_slot(smem, tile - 1), warp * 16, &softmax, factor);
   ptx_wgmma_wait_0();
-  ptx_pin(out, 64);
+  ptx_pin(out, 68);
   store_tile(params, smem, tile - 1, warp, factor, out);
   if (ptx_elect()) ptx_bulk_wait_read_0();
 }
@@ -831,6 +936,7 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
     ptx_tma_prefetch_map(&params->v_map);
     ptx_tma_prefetch_map(&params->out_map);
   }
+  append_ones(smem);
   ptx_sync_block();
   ptx_let_next_grid_start();
   ptx_wait_for_previous_grid();

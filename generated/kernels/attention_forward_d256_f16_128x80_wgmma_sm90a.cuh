@@ -99,9 +99,11 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   return true;
 }
 
-// A persistent block starts with the tile of its own index; this gives its next.
+// A persistent block starts with the tile of its own index; this gives its next. Without a counter, the blocks move up
+// by one in each wave, or the same few could get every head's short tile.
 MK_DEVICE uint32_t claim_tile(const mk_schedule *schedule, uint32_t index) {
-  return gridDim.x + (schedule->dynamic ? ptx_atomic_add(&schedule->table->tiles_claimed, 1) : index);
+  if (schedule->dynamic) return gridDim.x + ptx_atomic_add(&schedule->table->tiles_claimed, 1);
+  return index + 1 + ((index + 1) % gridDim.x ? gridDim.x : 0);
 }
 
 struct key_range {
@@ -146,6 +148,11 @@ MK_DEVICE tile_work work_read(uint32_t buffer) {
   return record;
 }
 
+// How many of the tile's rows from `row` on exist.
+MK_DEVICE int rows_from(const mk_attention_problem *, const tile_work *work, int row) {
+  return work->queries.length - work->row - row;
+}
+
 MK_DEVICE uint32_t next_tile(const mk_attention_forward_params *params, uint32_t index) {
   return claim_tile(&params->schedule, index);
 }
@@ -166,8 +173,13 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->sink = value_of(&p->sinks, place.batch, place.head, -INFINITY) * LOG2_E;
   work->scale = p->scale * LOG2_E;
 
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
+  // Where a sequence's tiles have whole consumers to spare, the first tile has them, since a causal mask leaves it the
+  // fewest keys. For the loads and stores, the sequence then ends where the tile does.
+  const int end_row = work->row + TILE_M - (place.tiles * TILE_M - work->queries.length) / 64 * 64;
+  work->row = max(end_row - TILE_M, 0);
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
+  work->queries.length = min(work->queries.length, end_row);
+  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   if (work->end_key <= work->first_key) { // one tile of keys that do not exist spares the main loops a special case
@@ -372,6 +384,20 @@ MK_DEVICE tile_work await_work(uint32_t smem, uint32_t n) {
   return work_read(work_slot(smem, n));
 }
 
+// TMA is a fifth slower on rows that start in the middle of a 32-byte sector, as every other head does at a head dim
+// such as 72. Where the tile has room, the copy then starts 8 columns early, and those come as zeros.
+MK_DEVICE int lead_of(const mk_view *view, int head, bool has_room) {
+  return has_room ? (uint64_t)(view->data + head * view->head_stride) / 2 & 8 : 0;
+}
+
+MK_DEVICE int k_lead(const mk_attention_problem *p, const tile_work *work) {
+  return lead_of(&p->k, work->kv_head, p->head_dim < 256);
+}
+
+MK_DEVICE int v_lead(const mk_attention_problem *p, const tile_work *work) {
+  return lead_of(&p->v, work->kv_head, p->v_head_dim < 256);
+}
+
 // A row of one head of one sequence, in the coordinates of a map whose copies stop at the sequence's end.
 struct map_place {
   int column, row, fine, coarse;
@@ -417,7 +443,7 @@ MK_DEVICE void load_k_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   map_place at = place_in_map(&p->k, work->keys, key, work->kv_head, work->kv_batch);
-  at.column = 0;
+  at.column = -k_lead(p, work);
   k_load(smem, n, &params->k_map, at, policy);
 }
 
@@ -454,7 +480,7 @@ MK_DEVICE void load_v_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   map_place at = place_in_map(&p->v, work->keys, key, work->kv_head, work->kv_batch);
-  at.column = 0;
+  at.column = -v_lead(p, work);
   v_load(smem, n, &params->v_map, at, policy);
 }
 
@@ -489,6 +515,7 @@ MK_DEVICE void q_load(uint32_t smem, uint32_t n, const mk_tensor_map *map,
 MK_DEVICE void load_queries(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile,
                             const tile_work *work) {
   map_place at = place_in_map(&params->problem.q, work->queries, work->row, work->head, work->batch);
+  at.column = -k_lead(&params->problem, work);
   // The buffers come free only just before they are needed, so have the rows waiting in L2.
 #pragma unroll 1
   for (int row = 0; tile > 0 && row < TILE_M; row += 64)
@@ -613,15 +640,19 @@ MK_DEVICE void store_rows(const mk_attention_forward_params *params, const tile_
                           const float out[128]) {
   const mk_attention_problem *p = &params->problem;
   char *first_row = address_of(&p->out, work->batch, work->queries.start + work->row + row, work->head);
-  const int rows = work->queries.length - work->row - row;
-  store_fragment(first_row, p->out.row_stride, rows, p->v_head_dim, out);
+  store_fragment(first_row, p->out.row_stride, rows_from(p, work, row), p->v_head_dim, out);
 }
 
 // The epilogue of a warp's 16 rows.
 MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile, int warp,
                           const float factor[2], float out[128]) {
   const tile_work work = work_read(work_slot(smem, tile));
-  scale_output(out, factor);
+  if (ptx_any(v_lead(&params->problem, &work))) {
+#pragma unroll
+    for (int i = 0; i < 124; i++) out[i] = out[i + 4] * factor[row_of(i)];
+  } else {
+    scale_output(out, factor);
+  }
   store_rows(params, &work, warp * 16, out);
 }
 
@@ -692,7 +723,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     const int last_steady = min(unmasked.last, work.end_key - TILE_N - 1);
     if (next_key < unmasked.first || next_key > last_steady) continue;
     bool is_unusual = has_unusual_offsets(&softmax);
-#pragma unroll 1
+    #pragma unroll 1
     do {
       key = next_key, step++;
       const uint32_t k_tile = k_await(smem, step);

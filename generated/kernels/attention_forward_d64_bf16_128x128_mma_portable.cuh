@@ -128,6 +128,11 @@ MK_DEVICE tile_work work_read(uint32_t buffer) {
   return record;
 }
 
+// How many of the tile's rows from `row` on exist.
+MK_DEVICE int rows_from(const mk_attention_problem *, const tile_work *work, int row) {
+  return work->queries.length - work->row - row;
+}
+
 MK_DEVICE int position_at(const mk_attention_problem *, const tile_work *work, int row) { return work->position + row; }
 
 MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t index, tile_work *work) {
@@ -144,8 +149,8 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->sink = value_of(&p->sinks, place.batch, place.head, -INFINITY) * LOG2_E;
   work->scale = p->scale * LOG2_E;
 
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
+  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   if (work->end_key <= work->first_key) { // one tile of keys that do not exist spares the main loops a special case
@@ -343,8 +348,7 @@ MK_DEVICE void store_rows(const mk_attention_forward_params *params, const tile_
                           const float out[32]) {
   const mk_attention_problem *p = &params->problem;
   char *first_row = address_of(&p->out, work->batch, work->queries.start + work->row + row, work->head);
-  const int rows = work->queries.length - work->row - row;
-  store_fragment(first_row, p->out.row_stride, rows, p->v_head_dim, out);
+  store_fragment(first_row, p->out.row_stride, rows_from(p, work, row), p->v_head_dim, out);
 }
 
 // Where a row's 16-byte chunk lies in a tile of `rows` rows: panels of 8 chunks, each row's chunks permuted.

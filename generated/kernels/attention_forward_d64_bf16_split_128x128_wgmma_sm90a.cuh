@@ -15,6 +15,7 @@ namespace attention_forward_d64_bf16_split_128x128_wgmma_sm90a {
 // Split-KV: a tile's rows are a key head's packed query heads, and it takes one split of their keys.
 
 enum { CONSUMERS = 2 };
+enum { IDLE = -0x7fffffff }; // the first unmasked step of a consumer for which the tile has no rows
 
 enum { TILE_M = 128, TILE_N = 128 }; // queries and keys in a tile
 
@@ -382,15 +383,16 @@ MK_DEVICE float limit_of(const softmax_state *softmax) {
   return is_huge(softmax->offset[0]) || is_huge(softmax->offset[1]) ? -1 : 32;
 }
 
-// Makes a step's probabilities. If they sum to more than `limit`, this returns false in the whole warp, and leaves the
-// state and the scores for softmax_step.
+// Makes a step's probabilities. If they sum to more than `limit`, this leaves the state for softmax_step, and returns
+// false in the whole warp.
 MK_DEVICE bool speculate(softmax_state *softmax, const float s[64], const float scale[2], float limit,
-                         uint32_t packed[32]) {
+                         int consumer, uint32_t packed[32]) {
   float probs[64], sum[2] = {-0.0f, -0.0f}; // adding to -0 costs nothing
   softmax_exp(softmax, s, scale, probs, sum);
   pack_probs(packed, probs);
   ptx_pin_packed(packed, 32); // keeps the packing among the exponentials
-  if (ptx_any(fmaxf(sum[0], sum[1]) > limit)) return false;
+  bool stands_out = fmaxf(sum[0], sum[1]) > limit;
+  if (ptx_any(stands_out)) return false;
   softmax->sum[0] += sum[0];
   softmax->sum[1] += sum[1];
   return true;
@@ -812,6 +814,17 @@ MK_DEVICE void store_rows(const mk_attention_forward_params *params, const tile_
   }
 }
 
+// A lane's first rows and its second ones go apart, since the offsets of eight rows move less often than of sixteen.
+MK_DEVICE void rescale_moved_rows(float out[32], const float rescale[2]) {
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    if (!ptx_any(rescale[row] != 1)) continue;
+#pragma unroll
+    for (int i = 0; i < 32; i++)
+      if (row_of(i) == row) out[i] *= rescale[row];
+  }
+}
+
 // The epilogue of a warp's 16 rows.
 MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile, int warp,
                           const float factor[2], float out[32]) {
@@ -831,7 +844,6 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
   tile_work work = {};
   key_range unmasked = {};
   bool has_output = false; // whether `out` belongs to the tile that `probs` does; the very first PV is wasted
-  bool is_idle = false; // whether the tile has no rows for this consumer
   if (consumer == CONSUMERS - 1) ptx_barrier_arrive(next_turn, 256);
   gather_first_queries(&params->problem, smem, warp);
 
@@ -843,7 +855,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       work.end_key = ptx_shuffle(work.end_key, 0);
       if (work.end_key == 0) break;
       unmasked = unmasked_steps(&params->problem, &work, consumer * 64);
-      is_idle = ptx_any(rows_from(&params->problem, &work, consumer * 64) <= 0);
+      if (ptx_any(rows_from(&params->problem, &work, consumer * 64) <= 0)) unmasked = {IDLE, MK_UNBOUNDED};
       q_tile = await_queries(params, smem, tile, &work, consumer);
     }
 
@@ -889,7 +901,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
 
     const int last_steady = min(unmasked.last, work.end_key - TILE_N - 1);
     if (next_key < unmasked.first || next_key > last_steady) continue;
-    if (is_idle) { // it only passes on its turns and buffers, which halves the other's steps
+    if (unmasked.first == IDLE) { // it only passes on its turns and buffers, which shortens the others' steps
 #pragma unroll 1
       for (; next_key <= last_steady; next_key += TILE_N) {
         ptx_barrier_sync(own_turn, 256);
@@ -903,7 +915,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
     }
     if (rows_are_flat(params, smem, work.end_key - work.first_key, next_key - work.first_key, warp, &softmax)) {
       float limit = limit_of(&softmax);
-#pragma unroll 1
+      #pragma unroll 1
       do {
         key = next_key, step++;
         const uint32_t k_tile = k_await(smem, step);
@@ -930,7 +942,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
         ptx_wgmma_wait_0();
         ptx_pin(out, 32);
         v_release(smem, step);
-        if (!speculate(&softmax, scores, scale, limit, probs)) {
+        if (!speculate(&softmax, scores, scale, limit, consumer, probs)) {
           if (softmax_step(&softmax, scores, to_logit, rescale)) scale_output(out, rescale);
           pack_probs(probs, scores);
           limit = limit_of(&softmax);
@@ -939,7 +951,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       } while (next_key <= last_steady);
       continue;
     }
-#pragma unroll 1
+    #pragma unroll 1
     do {
       key = next_key, step++;
       const uint32_t k_tile = k_await(smem, step);
@@ -963,7 +975,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       const float to_logit = score_tile(params, &work, warp * 16, key, scores);
 
       float scale[2] = {to_logit, to_logit}, rescale[2];
-      const bool offset_moved = softmax_follow(&softmax, scores, scale, rescale);
+      softmax_follow(&softmax, scores, scale, rescale);
       ptx_wgmma_wait_0();
       ptx_pin(out, 32);
       v_release(smem, step);
@@ -971,7 +983,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       pack_probs(probs, scores);
       ptx_pin_packed(probs, 32); // these pins keep the packing and the sums among the exponentials
       ptx_pin(softmax.sum, 2);
-      if (offset_moved) scale_output(out, rescale);
+      rescale_moved_rows(out, rescale);
       has_output = true;
     } while (next_key <= last_steady);
   }

@@ -14,6 +14,7 @@ namespace attention_forward_d64_f16_192x128_wgmma_sm90a {
 // successive tiles form one stream, so the tensor cores do not drain between tiles.
 
 enum { CONSUMERS = 3 };
+enum { IDLE = -0x7fffffff }; // the first unmasked step of a consumer for which the tile has no rows
 
 enum { TILE_M = 192, TILE_N = 128 }; // queries and keys in a tile
 
@@ -100,9 +101,11 @@ MK_DEVICE bool find_tile(const mk_schedule *schedule, const mk_sequences *tiled,
   return true;
 }
 
-// A persistent block starts with the tile of its own index; this gives its next.
+// A persistent block starts with the tile of its own index; this gives its next. Without a counter, the blocks move up
+// by one in each wave, or the same few could get every head's short tile.
 MK_DEVICE uint32_t claim_tile(const mk_schedule *schedule, uint32_t index) {
-  return gridDim.x + (schedule->dynamic ? ptx_atomic_add(&schedule->table->tiles_claimed, 1) : index);
+  if (schedule->dynamic) return gridDim.x + ptx_atomic_add(&schedule->table->tiles_claimed, 1);
+  return index + 1 + ((index + 1) % gridDim.x ? gridDim.x : 0);
 }
 
 struct key_range {
@@ -147,6 +150,11 @@ MK_DEVICE tile_work work_read(uint32_t buffer) {
   return record;
 }
 
+// How many of the tile's rows from `row` on exist.
+MK_DEVICE int rows_from(const mk_attention_problem *, const tile_work *work, int row) {
+  return work->queries.length - work->row - row;
+}
+
 MK_DEVICE uint32_t next_tile(const mk_attention_forward_params *params, uint32_t index) {
   return claim_tile(&params->schedule, index);
 }
@@ -167,8 +175,13 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->sink = value_of(&p->sinks, place.batch, place.head, -INFINITY) * LOG2_E;
   work->scale = p->scale * LOG2_E;
 
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
+  // Where a sequence's tiles have whole consumers to spare, the first tile has them, since a causal mask leaves it the
+  // fewest keys. For the loads and stores, the sequence then ends where the tile does.
+  const int end_row = work->row + TILE_M - (place.tiles * TILE_M - work->queries.length) / 64 * 64;
+  work->row = max(end_row - TILE_M, 0);
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
+  work->queries.length = min(work->queries.length, end_row);
+  const int rows = min((int)TILE_M, work->queries.length - work->row);
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   if (work->end_key <= work->first_key) { // one tile of keys that do not exist spares the main loops a special case
@@ -372,15 +385,16 @@ MK_DEVICE float limit_of(const softmax_state *softmax) {
   return is_huge(softmax->offset[0]) || is_huge(softmax->offset[1]) ? -1 : 4096;
 }
 
-// Makes a step's probabilities. If they sum to more than `limit`, this returns false in the whole warp, and leaves the
-// state and the scores for softmax_step.
+// Makes a step's probabilities. If they sum to more than `limit`, this leaves the state for softmax_step, and returns
+// false in the whole warp.
 MK_DEVICE bool speculate(softmax_state *softmax, const float s[64], const float scale[2], float limit,
-                         uint32_t packed[32]) {
+                         int consumer, uint32_t packed[32]) {
   float probs[64], sum[2] = {-0.0f, -0.0f}; // adding to -0 costs nothing
   softmax_exp(softmax, s, scale, probs, sum);
   pack_probs(packed, probs);
   ptx_pin_packed(packed, 32); // keeps the packing among the exponentials
-  if (ptx_any(fmaxf(sum[0], sum[1]) > limit)) return false;
+  bool stands_out = fmaxf(sum[0], sum[1]) > limit;
+  if (ptx_any(stands_out)) return false;
   softmax->sum[0] += sum[0];
   softmax->sum[1] += sum[1];
   return true;
@@ -398,6 +412,20 @@ MK_DEVICE uint32_t work_slot(uint32_t smem, uint32_t n) { return smem + WORK + n
 MK_DEVICE tile_work await_work(uint32_t smem, uint32_t n) {
   ptx_mbarrier_wait(smem + WORK_ANNOUNCED + n % 8 * 8, n / 8 & 1);
   return work_read(work_slot(smem, n));
+}
+
+// TMA is a fifth slower on rows that start in the middle of a 32-byte sector, as every other head does at a head dim
+// such as 72. Where the tile has room, the copy then starts 8 columns early, and those come as zeros.
+MK_DEVICE int lead_of(const mk_view *view, int head, bool has_room) {
+  return has_room ? (uint64_t)(view->data + head * view->head_stride) / 2 & 8 : 0;
+}
+
+MK_DEVICE int k_lead(const mk_attention_problem *p, const tile_work *work) {
+  return lead_of(&p->k, work->kv_head, p->head_dim < 64);
+}
+
+MK_DEVICE int v_lead(const mk_attention_problem *p, const tile_work *work) {
+  return lead_of(&p->v, work->kv_head, p->v_head_dim < 64);
 }
 
 // A row of one head of one sequence, in the coordinates of a map whose copies stop at the sequence's end.
@@ -445,7 +473,7 @@ MK_DEVICE void load_k_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   map_place at = place_in_map(&p->k, work->keys, key, work->kv_head, work->kv_batch);
-  at.column = 0;
+  at.column = -k_lead(p, work);
   k_load(smem, n, &params->k_map, at, policy);
 }
 
@@ -482,7 +510,7 @@ MK_DEVICE void load_v_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   map_place at = place_in_map(&p->v, work->keys, key, work->kv_head, work->kv_batch);
-  at.column = 0;
+  at.column = -v_lead(p, work);
   v_load(smem, n, &params->v_map, at, policy);
 }
 
@@ -517,6 +545,7 @@ MK_DEVICE void q_load(uint32_t smem, uint32_t n, const mk_tensor_map *map,
 MK_DEVICE void load_queries(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile,
                             const tile_work *work) {
   map_place at = place_in_map(&params->problem.q, work->queries, work->row, work->head, work->batch);
+  at.column = -k_lead(&params->problem, work);
 #pragma unroll 1
   for (int consumer = 0; consumer < CONSUMERS; consumer++, at.row += 64)
     q_load(smem, tile * CONSUMERS + consumer, &params->q_map, at);
@@ -636,11 +665,27 @@ MK_DEVICE void store_fragment(uint32_t tile, const mk_tensor_map *map, map_place
   }
 }
 
+// A lane's first rows and its second ones go apart, since the offsets of eight rows move less often than of sixteen.
+MK_DEVICE void rescale_moved_rows(float out[32], const float rescale[2]) {
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    if (!ptx_any(rescale[row] != 1)) continue;
+#pragma unroll
+    for (int i = 0; i < 32; i++)
+      if (row_of(i) == row) out[i] *= rescale[row];
+  }
+}
+
 // The epilogue of a warp's 16 rows.
 MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile, int warp,
                           const float factor[2], float out[32]) {
   const tile_work work = work_read(work_slot(smem, tile));
-  scale_output(out, factor);
+  if (ptx_any(v_lead(&params->problem, &work))) {
+#pragma unroll
+    for (int i = 0; i < 28; i++) out[i] = out[i + 4] * factor[row_of(i)];
+  } else {
+    scale_output(out, factor);
+  }
   map_place at = place_in_map(&params->problem.out, work.queries, work.row + warp * 16, work.head, work.batch);
   store_fragment(smem + OUT_TILE + warp * 2048, &params->out_map, at, out);
 }
@@ -666,6 +711,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       work.end_key = ptx_shuffle(work.end_key, 0);
       if (work.end_key == 0) break;
       unmasked = unmasked_steps(&params->problem, &work, consumer * 64);
+      if (ptx_any(rows_from(&params->problem, &work, consumer * 64) <= 0)) unmasked = {IDLE, MK_UNBOUNDED};
       q_tile = await_queries(params, smem, tile, &work, consumer);
     }
 
@@ -711,9 +757,21 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
 
     const int last_steady = min(unmasked.last, work.end_key - TILE_N - 1);
     if (next_key < unmasked.first || next_key > last_steady) continue;
+    if (unmasked.first == IDLE) { // it only passes on its turns and buffers, which shortens the others' steps
+#pragma unroll 1
+      for (; next_key <= last_steady; next_key += TILE_N) {
+        ptx_barrier_sync(own_turn, 256);
+        ptx_barrier_arrive(next_turn, 256);
+        k_await(smem, ++step);
+        k_release(smem, step);
+        v_await(smem, step);
+        v_release(smem, step);
+      }
+      continue;
+    }
     if (rows_are_flat(params, smem, work.end_key - work.first_key, next_key - work.first_key, warp, &softmax)) {
       float limit = limit_of(&softmax);
-#pragma unroll 1
+      #pragma unroll 1
       do {
         key = next_key, step++;
         const uint32_t k_tile = k_await(smem, step);
@@ -740,7 +798,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
         ptx_wgmma_wait_0();
         ptx_pin(out, 32);
         v_release(smem, step);
-        if (!speculate(&softmax, scores, scale, limit, probs)) {
+        if (!speculate(&softmax, scores, scale, limit, consumer, probs)) {
           if (softmax_step(&softmax, scores, to_logit, rescale)) scale_output(out, rescale);
           pack_probs(probs, scores);
           limit = limit_of(&softmax);
@@ -749,7 +807,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       } while (next_key <= last_steady);
       continue;
     }
-#pragma unroll 1
+    #pragma unroll 1
     do {
       key = next_key, step++;
       const uint32_t k_tile = k_await(smem, step);
@@ -773,7 +831,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       const float to_logit = score_tile(params, &work, warp * 16, key, scores);
 
       float scale[2] = {to_logit, to_logit}, rescale[2];
-      const bool offset_moved = softmax_follow(&softmax, scores, scale, rescale);
+      softmax_follow(&softmax, scores, scale, rescale);
       ptx_wgmma_wait_0();
       ptx_pin(out, 32);
       v_release(smem, step);
@@ -781,7 +839,7 @@ MK_DEVICE void consume(const mk_attention_forward_params *params, uint32_t smem,
       pack_probs(probs, scores);
       ptx_pin_packed(probs, 32); // these pins keep the packing and the sums among the exponentials
       ptx_pin(softmax.sum, 2);
-      if (offset_moved) scale_output(out, rescale);
+      rescale_moved_rows(out, rescale);
       has_output = true;
     } while (next_key <= last_steady);
   }

@@ -292,7 +292,7 @@ MK_DEVICE uint32_t row_scales(uint32_t smem, uint32_t n, int set) {
 MK_DEVICE uint32_t place_of_row(uint32_t row) { return (row & ~14) | (row & 6) << 1 | (row & 8) >> 2; }
 
 MK_DEVICE void serve_tiles(const mk_grouped_gemm_params *params, uint32_t smem, int warp, bool gathering) {
-  enum { THREADS = 32 * GATHER_WARPS, MOST_AT_ONCE = 4 };
+  enum { THREADS = 32 * GATHER_WARPS, MOST_AT_ONCE = 8 };
   // A load can outlast a step, so several steps' scales are loaded together. Gathering leaves no registers for that.
   const int at_once = gathering ? 1 : MOST_AT_ONCE;
   const mk_gemm_problem *p = &params->problem;
@@ -523,7 +523,8 @@ MK_DEVICE int band_row(int consumer, int band) { return (CONSUMERS * band + cons
 MK_DEVICE void multiply_bands(const mk_grouped_gemm_params *params, uint32_t smem, int warp, int bands, uint32_t n,
                               uint32_t end, float sums[BANDS][TILE_N / 2]) {
   float part[TILE_N / 2] = {};
-#pragma unroll 1
+  // Unrolled, a step works out its addresses among the last one's additions, and not on the way to its product.
+#pragma unroll 4
   do {
     await(params, smem, n);
     if (bands == 0) {

@@ -292,7 +292,7 @@ MK_DEVICE uint32_t row_scales(uint32_t smem, uint32_t n, int set) {
 MK_DEVICE uint32_t place_of_row(uint32_t row) { return (row & ~14) | (row & 6) << 1 | (row & 8) >> 2; }
 
 MK_DEVICE void serve_tiles(const mk_grouped_gemm_params *params, uint32_t smem, int warp, bool gathering) {
-  enum { THREADS = 32 * GATHER_WARPS, MOST_AT_ONCE = 4 };
+  enum { THREADS = 32 * GATHER_WARPS, MOST_AT_ONCE = 8 };
   // A load can outlast a step, so several steps' scales are loaded together. Gathering leaves no registers for that.
   const int at_once = gathering ? 1 : MOST_AT_ONCE;
   const mk_gemm_problem *p = &params->problem;

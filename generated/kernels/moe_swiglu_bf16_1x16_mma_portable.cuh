@@ -61,28 +61,47 @@ MK_DEVICE warp_share share_of(const mk_matrices *w, int group, const int columns
   return own;
 }
 
-// Leaves the warp's sums in shared memory. A lane brings row lane / 4 of x.
-MK_DEVICE void multiply_share(uint32_t smem, const warp_share *own, const char *x_row) {
+// A lane's part of the run that starts at chunk `run`.
+MK_DEVICE void load_w(uint4 w[STEPS][2], const warp_share *own, int run) {
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    const int chunk = run + 4 * step + lane() % 4;
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+      w[step][half] = chunk < own->end ? *(own->w[half] + chunk) : uint4{};
+  }
+}
+
+// A lane brings row lane / 4 of x.
+MK_DEVICE void multiply_run(float sums[4], const uint4 w[STEPS][2], const warp_share *own, int run, const char *x_row) {
+  uint4 x[STEPS];
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    const int chunk = run + 4 * step + lane() % 4;
+    x[step] = chunk < own->end ? ((const uint4 *)x_row)[chunk] : uint4{};
+  }
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    const uint4 low = w[step][0], high = w[step][1];
+    const uint32_t a[8] = {low.x, high.x, low.y, high.y, low.z, high.z, low.w, high.w};
+    const uint32_t b[4] = {x[step].x, x[step].y, x[step].z, x[step].w};
+    ptx_mma_m16n8k16_bf16(sums, a, b);
+    ptx_mma_m16n8k16_bf16(sums, a + 4, b + 2);
+  }
+}
+
+// Leaves the warp's sums in shared memory. The caller may have loaded the first `held_runs` of w already.
+MK_DEVICE void multiply_share(uint32_t smem, const warp_share *own, const char *x_row,
+                              const uint4 held[][STEPS][2] = nullptr, int held_runs = 0) {
   float sums[4] = {};
+  int run = own->first;
+#pragma unroll
+  for (int i = 0; i < held_runs; i++, run += own->stride) multiply_run(sums, held[i], own, run, x_row);
 #pragma unroll 1
-  for (int run = own->first; run < own->end; run += own->stride) {
-    uint4 w[STEPS][2], x[STEPS];
-#pragma unroll
-    for (int step = 0; step < STEPS; step++) {
-      const int chunk = run + 4 * step + lane() % 4;
-#pragma unroll
-      for (int half = 0; half < 2; half++)
-        w[step][half] = chunk < own->end ? *(own->w[half] + chunk) : uint4{};
-      x[step] = chunk < own->end ? ((const uint4 *)x_row)[chunk] : uint4{};
-    }
-#pragma unroll
-    for (int step = 0; step < STEPS; step++) {
-      const uint4 low = w[step][0], high = w[step][1];
-      const uint32_t a[8] = {low.x, high.x, low.y, high.y, low.z, high.z, low.w, high.w};
-      const uint32_t b[4] = {x[step].x, x[step].y, x[step].z, x[step].w};
-      ptx_mma_m16n8k16_bf16(sums, a, b);
-      ptx_mma_m16n8k16_bf16(sums, a + 4, b + 2);
-    }
+  for (; run < own->end; run += own->stride) {
+    uint4 w[STEPS][2];
+    load_w(w, own, run);
+    multiply_run(sums, w, own, run, x_row);
   }
   store_floats(smem + SHARES + 16 * threadIdx.x, sums);
 }

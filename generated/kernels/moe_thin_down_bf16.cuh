@@ -48,9 +48,9 @@ MK_DEVICE warp_share share_of(const mk_matrices *w, int group, const int columns
 }
 
 // Keeps memory busy while the previous kernel ends.
-MK_DEVICE void prefetch_share(const warp_share *own) {
+MK_DEVICE void prefetch_share(const warp_share *own, int first_run = 0) {
 #pragma unroll
-  for (int run = 0; run < PREFETCHED_RUNS; run++) {
+  for (int run = first_run; run < first_run + PREFETCHED_RUNS; run++) {
     const int chunk = own->first + run * own->stride + lane() % 4 * STEPS;
 #pragma unroll
     for (int half = 0; half < 2; half++)
@@ -58,28 +58,47 @@ MK_DEVICE void prefetch_share(const warp_share *own) {
   }
 }
 
-// Leaves the warp's sums in shared memory. A lane brings row lane / 4 of x.
-MK_DEVICE void multiply_share(uint32_t smem, const warp_share *own, const char *x_row) {
+// A lane's part of the run that starts at chunk `run`.
+MK_DEVICE void load_w(uint4 w[STEPS][2], const warp_share *own, int run) {
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    const int chunk = run + 4 * step + lane() % 4;
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+      w[step][half] = chunk < own->end ? *(own->w[half] + chunk) : uint4{};
+  }
+}
+
+// A lane brings row lane / 4 of x.
+MK_DEVICE void multiply_run(float sums[4], const uint4 w[STEPS][2], const warp_share *own, int run, const char *x_row) {
+  uint4 x[STEPS];
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    const int chunk = run + 4 * step + lane() % 4;
+    x[step] = chunk < own->end ? ((const uint4 *)x_row)[chunk] : uint4{};
+  }
+#pragma unroll
+  for (int step = 0; step < STEPS; step++) {
+    const uint4 low = w[step][0], high = w[step][1];
+    const uint32_t a[8] = {low.x, high.x, low.y, high.y, low.z, high.z, low.w, high.w};
+    const uint32_t b[4] = {x[step].x, x[step].y, x[step].z, x[step].w};
+    ptx_mma_m16n8k16_bf16(sums, a, b);
+    ptx_mma_m16n8k16_bf16(sums, a + 4, b + 2);
+  }
+}
+
+// Leaves the warp's sums in shared memory. The caller may have loaded the first `held_runs` of w already.
+MK_DEVICE void multiply_share(uint32_t smem, const warp_share *own, const char *x_row,
+                              const uint4 held[][STEPS][2] = nullptr, int held_runs = 0) {
   float sums[4] = {};
+  int run = own->first;
+#pragma unroll
+  for (int i = 0; i < held_runs; i++, run += own->stride) multiply_run(sums, held[i], own, run, x_row);
 #pragma unroll 1
-  for (int run = own->first; run < own->end; run += own->stride) {
-    uint4 w[STEPS][2], x[STEPS];
-#pragma unroll
-    for (int step = 0; step < STEPS; step++) {
-      const int chunk = run + 4 * step + lane() % 4;
-#pragma unroll
-      for (int half = 0; half < 2; half++)
-        w[step][half] = chunk < own->end ? *(own->w[half] + chunk) : uint4{};
-      x[step] = chunk < own->end ? ((const uint4 *)x_row)[chunk] : uint4{};
-    }
-#pragma unroll
-    for (int step = 0; step < STEPS; step++) {
-      const uint4 low = w[step][0], high = w[step][1];
-      const uint32_t a[8] = {low.x, high.x, low.y, high.y, low.z, high.z, low.w, high.w};
-      const uint32_t b[4] = {x[step].x, x[step].y, x[step].z, x[step].w};
-      ptx_mma_m16n8k16_bf16(sums, a, b);
-      ptx_mma_m16n8k16_bf16(sums, a + 4, b + 2);
-    }
+  for (; run < own->end; run += own->stride) {
+    uint4 w[STEPS][2];
+    load_w(w, own, run);
+    multiply_run(sums, w, own, run, x_row);
   }
   store_floats(smem + SHARES + 16 * threadIdx.x, sums);
 }
@@ -129,35 +148,48 @@ MK_DEVICE void post_output(uint32_t smem, int shares, choice_terms terms, bool i
                       make_uint2(ptx_float_bits(rounded), ptx_float_bits(terms.weight)));
 }
 
-MK_DEVICE void kernel(const mk_moe_thin_down_params *p) {
+// Adds the outputs of a round's `choices` to y, in the threads that have a column.
+MK_DEVICE float add_outputs(uint32_t smem, float y, int choices, int shares, choice_terms terms, bool is_here) {
+  ptx_sync_block();
+  if (threadIdx.x / 32 % shares == 0 && lane() < TILE_N) post_output(smem, shares, terms, is_here);
+  ptx_sync_block();
+  for (int i = 0; i < choices && threadIdx.x < TILE_N; i++) {
+    const uint2 posted = ptx_load_shared_x2(smem + OUTPUTS + 8 * (i * TILE_N + lane()));
+    y = fmaf(ptx_bits_float(posted.x), ptx_bits_float(posted.y), y);
+  }
+  return y;
+}
+
+// Takes the choices from `first` to `end`. The first round loads as much of w as registers hold before it waits for
+// the first product, which writes none of that, and which lets this grid start only once all earlier ones have ended.
+MK_DEVICE float add_round(const mk_moe_thin_down_params *p, float y, int first, int end, int column, int shares,
+                          bool is_first) {
+  enum { HELD_RUNS = 3 };
   const uint32_t smem = ptx_shared_base();
+  const int choice = first + threadIdx.x / 32 / shares, group = own_group(p, choice, end);
+  const bool is_here = group != MK_NO_ROW;
+  const warp_share share = is_here ? own_share(p, group, column, shares) : warp_share{};
+  uint4 held[HELD_RUNS][STEPS][2];
+  if (is_first) {
+#pragma unroll
+    for (int i = 0; i < HELD_RUNS; i++) load_w(held[i], &share, share.first + i * share.stride);
+    prefetch_share(&share, HELD_RUNS);
+    ptx_wait_for_previous_grid();
+  }
+  const char *x_row = p->activations.data + choice * p->activations.row_stride;
+  multiply_share(smem, &share, x_row, held, is_first ? HELD_RUNS : 0);
+  const choice_terms terms = is_here ? terms_of(p, choice, group, column + lane() % TILE_N) : choice_terms{};
+  return add_outputs(smem, y, end - first, shares, terms, is_here);
+}
+
+MK_DEVICE void kernel(const mk_moe_thin_down_params *p) {
   const int token = blockIdx.x / p->column_tiles, column = blockIdx.x % p->column_tiles * TILE_N;
-  const int warp = threadIdx.x / 32, shares = max(WARPS / max(p->choices.per_token, 1), 1), at_once = WARPS / shares;
+  const int shares = max(WARPS / max(p->choices.per_token, 1), 1), at_once = WARPS / shares;
   const int start = token * p->choices.per_token, end = start + p->choices.per_token;
   ptx_let_next_grid_start();
-  if (const int group = own_group(p, start + warp / shares, min(start + at_once, end)); group != MK_NO_ROW) {
-    const warp_share share = own_share(p, group, column, shares);
-    prefetch_share(&share);
-  }
-  ptx_wait_for_previous_grid();
-
-  float y = 0;
-  for (int first = start; first < end; first += at_once) {
-    const int choice = first + warp / shares, group = own_group(p, choice, min(first + at_once, end));
-    choice_terms terms = {};
-    if (group != MK_NO_ROW) {
-      const warp_share share = own_share(p, group, column, shares);
-      terms = terms_of(p, choice, group, column + lane() % TILE_N);
-      multiply_share(smem, &share, p->activations.data + choice * p->activations.row_stride);
-    }
-    ptx_sync_block();
-    if (warp % shares == 0 && lane() < TILE_N) post_output(smem, shares, terms, group != MK_NO_ROW);
-    ptx_sync_block();
-    for (int i = 0; i < min(at_once, end - first) && threadIdx.x < TILE_N; i++) {
-      const uint2 posted = ptx_load_shared_x2(smem + OUTPUTS + 8 * (i * TILE_N + lane()));
-      y = fmaf(ptx_bits_float(posted.x), ptx_bits_float(posted.y), y);
-    }
-  }
+  float y = add_round(p, 0, start, min(start + at_once, end), column, shares, true);
+  for (int first = start + at_once; first < end; first += at_once)
+    y = add_round(p, y, first, min(first + at_once, end), column, shares, false);
   if (threadIdx.x < TILE_N && column + lane() < p->width)
     ((uint16_t *)(p->y.data + token * p->y.row_stride))[column + lane()] = ptx_pack_bf16(y, 0);
 }

@@ -560,6 +560,17 @@ MK_DEVICE void ptx_barrier_arrive(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+// Like ptx_barrier_sync, and says whether any of the threads voted true. All of them must call this.
+MK_DEVICE bool ptx_barrier_any(int barrier, int threads, bool vote) {
+  uint32_t any;
+  asm volatile("{ .reg .pred vote; setp.ne.b32 vote, %3, 0;"
+               "  bar.red.or.pred vote, %1, %2, vote; selp.b32 %0, 1, 0, vote; }"
+               : "=r"(any)
+               : "r"(barrier), "r"(threads), "r"((int)vote)
+               : "memory");
+  return any;
+}
+
 // True in one lane of a whole warp, the same lane every time.
 MK_DEVICE bool ptx_elect(void) {
   uint32_t elected;
@@ -1011,6 +1022,29 @@ MK_DEVICE void ptx_wgmma_m64n128k32_e4m3_ss(float d[64],
                  "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]), "+f"(d[56]),
                  "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63])
                : "l"(a), "l"(b), "r"((int)accumulate));
+}
+
+// d = a b, plus d if `accumulate`
+MK_DEVICE void ptx_wgmma_m64n136k32_e4m3_rs(float d[68],
+    const uint32_t a[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %73, 0;"
+               "wgmma.mma_async.sync.aligned.m64n136k32.f32.e4m3.e4m3 {"
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20,"
+               "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39,"
+               "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58,"
+               "%59, %60, %61, %62, %63, %64, %65, %66, %67"
+               "}, {%68, %69, %70, %71}, %72, accumulate, 1, 1; }"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]), "+f"(d[4]), "+f"(d[5]), "+f"(d[6]), "+f"(d[7]),
+                 "+f"(d[8]), "+f"(d[9]), "+f"(d[10]), "+f"(d[11]), "+f"(d[12]), "+f"(d[13]), "+f"(d[14]),
+                 "+f"(d[15]), "+f"(d[16]), "+f"(d[17]), "+f"(d[18]), "+f"(d[19]), "+f"(d[20]), "+f"(d[21]),
+                 "+f"(d[22]), "+f"(d[23]), "+f"(d[24]), "+f"(d[25]), "+f"(d[26]), "+f"(d[27]), "+f"(d[28]),
+                 "+f"(d[29]), "+f"(d[30]), "+f"(d[31]), "+f"(d[32]), "+f"(d[33]), "+f"(d[34]), "+f"(d[35]),
+                 "+f"(d[36]), "+f"(d[37]), "+f"(d[38]), "+f"(d[39]), "+f"(d[40]), "+f"(d[41]), "+f"(d[42]),
+                 "+f"(d[43]), "+f"(d[44]), "+f"(d[45]), "+f"(d[46]), "+f"(d[47]), "+f"(d[48]), "+f"(d[49]),
+                 "+f"(d[50]), "+f"(d[51]), "+f"(d[52]), "+f"(d[53]), "+f"(d[54]), "+f"(d[55]), "+f"(d[56]),
+                 "+f"(d[57]), "+f"(d[58]), "+f"(d[59]), "+f"(d[60]), "+f"(d[61]), "+f"(d[62]), "+f"(d[63]),
+                 "+f"(d[64]), "+f"(d[65]), "+f"(d[66]), "+f"(d[67])
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));
 }
 
 // d = a b, plus d if `accumulate`
