@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any, Generic, NamedTuple
 
 from moonkiln._block_masks import BlockMask, block_options, lists_of
-from moonkiln._framework import Framework, T
+from moonkiln._framework import Framework, T, dtype_name
+from moonkiln._operations import FP8
 from moonkiln._patterns import Pattern, chunked, inputs_of
 
 
@@ -126,6 +127,8 @@ class Functions(Generic[T]):
         }
         options = self.logits(causal, window, scale, softcap, top_left, return_lse)
         options |= {"fast_fp8": fast_fp8, "deterministic": deterministic, "batch_invariant": batch_invariant}
+        if fast_fp8 and hasattr(k, "dtype") and dtype_name(k) == FP8:  # it has no gradient, and an LSE slows it
+            options["with_lse"] = return_lse
         options["dropout"] = float(dropout)
         options["k_format"], options["v_format"] = k_format, v_format
         results = self.attend("attention", arrays, options, pattern, out, block_mask)

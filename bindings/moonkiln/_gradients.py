@@ -10,7 +10,7 @@ from typing import Any
 from moonkiln import _patterns
 from moonkiln._framework import Framework, dtype_name
 from moonkiln._library import API, has_older_bundle
-from moonkiln._operations import OPERATIONS
+from moonkiln._operations import FP8, OPERATIONS
 
 Gradients = dict[str, Any]
 FIRST_HALF, KEEP, COPY = (API.constants[f"MK_THD_{name}"] for name in ("FIRST_HALF", "KEEP", "COPY"))
@@ -31,6 +31,8 @@ def attention(f: Framework[Any], call: Forward, dout: Any, dlse: Any = None) -> 
         raise RuntimeError("decode has no gradient with unmerged")
     if "v" not in call.arrays or "qv" in call.arrays:
         raise ValueError("attention has no gradient with qv, or without v")
+    if dtype_name(call.arrays["k"]) == FP8:
+        raise ValueError("attention has no gradient with e4m3; q, k and v must be all bf16 or all f16")
     if len(call.results) < 2:
         raise RuntimeError("this attention kept no LSE, as it was traced without gradients; trace it with them")
     out, lse = call.results

@@ -92,6 +92,17 @@ def test_fp8_with_scales_gives_bf16():
     assert out.dtype == BF16
 
 
+def test_fast_fp8_keeps_no_lse_for_a_gradient_that_it_lacks():
+    q, k, v = qkv((1, 20), (1, 30), dtype=FP8)
+    with ref.Recorder() as recorder:
+        mk.attention(q, k, v, fast_fp8=True)
+    ((op, arguments),) = recorder.calls
+    assert len(op(*arguments)) == 1
+    assert len(mk.attention(q, k, v, fast_fp8=True, return_lse=True)) == 2
+    with pytest.raises(ValueError, match="no gradient with e4m3"):
+        mk.attention(q.requires_grad_(), k, v, fast_fp8=True).sum().backward()
+
+
 def test_decode_and_its_gradients():
     lengths = [70, 0, 3]
     ours = partial(mk.decode, seqlens=ints(lengths), window=(40, -1), return_lse=True)
