@@ -164,7 +164,7 @@ static void dout_is_broadcast(const test_kernel *kernel) {
 static void dout_rows_are_far_apart(const test_kernel *kernel) {
   backward_case c = named(kernel, "dout with a row stride of 2^19", 0, 0);
   c.forward.batch = 2;
-  c.forward.head_dim = c.forward.v_head_dim = 64;
+  if (c.forward.head_dim > 64) c.forward.head_dim = c.forward.v_head_dim = 64;
   c.forward.q = (attention_side){PACKED, {4096, 4}, 0};
   c.forward.k = (attention_side){PACKED, {8, 4}, 0};
   backward b;
