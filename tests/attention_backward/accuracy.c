@@ -69,8 +69,8 @@ static void check_huge_scores_under_a_cap(const test_kernel *kernel) {
   backward b;
   if (c.forward.q_dtype != MK_BF16 || !kernel_trait(kernel->info, "softcap", 0) || !backward_begin(&b, kernel, &c))
     return;
-  array_scale(&b.problem.q, 0x1p60);
-  array_scale(&b.problem.k, 0x1p60);
+  array_scale(&b.problem.q, 0x1p61);
+  array_scale(&b.problem.k, 0x1p61);
   backward_run(&b);
   backward_end(&b);
 }

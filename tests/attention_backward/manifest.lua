@@ -24,7 +24,8 @@ return {
     },
     { op = "attention_backward", head_dim = { 64, 128, 256 }, dtype = { "bf16", "f16" } },
     { op = "attention_backward", head_dim = 128, dtype = "f16", softcap = true },
-    { op = "attention_backward", head_dim = 256, dtype = "bf16", softcap = true, arch = "sm_90a" },
+    { op = "attention_backward", head_dim = 256, dtype = "f16", softcap = true, arch = "sm_90a" },
+    { op = "attention_backward", head_dim = 64, dtype = "bf16", softcap = true, arch = "sm_90a" },
     { op = "attention_backward", head_dim = 64, dtype = "bf16", alibi = true, arch = "sm_90a" },
     { op = "attention_backward", head_dim = 128, dtype = "bf16", mask = true, arch = "sm_90a" },
     {

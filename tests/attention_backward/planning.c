@@ -65,8 +65,8 @@ Test(planning, refuses_what_backward_lacks_by_name) {
   REFUSED(c.forward.k.dtype = c.forward.v.dtype = MK_E4M3, MK_ERROR_UNSUPPORTED, "e4m3");
   REFUSED(c = call_of(1000, 520), MK_ERROR_UNSUPPORTED, "at most 512");
   REFUSED(c.desc.reserved[6] = true, MK_ERROR_UNSUPPORTED, "does not know");
-  REFUSED((c = call_of(1000, 320), c.forward.softcap = 30), MK_ERROR_NOT_IN_BUNDLE,
-          "{ op = \"attention_backward\", head_dim = 320, dtype = \"bf16\", softcap = true, arch = \"sm_90a\" }");
+  REFUSED(c.forward.softcap = 30, MK_ERROR_NOT_IN_BUNDLE,
+          "{ op = \"attention_backward\", head_dim = 128, dtype = \"bf16\", softcap = true, arch = \"sm_90a\" }");
 }
 
 typedef struct {

@@ -8,12 +8,12 @@ static void check_late_peak(const test_kernel *kernel, double logit) {
   attention_case c = attention_case_for(kernel->info, 70, 1100);
   c.name = logit == 0 ? "flat" : logit < 100 ? "flat with a needle" : "flat with a huge needle";
   c.scale = 0.04f;
-  c.no_lse = logit >= 100 && c.q_dtype == MK_E4M3; // fp8 tensor cores leave such a logit 0.1% low
   forward f;
   if (!forward_begin(&f, kernel, &c)) return;
   double *query = array_row(&f.problem.q, 0, 0, 0), *key = array_row(&f.problem.k, 0, 700, 0);
   for (int d = 0; d < c.head_dim && logit > 0; d++)
     key[d] = dtype_round(c.kv_dtype, query[d] * logit / (c.scale * c.head_dim));
+  f.problem.products_share_sign = logit >= 100 && !kernel->emulated; // the needle is a multiple of the query
   forward_run(&f);
   forward_end(&f);
 }
