@@ -181,7 +181,7 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->row = max(end_row - TILE_M, 0);
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
   work->queries.length = min(work->queries.length, end_row);
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
+  const int rows = min((int)TILE_M, rows_from(p, work, 0));
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   if (work->end_key <= work->first_key) { // one tile of keys that do not exist spares the main loops a special case

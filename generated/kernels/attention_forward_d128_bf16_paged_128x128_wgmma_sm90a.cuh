@@ -149,6 +149,11 @@ MK_DEVICE tile_work work_read(uint32_t buffer) {
   return record;
 }
 
+// How many of the tile's rows from `row` on exist.
+MK_DEVICE int rows_from(const mk_attention_problem *, const tile_work *work, int row) {
+  return work->queries.length - work->row - row;
+}
+
 MK_DEVICE uint32_t next_tile(const mk_attention_forward_params *params, uint32_t index) {
   return claim_tile(&params->schedule, index);
 }
@@ -170,7 +175,7 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->scale = p->scale * LOG2_E;
 
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
+  const int rows = min((int)TILE_M, rows_from(p, work, 0));
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   work->first_key -= work->first_key % TILE_N; // to line up with pages

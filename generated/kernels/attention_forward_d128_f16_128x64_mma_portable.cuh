@@ -150,7 +150,7 @@ MK_DEVICE bool find_work(const mk_attention_forward_params *params, uint32_t ind
   work->scale = p->scale * LOG2_E;
 
   work->position = position_of(p, work->row, work->queries.length, work->keys.length);
-  const int rows = min((int)TILE_M, work->queries.length - work->row);
+  const int rows = min((int)TILE_M, rows_from(p, work, 0));
   work->first_key = max(keys_seen_from(p, work->position, work->keys.length).first, 0);
   work->end_key = keys_seen_from(p, work->position + rows - 1, work->keys.length).last + 1;
   if (work->end_key <= work->first_key) { // one tile of keys that do not exist spares the main loops a special case
@@ -524,7 +524,7 @@ MK_DEVICE void kernel(const mk_attention_forward_params *params) {
   if (!find_work(params, blockIdx.x, &work)) return;
 
   copy_q(smem + Q_TILE, address_of(&p->q, work.batch, work.queries.start + work.row, work.head), p->q.row_stride,
-         work.queries.length - work.row, p->head_dim);
+         rows_from(p, &work, 0), p->head_dim);
   if (threadIdx.x == 0) work_store(smem + WORK, &work);
   ptx_sync_block();
   load_k(p, smem, work.first_key);
