@@ -3625,6 +3625,109 @@ static inline mk_status mki_read_back(const mk_context *context, const mk_tensor
   return MKI_CUDA(&context->driver, StreamSynchronize, stream);
 }
 
+/* Tensors with a number for each head, or for each sequence and head. */
+
+/* f32 [heads] or [batch, heads], where any size may be 1. */
+static inline mk_status mki_head_values(const char *name, const mk_tensor *tensor, int32_t max_rank, int32_t batch,
+                                        int32_t heads, mk_head_values *values) {
+  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(MK_F32), 1, max_rank));
+  if (!mki_present(tensor)) return MK_OK;
+  const int32_t last = tensor->rank - 1;
+  if (tensor->shape[last] != 1) MKI_TRY(mki_check_size(name, tensor, last, heads, "the number of heads, or 1"));
+  if (last && tensor->shape[0] != 1) MKI_TRY(mki_check_size(name, tensor, 0, batch, "the number of sequences, or 1"));
+  values->data = (const float *)tensor->data;
+  values->batch_stride = last ? mki_stride(tensor, 0) / (int64_t)sizeof(float) : 0;
+  values->head_stride = mki_stride(tensor, last) / (int64_t)sizeof(float);
+  return MK_OK;
+}
+
+/* Attention's features: their arguments, and sets of them with a bit for each. */
+
+static inline mk_status mki_take_softcap(const mk_attention_desc *d, mk_attention_problem *p) {
+  MKI_REQUIRE(d->softcap >= 0 && d->softcap <= FLT_MAX, "softcap is %g; it must be finite and not negative",
+              (double)d->softcap);
+  p->softcap = d->softcap;
+  p->inverse_softcap = d->softcap > 0 ? 1 / d->softcap : 0;
+  return MK_OK;
+}
+
+static inline mk_status mki_take_alibi(const mk_attention_desc *d, mk_attention_problem *p) {
+  return mki_head_values("alibi_slopes", &d->alibi_slopes, 2, p->batch, p->heads, &p->alibi_slopes);
+}
+
+static inline mk_status mki_take_mask(const mk_attention_desc *d, mk_attention_problem *p) {
+  const mk_tensor *mask = &d->mask;
+  MKI_TRY(mki_check_optional("mask", mask, MKI_FLOATS, 4, 4));
+  if (!mki_present(mask)) return MK_OK;
+  /* Where the lengths are on the device, that the mask covers them is the caller's promise. */
+  const bool rows_known = d->q.rank == 4 && !mki_present(&d->seqlens_q);
+  const bool keys_known = !mki_present(&d->cu_seqlens_k) && !mki_present(&d->seqlens_k);
+  if (mask->shape[0] != 1) MKI_TRY(mki_check_size("mask", mask, 0, p->batch, "the number of sequences, or 1"));
+  if (mask->shape[1] != 1) MKI_TRY(mki_check_size("mask", mask, 1, p->heads, "the number of heads, or 1"));
+  if (rows_known && mask->shape[2] != 1 && mask->shape[2] < p->queries.rows)
+    return mki_check_size("mask", mask, 2, p->queries.rows, "the number of queries, or more, or 1");
+  if (keys_known && mask->shape[3] != 1 && mask->shape[3] < p->keys.rows)
+    return mki_check_size("mask", mask, 3, p->keys.rows, "the number of keys, or more, or 1");
+  p->mask.rows.data = (char *)mask->data;
+  p->mask.rows.batch_stride = mki_stride(mask, 0);
+  p->mask.rows.head_stride = mki_stride(mask, 1);
+  p->mask.rows.row_stride = mki_stride(mask, 2);
+  p->mask.key_stride = mki_stride(mask, 3);
+  p->mask.is_f32 = mask->dtype == MK_F32;
+  p->mask.is_bf16 = mask->dtype == MK_BF16;
+  return MK_OK;
+}
+
+static inline mk_status mki_take_dropout(const mk_attention_desc *d, mk_attention_problem *p) {
+  const mk_tensor *seed = &d->dropout_seed;
+  MKI_REQUIRE(d->dropout >= 0 && d->dropout < 1, "dropout is %g; it must be from 0 to under 1", (double)d->dropout);
+  MKI_TRY(mki_check_optional("dropout_seed", seed, MKI_DTYPE(MK_I64) | MKI_DTYPE(MK_I32), 1, 1));
+  if (!mki_present(seed)) return d->dropout > 0 ? MKI_FAIL(MK_ERROR_INVALID, "dropout needs dropout_seed") : MK_OK;
+  MKI_TRY(mki_check_size("dropout_seed", seed, 0, seed->dtype == MK_I64 ? 2 : 4, "for a seed and an offset"));
+  MKI_TRY(mki_check_unit_stride("dropout_seed", seed));
+  if (d->dropout == 0) return MK_OK;
+  p->dropout.seed = (const uint64_t *)seed->data;
+  p->dropout.threshold = (uint32_t)(d->dropout * 0x1p32);
+  p->dropout.scale = (float)(1 / (1 - p->dropout.threshold * 0x1p-32));
+  return MK_OK;
+}
+
+static inline mk_status mki_take_features(const mk_attention_desc *d, mk_attention_problem *p) {
+  MKI_TRY(mki_take_softcap(d, p));
+  MKI_TRY(mki_take_alibi(d, p));
+  MKI_TRY(mki_take_mask(d, p));
+  MKI_TRY(mki_take_dropout(d, p));
+  return MK_OK;
+}
+
+static inline uint32_t mki_features_wanted(const mk_attention_desc *d) {
+  uint32_t set = 0;
+  if (d->softcap > 0) set |= 1;
+  if (mki_present(&d->alibi_slopes)) set |= 2;
+  if (mki_present(&d->mask)) set |= 4;
+  if (d->dropout > 0) set |= 8;
+  return set;
+}
+
+/* Those of a kernel, from its traits. */
+#define MKI_FEATURES_OF(t) ((uint32_t)((t)->softcap << 0 | (t)->alibi << 1 | (t)->mask << 2 | (t)->dropout << 3))
+
+static inline int32_t mki_feature_count(uint32_t set) {
+  int32_t count = 0;
+  for (; set; set >>= 1) count += (int32_t)(set & 1);
+  return count;
+}
+
+/* The manifest keys that ask for a set, each after a comma. */
+static inline void mki_describe_features(uint32_t set, char *text, size_t size) {
+  (void)snprintf(text, size, "%s%s%s%s"
+                 , set & 1 ? ", softcap = true" : ""
+                 , set & 2 ? ", alibi = true" : ""
+                 , set & 4 ? ", mask = true" : ""
+                 , set & 8 ? ", dropout = true" : ""
+  );
+}
+
 /* A call's pattern: checking its arguments, and matching them with the parameters that the manifest declared. */
 
 static inline mk_status mki_check_pattern(const mk_attention_desc *d) {
@@ -3846,20 +3949,6 @@ static inline mk_status mki_attention_leftpad(const mk_attention_desc *d, mk_att
   return MK_OK;
 }
 
-/* f32 [heads] or [batch, heads], where any size may be 1. */
-static inline mk_status mki_head_values(const char *name, const mk_tensor *tensor, int32_t max_rank, int32_t batch,
-                                        int32_t heads, mk_head_values *values) {
-  MKI_TRY(mki_check_optional(name, tensor, MKI_DTYPE(MK_F32), 1, max_rank));
-  if (!mki_present(tensor)) return MK_OK;
-  const int32_t last = tensor->rank - 1;
-  if (tensor->shape[last] != 1) MKI_TRY(mki_check_size(name, tensor, last, heads, "the number of heads, or 1"));
-  if (last && tensor->shape[0] != 1) MKI_TRY(mki_check_size(name, tensor, 0, batch, "the number of sequences, or 1"));
-  values->data = (const float *)tensor->data;
-  values->batch_stride = last ? mki_stride(tensor, 0) / (int64_t)sizeof(float) : 0;
-  values->head_stride = mki_stride(tensor, last) / (int64_t)sizeof(float);
-  return MK_OK;
-}
-
 static inline mk_status mki_attention_descales(const mk_attention_desc *d, mk_attention_problem *p) {
   MKI_REQUIRE(!mki_present(&d->q_scale) || d->q.dtype == MK_E4M3, "q_scale is for an e4m3 q, but q is %s",
               mk_dtype_name(d->q.dtype));
@@ -3870,29 +3959,6 @@ static inline mk_status mki_attention_descales(const mk_attention_desc *d, mk_at
   return mki_head_values("v_scale", &d->v_scale, 2, p->batch, p->kv_heads, &p->v_scale);
 }
 
-static inline mk_status mki_attention_mask_tensor(const mk_attention_desc *d, mk_attention_problem *p) {
-  const mk_tensor *mask = &d->mask;
-  MKI_TRY(mki_check_optional("mask", mask, MKI_FLOATS, 4, 4));
-  if (!mki_present(mask)) return MK_OK;
-  /* Where the lengths are on the device, that the mask covers them is the caller's promise. */
-  const bool rows_known = d->q.rank == 4 && !mki_present(&d->seqlens_q);
-  const bool keys_known = !mki_present(&d->cu_seqlens_k) && !mki_present(&d->seqlens_k);
-  if (mask->shape[0] != 1) MKI_TRY(mki_check_size("mask", mask, 0, p->batch, "the number of sequences, or 1"));
-  if (mask->shape[1] != 1) MKI_TRY(mki_check_size("mask", mask, 1, p->heads, "the number of heads, or 1"));
-  if (rows_known && mask->shape[2] != 1 && mask->shape[2] < p->queries.rows)
-    return mki_check_size("mask", mask, 2, p->queries.rows, "the number of queries, or more, or 1");
-  if (keys_known && mask->shape[3] != 1 && mask->shape[3] < p->keys.rows)
-    return mki_check_size("mask", mask, 3, p->keys.rows, "the number of keys, or more, or 1");
-  p->mask.rows.data = (char *)mask->data;
-  p->mask.rows.batch_stride = mki_stride(mask, 0);
-  p->mask.rows.head_stride = mki_stride(mask, 1);
-  p->mask.rows.row_stride = mki_stride(mask, 2);
-  p->mask.key_stride = mki_stride(mask, 3);
-  p->mask.is_f32 = mask->dtype == MK_F32;
-  p->mask.is_bf16 = mask->dtype == MK_BF16;
-  return MK_OK;
-}
-
 static inline int32_t mki_window_bound(int32_t bound, bool is_set) {
   return bound < 0 || (bound == 0 && !is_set) ? MK_UNBOUNDED : (int32_t)mki_min(bound, MK_UNBOUNDED);
 }
@@ -3900,33 +3966,14 @@ static inline int32_t mki_window_bound(int32_t bound, bool is_set) {
 static inline mk_status mki_attention_logits(const mk_attention_desc *d, mk_attention_problem *p) {
   MKI_REQUIRE(d->scale >= -FLT_MAX && d->scale <= FLT_MAX, "scale is %g; it must be finite", (double)d->scale);
   MKI_SUPPORT(d->scale >= 0, "scale is %g; it must not be negative", (double)d->scale);
-  MKI_REQUIRE(d->softcap >= 0 && d->softcap <= FLT_MAX, "softcap is %g; it must be finite and not negative",
-              (double)d->softcap);
   const float columns = (float)p->head_dim + (mki_present(&d->qv) ? (float)p->v_head_dim : 0);
   p->scale = d->scale > 0 || d->has_scale ? d->scale : 1 / sqrtf(columns);
   if (p->scale < 1e-30f) p->scale = 1e-30f; /* as good as 0, but a hidden key's -inf stays -inf */
-  p->softcap = d->softcap;
-  p->inverse_softcap = d->softcap > 0 ? 1 / d->softcap : 0;
   p->window_left = mki_window_bound(d->window_left, d->has_window_left);
   p->window_right = d->causal ? 0 : mki_window_bound(d->window_right, d->has_window_right);
   p->top_left = d->top_left;
-  MKI_TRY(mki_head_values("alibi_slopes", &d->alibi_slopes, 2, p->batch, p->heads, &p->alibi_slopes));
   MKI_TRY(mki_head_values("sinks", &d->sinks, 1, p->batch, p->heads, &p->sinks));
-  return mki_attention_mask_tensor(d, p);
-}
-
-static inline mk_status mki_attention_dropout(const mk_attention_desc *d, mk_attention_problem *p) {
-  const mk_tensor *seed = &d->dropout_seed;
-  MKI_REQUIRE(d->dropout >= 0 && d->dropout < 1, "dropout is %g; it must be from 0 to under 1", (double)d->dropout);
-  MKI_TRY(mki_check_optional("dropout_seed", seed, MKI_DTYPE(MK_I64) | MKI_DTYPE(MK_I32), 1, 1));
-  if (!mki_present(seed)) return d->dropout > 0 ? MKI_FAIL(MK_ERROR_INVALID, "dropout needs dropout_seed") : MK_OK;
-  MKI_TRY(mki_check_size("dropout_seed", seed, 0, seed->dtype == MK_I64 ? 2 : 4, "for a seed and an offset"));
-  MKI_TRY(mki_check_unit_stride("dropout_seed", seed));
-  if (d->dropout == 0) return MK_OK;
-  p->dropout.seed = (const uint64_t *)seed->data;
-  p->dropout.threshold = (uint32_t)(d->dropout * 0x1p32);
-  p->dropout.scale = (float)(1 / (1 - p->dropout.threshold * 0x1p-32));
-  return MK_OK;
+  return mki_take_features(d, p);
 }
 
 /* All tokens attend to a shared prefix at once, so nothing about it may depend on a token's place or sequence. */
@@ -3980,7 +4027,6 @@ static inline mk_status mki_attention_inputs_with_qv(const mk_attention_desc *de
   MKI_TRY(mki_attention_descales(d, p));
   MKI_TRY(mki_attention_logits(d, p));
   MKI_TRY(mki_attention_prefix(d, p));
-  MKI_TRY(mki_attention_dropout(d, p));
   MKI_TRY(mki_check_pattern(d));
   MKI_TRY(mki_check_block_lists(d, p));
   MKI_TRY(mki_check_optional("out", &d->out, MKI_FLOATS, d->q.rank, d->q.rank));
@@ -4215,36 +4261,6 @@ static inline mk_status mki_attention_check(mk_context *context, const mk_attent
 
 MK_API mk_status mk_attention_check(mk_context *context, const mk_attention_desc *desc, mk_stream stream) {
   return mki_attention_check(context, desc, MK_MAX_ROWS, stream);
-}
-
-/* Sets of attention's features, with a bit for each. */
-
-static inline uint32_t mki_features_wanted(const mk_attention_desc *d) {
-  uint32_t set = 0;
-  if (d->softcap > 0) set |= 1;
-  if (mki_present(&d->alibi_slopes)) set |= 2;
-  if (mki_present(&d->mask)) set |= 4;
-  if (d->dropout > 0) set |= 8;
-  return set;
-}
-
-/* Those of a kernel, from its traits. */
-#define MKI_FEATURES_OF(t) ((uint32_t)((t)->softcap << 0 | (t)->alibi << 1 | (t)->mask << 2 | (t)->dropout << 3))
-
-static inline int32_t mki_feature_count(uint32_t set) {
-  int32_t count = 0;
-  for (; set; set >>= 1) count += (int32_t)(set & 1);
-  return count;
-}
-
-/* The manifest keys that ask for a set, each after a comma. */
-static inline void mki_describe_features(uint32_t set, char *text, size_t size) {
-  (void)snprintf(text, size, "%s%s%s%s"
-                 , set & 1 ? ", softcap = true" : ""
-                 , set & 2 ? ", alibi = true" : ""
-                 , set & 4 ? ", mask = true" : ""
-                 , set & 8 ? ", dropout = true" : ""
-  );
 }
 
 /* Describing tensors to TMA. */

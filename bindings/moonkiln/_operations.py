@@ -13,7 +13,7 @@ from typing import Any
 from moonkiln._cache_formats import FORMATS, format_constant, has_format, value_columns
 from moonkiln._descriptor import Array, Fields, Result
 from moonkiln._dtypes import INT32_MAX
-from moonkiln._library import bundles_know, has_older_bundle
+from moonkiln._library import API, bundles_know, has_older_bundle
 
 FP8 = "float8_e4m3fn"
 LATENT_COLUMNS = 512  # of k, that stand for an absent v
@@ -57,14 +57,13 @@ def widened(dtype: str) -> str:
 
 ATTENTION = """q k v cu_seqlens_q cu_seqlens_k seqlens_q seqlens_k page_table batch_idx q_scale k_scale v_scale
     alibi_slopes mask sinks shared_prefix qv leftpad_k dropout_seed"""
-# Each of these numbers turns on a feature of the logits, and fills the descriptor's field of its name.
-FEATURES: Options = {"softcap": float, "dropout": float}
+NUMBERS: Options = {each["name"]: float for each in API.find("mk_attention_desc")["fields"] if each["type"] == "float"}
+"""The scale, and the numbers that turn features on."""
 LOGITS: Options = {
     "causal": bool,
     "window_left": int,
     "window_right": int,
-    "scale": float,
-    **FEATURES,
+    **NUMBERS,
     "top_left": bool,
     "fast_fp8": bool,
     "batch_invariant": bool,
@@ -82,7 +81,7 @@ def window_fields(a: Arguments) -> Fields:
 
 
 def attention_inputs(a: Arguments) -> Fields:
-    fields = taken(a, " ".join([ATTENTION, "causal scale top_left fast_fp8 batch_invariant", *FEATURES]))
+    fields = taken(a, " ".join([ATTENTION, "causal top_left fast_fp8 batch_invariant", *NUMBERS]))
     fields |= {key: format_constant(key, name) for key in FORMATS if has_format(name := getattr(a, key))}
     return fields | window_fields(a) | {"has_scale": a.scale is not None}
 

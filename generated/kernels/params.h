@@ -96,15 +96,17 @@ typedef struct mk_attention_problem {
   mk_divisor by_group;
   int32_t head_dim, v_head_dim;
   int32_t window_left, window_right, top_left;
-  float scale, softcap, inverse_softcap;
+  float scale;
   mk_pages pages;
   const int32_t *batch_idx;
   mk_head_values q_scale, k_scale, v_scale; /* by key head */
-  mk_head_values alibi_slopes, sinks;       /* by query head */
+  mk_head_values sinks;                     /* by query head */
+  float softcap, inverse_softcap;
+  mk_head_values alibi_slopes;
   mk_mask_tensor mask;
-  mk_pattern_values pattern;
   mk_dropout dropout;
   mk_view k_row_scales, v_row_scales; /* of a quantised cache: where each row's scales start */
+  mk_pattern_values pattern;          /* last, so that other calls read fewer lines of the constant cache */
 } mk_attention_problem;
 
 /* How the tiles of a batch of sequences are dealt to blocks. */

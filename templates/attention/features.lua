@@ -7,13 +7,15 @@ local tables = require("gen.tables")
 
 ---@class Feature
 ---@field name string its manifest key, its trait and its word in kernel names
----@field pattern Pattern? that it comes from; it then has no key, `about`, `wanted` or `active`, and always applies
+---@field pattern Pattern? that it comes from; it then has no key, nothing for the host to do, and always applies
 ---@field about string?
 ---@field order number features apply from the lowest up
 ---@field reads "score"|"place"|"tensor" the most that it needs for a logit; each takes more registers than the last
 ---@field reads_by_key "score"|"place"|"tensor"|nil the same along one query, as forward goes, if that is less
----@field wanted string? C over the descriptor `d`: whether a call uses it
----@field active string? the same over the kernel's problem `p`
+---@field fields string? C that declares what it adds to the kernel's problem `p`
+---@field take string? the body of a C function that checks its part of the descriptor `d`, and fills those fields
+---@field wanted string? C over `d`: whether a call uses it
+---@field active string? the same over `p`
 ---@field score string? C over `p`, the logit's place `at`, and `s` and `scale`, whose product is the logit so far
 ---@field scale string? C over `p`: what turns `score` into the new logit; by default 1
 ---@field derivative string? of the new logit by the old one, over those and `y`, the value of `score`; by default 1

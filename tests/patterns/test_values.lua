@@ -58,5 +58,5 @@ end
 local path = "tests/patterns/values.cpp.in"
 local names = { cases = cases, functions = functions, code = pattern.code(functions) }
 disk.write("build/pattern_values.cpp", template.render_text(disk.read(path), path, names))
-local compile = "${CXX:-c++} -std=c++17 -w -fwrapv -Iinclude build/pattern_values.cpp -o build/pattern_values"
+local compile = "${CXX:-c++} -std=c++17 -w -fwrapv -Igenerated build/pattern_values.cpp -o build/pattern_values"
 assert(os.execute(compile .. " && build/pattern_values"))

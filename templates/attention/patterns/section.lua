@@ -21,7 +21,7 @@ local typing = require("templates.attention.patterns.typing")
 ---@field visible Node?
 ---@field reads table<string, table<string, boolean>> the names in each of its expressions
 
-local MOST_PARAMETERS, LONGEST_NAME = 6, 31 -- as in include/attention/params.h and pattern.h
+local MOST_PARAMETERS, LONGEST_NAME = 6, 31 -- as in include/attention/params.h.in and pattern.h
 local DTYPES = { tensors = { "i32", "u8", "f32", "bf16", "f16" }, scalars = { "i32", "f32" } }
 local RESULTS = { score = "float", visible = "bool" }
 
