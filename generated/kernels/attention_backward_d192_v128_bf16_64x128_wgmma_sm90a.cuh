@@ -813,7 +813,7 @@ MK_DEVICE float mask_scores(float s[16], const mk_attention_backward_params *par
   return params->to_logit;
 }
 
-// Turns scores into P in place. `ds_factors` gets P times the derivative of the logit by the scaled score.
+// Turns masked scores into P in place. `ds_factors` gets P times the derivative of the logit by the scaled score.
 // The fragment starts at `key` within the tile, and at `query` within the step.
 MK_DEVICE void recompute_probs(float s[16], float ds_factors[16], float to_logit,
                                const mk_attention_backward_params *params, uint32_t lse_delta, uint32_t work_at,

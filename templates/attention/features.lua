@@ -19,6 +19,7 @@ local tables = require("gen.tables")
 ---@field score string? C over `p`, the logit's place `at`, and `s` and `scale`, whose product is the logit so far
 ---@field scale string? C over `p`: what turns `score` into the new logit; by default 1
 ---@field derivative string? of the new logit by the old one, over those and `y`, the value of `score`; by default 1
+---@field may_precede_masks boolean? its `derivative` reads only `y`, and is finite where a mask has made that -inf
 ---@field may_be_nan boolean? even for a finite score, so backward must not multiply what it gives by 0
 ---@field is_capped boolean? a pattern's, that bounds the logits with a tanh
 ---@field has_tile_flags boolean? the map of tiles says where it hides all, or changes nothing

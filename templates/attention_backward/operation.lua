@@ -47,6 +47,7 @@ local function main_kernel(variant)
     takes_tickets = false,
     early_queries = 0, -- of a lane's, whose LSEs and deltas load before they are needed
     has_features = #own_features > 0,
+    early_feature = #own_features == 1 and own_features[1].may_precede_masks and own_features[1] or false,
     has_derivative = features.any(own_features, "derivative") and true,
     tile_m = variant.tile_m,
     tile_n = variant.tile_n,

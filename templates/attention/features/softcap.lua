@@ -16,6 +16,7 @@ return MK_OK;]],
   active = "p->softcap > 0",
   score = "ptx_tanh(s * (scale * p->inverse_softcap))",
   scale = "p->softcap",
-  derivative = "fmaf(-y, y, 1)",
+  derivative = "fminf(fmaxf(fmaf(-y, y, 1), 0), 1)", -- one instruction, which saturates
+  may_precede_masks = true,
   trial = { about = "logits are capped", set = "a.softcap = 30;" },
 }
