@@ -74,7 +74,7 @@ local function product(variant, tile_m)
   }
   if is_thin then
     thin.configure(k, THIN_WARPS)
-    k.blocks_per_sm, k.streams = 2, true -- a dense model decodes a tenth faster than with a third block
+    k.blocks_per_sm = 2 -- a dense model decodes a tenth faster than with a third block
   else
     family.configure(k, variant)
   end

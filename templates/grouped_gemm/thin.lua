@@ -12,7 +12,7 @@ local RESIDENT_THREADS = 768 -- on an SM, which leaves each the registers for al
 ---@return table k
 function thin.configure(k, warps, declare_more)
   k.tile_n, k.row_step, k.stages = thin.TILE_N, thin.TILE_M, 1
-  k.threads, k.streams = 32 * warps, false
+  k.threads = 32 * warps
   k.blocks_per_sm = RESIDENT_THREADS // k.threads
   k.speed = 110 -- so that one tile beats a taller kernel's, and two do not on Hopper
   k.memory = layout.new()
