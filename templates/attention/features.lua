@@ -17,6 +17,7 @@ local tables = require("gen.tables")
 ---@field wanted string? C over `d`: whether a call uses it
 ---@field active string? the same over `p`
 ---@field score string? C over `p`, the logit's place `at`, and `s` and `scale`, whose product is the logit so far
+---@field of_head string? C over `p`, `batch` and `head`: a number that `score` gets, which a kernel may look up early
 ---@field scale string? C over `p`: what turns `score` into the new logit; by default 1
 ---@field derivative string? of the new logit by the old one, over those and `y`, the value of `score`; by default 1
 ---@field may_precede_masks boolean? its `derivative` reads only `y`, and is finite where a mask has made that -inf

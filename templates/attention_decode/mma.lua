@@ -72,6 +72,7 @@ function mma.configure(k, variant)
   shape(k, variant.arch)
   k.threads = 32 * k.warps
   k.q_in_registers = not wide
+  k.always_rescales = not wide
 
   k.memory = layout.new()
   k.q = (wide and k.memory or layout.new()):tile("q", k.tile_m, k.qk_dim, k.dtype)

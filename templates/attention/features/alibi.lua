@@ -9,6 +9,7 @@ return {
   take = 'return mki_head_values("alibi_slopes", &d->alibi_slopes, 2, p->batch, p->heads, &p->alibi_slopes);',
   wanted = "mki_present(&d->alibi_slopes)",
   active = "p->alibi_slopes.data",
-  score = "fmaf(-head_value(&p->alibi_slopes, at.batch, at.head) * ptx_rcp(scale), fabsf(at.distance), s)",
+  of_head = "head_value(&p->alibi_slopes, batch, head)",
+  score = "fmaf(-of_head * ptx_rcp(scale), fabsf(at.distance), s)",
   scale = "scale",
 }

@@ -50,10 +50,6 @@ void ptx_copy_async(uint32_t address, const void *source, bool present, Site sit
   start_copy(address, source, 16, present ? 16 : 0);
 }
 
-void ptx_copy_async_with(uint64_t, uint32_t address, const void *source, bool present, Site site) {
-  ptx_copy_async(address, source, present, site);
-}
-
 void ptx_copy_async_word(uint32_t address, const void *source, bool present, Site site) {
   EMU_ENTER(80);
   start_copy(address, source, 4, present ? 4 : 0);

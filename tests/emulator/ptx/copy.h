@@ -3,8 +3,6 @@
 #include "../core/kernel.h"
 
 void ptx_copy_async(uint32_t address, const void *source, bool present, EMU_SITE);
-inline uint64_t ptx_cache_policy(bool read_once) { return read_once; }
-void ptx_copy_async_with(uint64_t policy, uint32_t address, const void *source, bool present, EMU_SITE);
 void ptx_copy_async_word(uint32_t address, const void *source, bool present, EMU_SITE);
 void ptx_copy_async_bytes(uint32_t address, const void *source, int bytes, EMU_SITE);
 void ptx_copy_commit();
