@@ -5693,7 +5693,8 @@ typedef struct mki_attention_forward_traits {
   int32_t walks;   /* it follows a map of tiles */
   mk_cache_format k_format, v_format;
   int32_t fold;
-  const char *pattern; /* its signature */
+  int32_t short_tile_first; /* in place of last, where the tiles do not divide a sequence */
+  const char *pattern;      /* its signature */
 } mki_attention_forward_traits;
 
 /* Which attention_forward kernels fit a call, and which of them is fastest. */
@@ -5838,8 +5839,8 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   /* Packed lengths vary, and under a causal mask the long ones have most of the work. */
   const int64_t length = is_causal && a->desc.q.rank == 3 && p->batch > 1 ? 2 * queries : queries;
   const int64_t keys = mki_keys_walked(tile_m, tile_n, p, length, mki_keys_or(a, length));
-  /* Where steps and tiles differ in size, a causal mask leaves next to nothing for the short tile, which is first. */
-  const int64_t rows = mki_round_up(queries, is_causal && tile_m % tile_n ? 64 : tile_m);
+  /* A causal mask leaves next to nothing for a short tile that is first. */
+  const int64_t rows = mki_round_up(queries, is_causal && t->short_tile_first ? 64 : tile_m);
   const double tiles = (double)rows / (double)tile_m * p->heads * (double)mki_max(p->batch, 1);
   const double columns = t->head_dim * t->v_parts + t->v_head_dim;
   return mki_forward_rounds(a, device, tiles) * (double)tile_m * (double)keys * columns / speed;
@@ -10647,102 +10648,102 @@ static const mki_attention_decode_traits mki_traits_attention_decode_d576_f16_mm
 static const mki_attention_decode_traits mki_traits_attention_decode_d576_bf16_mma_sm90a = {576, 512, MK_BF16, MK_BF16, 64, 32, (mk_cache_format)0, (mk_cache_format)0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 256, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 256, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_mma_portable = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 342, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 291, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 291, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 0, 64, 64, 1, 291, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 0, 64, 64, 1, 291, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x64_mma_portable = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 389, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_64x64_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_64x64_mma_portable = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_64x64_mma_portable = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_64x64_mma_portable = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 333, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 600, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a = {64, 64, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 600, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 600, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a = {64, 64, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 533, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a = {80, 80, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 642, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a = {80, 80, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 642, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d96_bf16_128x128_wgmma_sm90a = {96, 96, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 675, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d96_bf16_128x128_wgmma_sm90a = {96, 96, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 675, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 static const char *const mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a[] = {"attention_forward_d128_bf16_128x160_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_192x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 static const char *const mki_aliases_attention_forward_d128_bf16_192x128_wgmma_sm90a[] = {"attention_forward_d128_bf16_192x80_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a = {128, 128, MK_BF16, MK_BF16, MK_BF16, 1, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 1, 128, 192, 1, 977, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 1, 128, 192, 1, 977, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 1, 192, 128, 1, 1081, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a = {128, 128, MK_E4M3, MK_E4M3, MK_BF16, 0, 0, 0, 0, 0, 1, 192, 128, 1, 1081, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 static const char *const mki_aliases_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a[] = {"attention_forward_d128_e4m3_obf16_fast_192x96_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 756, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 static const char *const mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a[] = {"attention_forward_d128_f16_128x160_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_192x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 192, 128, 1, 792, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 static const char *const mki_aliases_attention_forward_d128_f16_192x128_wgmma_sm90a[] = {"attention_forward_d128_f16_192x80_wgmma_sm90a", NULL};
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a = {128, 128, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 720, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a = {192, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 750, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a = {192, 128, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 128, 1, 750, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 711, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a = {256, 256, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 128, 64, 1, 711, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a = {256, 256, MK_F16, MK_F16, MK_F16, 0, 0, 0, 0, 0, 0, 128, 80, 1, 800, 0, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 1, 0};
 #endif
 #ifdef MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
-static const mki_attention_forward_traits mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a = {576, 512, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 700, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0};
+static const mki_attention_forward_traits mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a = {576, 512, MK_BF16, MK_BF16, MK_BF16, 0, 0, 0, 0, 0, 0, 64, 64, 1, 700, 1, 0, (mk_cache_format)0, (mk_cache_format)0, 0, 0, 0};
 #endif
 #ifdef MKI_KEEP_cache_append_plain
 static const mki_cache_append_traits mki_traits_cache_append_plain = {0};
@@ -11144,14 +11145,14 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_mma_portable
     {{"attention_forward_d64_bf16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d64_bf16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_128x128_mma_portable,
      mk_attention_forward_d64_bf16_128x128_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_64x64_mma_portable
     {{"attention_forward_d64_bf16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=256 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 24656},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=256 split=1 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 24656},
      "mk_attention_forward_d64_bf16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d64_bf16_split_64x64_mma_portable,
      mk_attention_forward_d64_bf16_split_64x64_mma_portable_find, NULL, 0,
      false, NULL},
@@ -11172,70 +11173,70 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_mma_portable
     {{"attention_forward_d64_f16_128x128_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=342 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d64_f16_128x128_mma_portable", 0, 2, &mki_traits_attention_forward_d64_f16_128x128_mma_portable,
      mk_attention_forward_d64_f16_128x128_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x64_mma_portable
     {{"attention_forward_d128_bf16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
      "mk_attention_forward_d128_bf16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_128x64_mma_portable,
      mk_attention_forward_d128_bf16_128x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_64x64_mma_portable
     {{"attention_forward_d128_bf16_split_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=1 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d128_bf16_split_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_split_64x64_mma_portable,
      mk_attention_forward_d128_bf16_split_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_64x64_mma_portable
     {{"attention_forward_d128_bf16_paged_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=291 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 49232},
      "mk_attention_forward_d128_bf16_paged_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_bf16_paged_64x64_mma_portable,
      mk_attention_forward_d128_bf16_paged_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x64_mma_portable
     {{"attention_forward_d128_f16_128x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=389 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 65616},
      "mk_attention_forward_d128_f16_128x64_mma_portable", 0, 2, &mki_traits_attention_forward_d128_f16_128x64_mma_portable,
      mk_attention_forward_d128_f16_128x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_64x64_mma_portable
     {{"attention_forward_d256_bf16_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
      "mk_attention_forward_d256_bf16_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d256_bf16_64x64_mma_portable,
      mk_attention_forward_d256_bf16_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_64x64_mma_portable
     {{"attention_forward_d256_f16_64x64_mma_portable", "attention_forward", "attention_forward", "portable",
-      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
+      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=333 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_MMA, 128, 98384},
      "mk_attention_forward_d256_f16_64x64_mma_portable", 0, 2, &mki_traits_attention_forward_d256_f16_64x64_mma_portable,
      mk_attention_forward_d256_f16_64x64_mma_portable_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_192x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
      "mk_attention_forward_d64_bf16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_192x128_wgmma_sm90a,
      mk_attention_forward_d64_bf16_192x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
      "mk_attention_forward_d64_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d64_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_bf16_split_128x128_wgmma_sm90a
     {{"attention_forward_d64_bf16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=600 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 164776},
+      "head_dim=64 v_head_dim=64 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=600 split=1 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 164776},
      "mk_attention_forward_d64_bf16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_bf16_split_128x128_wgmma_sm90a,
      mk_attention_forward_d64_bf16_split_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
@@ -11256,133 +11257,133 @@ static const mki_row mki_table[] = {
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_192x128_wgmma_sm90a
     {{"attention_forward_d64_f16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=600 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 512, 205784},
      "mk_attention_forward_d64_f16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_f16_192x128_wgmma_sm90a,
      mk_attention_forward_d64_f16_192x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d64_f16_128x128_wgmma_sm90a
     {{"attention_forward_d64_f16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
+      "head_dim=64 v_head_dim=64 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=533 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 181160},
      "mk_attention_forward_d64_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d64_f16_128x128_wgmma_sm90a,
      mk_attention_forward_d64_f16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d80_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d80_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=80 v_head_dim=80 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=642 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=80 v_head_dim=80 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=642 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d80_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d80_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d80_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d96_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d96_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=96 v_head_dim=96 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=675 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=96 v_head_dim=96 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=675 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d96_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d96_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d96_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_bf16_128x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_192x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 512, 230248},
      "mk_attention_forward_d128_bf16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_192x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_192x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_bf16_192x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_split_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_split_128x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_split_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a
     {{"attention_forward_d128_bf16_paged_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=1 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a,
      mk_attention_forward_d128_bf16_paged_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230312},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230312},
      "mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_e4m3_obf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=977 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230280},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=128 tile_n=192 v_parts=1 speed=977 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 384, 230280},
      "mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a,
      mk_attention_forward_d128_e4m3_obf16_fast_128x192_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a
     {{"attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=192 tile_n=128 v_parts=1 speed=1081 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 232408},
+      "head_dim=128 v_head_dim=128 dtype=e4m3 q_dtype=e4m3 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=1 tile_m=192 tile_n=128 v_parts=1 speed=1081 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 512, 232408},
      "mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a,
      mk_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_e4m3_obf16_fast_192x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_128x128_wgmma_sm90a
     {{"attention_forward_d128_f16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=756 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_f16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_128x128_wgmma_sm90a,
      mk_attention_forward_d128_f16_128x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_f16_128x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_192x128_wgmma_sm90a
     {{"attention_forward_d128_f16_192x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 230248},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=192 tile_n=128 v_parts=1 speed=792 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 512, 230248},
      "mk_attention_forward_d128_f16_192x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_192x128_wgmma_sm90a,
      mk_attention_forward_d128_f16_192x128_wgmma_sm90a_find, NULL, 0,
      false, mki_aliases_attention_forward_d128_f16_192x128_wgmma_sm90a},
 #endif
 #ifdef MKI_KEEP_attention_forward_d128_f16_split_128x128_wgmma_sm90a
     {{"attention_forward_d128_f16_split_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
+      "head_dim=128 v_head_dim=128 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=720 split=1 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 230248},
      "mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d128_f16_split_128x128_wgmma_sm90a,
      mk_attention_forward_d128_f16_split_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d192v128_bf16_128x128_wgmma_sm90a
     {{"attention_forward_d192v128_bf16_128x128_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=192 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=750 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 213832},
+      "head_dim=192 v_head_dim=128 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=128 v_parts=1 speed=750 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 213832},
      "mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d192v128_bf16_128x128_wgmma_sm90a,
      mk_attention_forward_d192v128_bf16_128x128_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_128x80_wgmma_sm90a
     {{"attention_forward_d256_bf16_128x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d256_bf16_128x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_bf16_128x80_wgmma_sm90a,
      mk_attention_forward_d256_bf16_128x80_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_bf16_split_128x64_wgmma_sm90a
     {{"attention_forward_d256_bf16_split_128x64_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=711 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 197448},
+      "head_dim=256 v_head_dim=256 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=64 v_parts=1 speed=711 split=1 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 384, 197448},
      "mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_bf16_split_128x64_wgmma_sm90a,
      mk_attention_forward_d256_bf16_split_128x64_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d256_f16_128x80_wgmma_sm90a
     {{"attention_forward_d256_f16_128x80_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
+      "head_dim=256 v_head_dim=256 dtype=f16 q_dtype=f16 out_dtype=f16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=128 tile_n=80 v_parts=1 speed=800 split=0 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=1 pattern=0", MK_FAMILY_WGMMA, 384, 230216},
      "mk_attention_forward_d256_f16_128x80_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d256_f16_128x80_wgmma_sm90a,
      mk_attention_forward_d256_f16_128x80_wgmma_sm90a_find, NULL, 0,
      false, NULL},
 #endif
 #ifdef MKI_KEEP_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a
     {{"attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a", "attention_forward", "attention_forward", "sm_90a",
-      "head_dim=576 v_head_dim=512 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=700 split=1 walks=0 k_format=0 v_format=0 fold=0 pattern=0", MK_FAMILY_WGMMA, 512, 231832},
+      "head_dim=576 v_head_dim=512 dtype=bf16 q_dtype=bf16 out_dtype=bf16 paged=0 softcap=0 alibi=0 mask=0 dropout=0 fast_fp8=0 tile_m=64 tile_n=64 v_parts=1 speed=700 split=1 walks=0 k_format=0 v_format=0 fold=0 short_tile_first=0 pattern=0", MK_FAMILY_WGMMA, 512, 231832},
      "mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a", 90, 1, &mki_traits_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a,
      mk_attention_forward_d576v512_bf16_split_64x64_wgmma_sm90a_find, NULL, 0,
      false, NULL},

@@ -324,19 +324,17 @@ MK_DEVICE page_place look_up_tile(const mk_attention_problem *p, const split_wor
 }
 
 // Eight threads copy a row, 128 bytes at a time; `from` is this one's first. Absent rows and columns become zero.
-MK_DEVICE void copy_row(uint32_t to, const char *from, bool present,
-    int columns) {
+MK_DEVICE void copy_row(uint32_t to, const char *from, bool present, int columns) {
   const int chunk = threadIdx.x % 8;
 #pragma unroll
   for (int panel = 0; panel < 8; panel++) {
-    ptx_copy_async(to + panel * 2048,
-        from + panel * 128, present & ((panel * 8 + chunk) * 8 < columns));
+    ptx_copy_async(to + panel * 2048, from + panel * 128,
+                   present & ((panel * 8 + chunk) * 8 < columns));
   }
 }
 
-MK_DEVICE void load_tile(const mk_attention_decode_params *params, const split_work *work, int first_key,
-                         page_place place, uint32_t stage) {
-  const mk_attention_problem *p = &params->problem;
+MK_DEVICE void load_tile(const mk_attention_problem *p, const split_work *work, int first_key, page_place place,
+                         uint32_t stage) {
   if (first_key >= work->end_key) return;
   const int row = threadIdx.x / 8, chunk = threadIdx.x % 8, rows = work->end_key - first_key - row;
   const uint32_t to = stage + swizzled(TILE_N, row, chunk);
@@ -478,10 +476,6 @@ MK_DEVICE key_tile next_shown(const split_work *work, tile_walk *walk) {
   return tile_from(deal.x + tile_at(deal.y + walk->index++, deal.z, deal.w) * TILE_N, is_biased);
 }
 
-MK_DEVICE key_tile next_tile(const mk_attention_problem *p, const split_work *work, tile_walk *walk) {
-  return has_mask(p) ? next_shown(work, walk) : next_in_order(work, walk);
-}
-
 // By the whole block. Dealt tiles lie anywhere in the sequence, so the work's end becomes that of the sequence.
 MK_DEVICE void flag_tiles(const mk_attention_decode_params *params, split_work *work, const sequence_extent *extent,
                           int range_length, int tiles) {
@@ -505,14 +499,14 @@ MK_DEVICE void flag_tiles(const mk_attention_decode_params *params, split_work *
   ptx_sync_block();
 }
 
-// Gives the first tiles too, so that a call with no mask jumps over its code only once on the way to the first load.
-// Each such jump misses the instruction cache, which shows in a short call.
+// Gives the first tiles too.
 MK_DEVICE tile_walk start_walk(const mk_attention_decode_params *params, split_work *work,
-                               const sequence_extent *extent, int range_length, key_tile first[STAGES]) {
+                               const sequence_extent *extent, int range_length, bool is_masked,
+                               key_tile first[STAGES]) {
   tile_walk walk = {0, (work->end_key - work->first_key + TILE_N - 1) / TILE_N};
 #pragma unroll
   for (int n = 0; n < STAGES; n++) first[n] = next_in_order(work, &walk);
-  if (!has_mask(&params->problem)) return walk;
+  if (!is_masked) return walk;
   flag_tiles(params, work, extent, range_length, walk.count);
   walk.index = 0;
 #pragma unroll 1
@@ -643,8 +637,12 @@ MK_DEVICE float softcap_score(const mk_attention_problem *p, logit_place at, flo
   return ptx_tanh(s * (scale * p->inverse_softcap));
 }
 
-MK_DEVICE float alibi_score(const mk_attention_problem *p, logit_place at, float s, float scale) {
-  return fmaf(-head_value(&p->alibi_slopes, at.batch, at.head) * ptx_rcp(scale), fabsf(at.distance), s);
+MK_DEVICE float alibi_of_head(const mk_attention_problem *p, int batch, int head) {
+  return head_value(&p->alibi_slopes, batch, head);
+}
+
+MK_DEVICE float alibi_score(const mk_attention_problem *p, logit_place at, float s, float scale, float of_head) {
+  return fmaf(-of_head * ptx_rcp(scale), fabsf(at.distance), s);
 }
 
 MK_DEVICE float mask_value(const mk_mask_tensor *mask, logit_place at, bool is_f32) {
@@ -667,7 +665,14 @@ struct lane_queries {
   int batch, end_key;
   int head[2], query[2], position[2];
   int queries; // in their sequence
+  float alibi[2];
 };
+
+MK_DEVICE void look_up_heads(const mk_attention_problem *p, lane_queries *rows) {
+#pragma unroll
+  for (int row = 0; row < 2; row++)
+    if (p->alibi_slopes.data) rows->alibi[row] = alibi_of_head(p, rows->batch, rows->head[row]);
+}
 
 MK_DEVICE logit_place place_of(const lane_queries *rows, int first_key, int i) {
   const int row = row_of(i), key = first_key + lane() % 4 * 2;
@@ -685,25 +690,29 @@ MK_DEVICE bool uses_features(const mk_attention_problem *p) {
 }
 
 // Changes scores in place, and returns the scale that then makes them natural logits. Features that flag tiles
-// apply only if this one is `partial`.
+// apply only if this one is `partial`. A caller who knows that the call `uses_all` spares the branches.
 MK_DEVICE float apply_features(float s[8], float scale, const mk_attention_problem *p, const lane_queries *rows,
-                               int first_key, bool partial) {
-  if (p->softcap > 0) {
+                               int first_key, bool partial, bool uses_all = false) {
+  if ((uses_all || p->softcap > 0)) {
     #pragma unroll
-    for (int i = 0; i < 8; i++) s[i] = softcap_score(p, place_of(rows, first_key, i), s[i], scale);
+    for (int i = 0; i < 8; i++)
+      s[i] = softcap_score(p, place_of(rows, first_key, i), s[i], scale);
     scale = p->softcap;
   }
-  if (p->alibi_slopes.data) {
+  if ((uses_all || p->alibi_slopes.data)) {
     #pragma unroll
-    for (int i = 0; i < 8; i++) s[i] = alibi_score(p, place_of(rows, first_key, i), s[i], scale);
+    for (int i = 0; i < 8; i++)
+      s[i] = alibi_score(p, place_of(rows, first_key, i), s[i], scale, rows->alibi[row_of(i)]);
   }
-  if (p->mask.rows.data && partial) {
+  if ((uses_all || p->mask.rows.data) && partial) {
     if (p->mask.is_f32) {
       #pragma unroll
-      for (int i = 0; i < 8; i++) s[i] = mask_score(p, place_of(rows, first_key, i), s[i], scale, true);
+      for (int i = 0; i < 8; i++)
+        s[i] = mask_score(p, place_of(rows, first_key, i), s[i], scale, true);
     } else {
       #pragma unroll
-      for (int i = 0; i < 8; i++) s[i] = mask_score(p, place_of(rows, first_key, i), s[i], scale, false);
+      for (int i = 0; i < 8; i++)
+        s[i] = mask_score(p, place_of(rows, first_key, i), s[i], scale, false);
     }
     scale = 1;
   }
@@ -733,6 +742,7 @@ MK_DEVICE float mask_scores(const mk_attention_problem *p, const split_work *wor
       rows.query[row] = query.token;
       rows.position[row] = position_of(p, query.token, work->queries.length, work->keys.length);
     }
+    look_up_heads(p, &rows);
     scale = apply_features(s, scale, p, &rows, key, is_biased);
   }
   hide_keys(s, window, key);
@@ -862,23 +872,23 @@ MK_DEVICE void write_results(const mk_attention_decode_params *params, const spl
 MK_DEVICE uint32_t stage_at(uint32_t n) { return ptx_shared_base() + CACHE + n % STAGES * STAGE_BYTES; }
 
 MK_DEVICE void attend(const mk_attention_decode_params *params, split_work *work, const sequence_extent *extent,
-                      int range_length) {
+                      int range_length, bool has_features) {
   const mk_attention_problem *p = &params->problem;
   const uint32_t q_tile = ptx_shared_base() + Q_TILE;
+  const bool is_masked = has_features && has_mask(p);
   key_tile tiles[STAGES + 1]; // the one to multiply, those that are loading, and one whose pages are being looked up
-  tile_walk walk = start_walk(params, work, extent, range_length, tiles);
+  tile_walk walk = start_walk(params, work, extent, range_length, is_masked, tiles);
   page_place places[STAGES];
 #pragma unroll
   for (int n = 0; n < STAGES; n++) places[n] = look_up_tile(p, work, key_of(tiles[n]));
 #pragma unroll
   for (int n = 0; n < STAGES - 1; n++) {
-    load_tile(params, work, key_of(tiles[n]), places[n], stage_at(n));
+    load_tile(p, work, key_of(tiles[n]), places[n], stage_at(n));
     if (n == 0) load_queries(params, work, q_tile);
     ptx_copy_commit();
   }
 
   const float scale = descaled(p, p->scale, work->sequence, work->kv_head);
-  const bool has_features = uses_features(p);
   const warp_share share = share_of_warp(work->rows);
   const lane_window window = window_of_rows(p, work, share.first_row);
   const uint32_t q = q_tile + share.first_row * 128;
@@ -887,11 +897,11 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, split_work *work
   softmax_state softmax = softmax_start();
   page_place place = places[STAGES - 1];
   for (int n = 0; key_of(tiles[0]) < work->end_key; n++) {
-    tiles[STAGES] = next_tile(p, work, &walk);
+    tiles[STAGES] = is_masked ? next_shown(work, &walk) : next_in_order(work, &walk);
     const page_place next_place = look_up_tile(p, work, key_of(tiles[STAGES])); // ahead of the queue of copies
     ptx_copy_wait_0();
     ptx_sync_block(); // tile n is in, and every warp has finished with the one before
-    load_tile(params, work, key_of(tiles[STAGES - 1]), place, stage_at(n + STAGES - 1));
+    load_tile(p, work, key_of(tiles[STAGES - 1]), place, stage_at(n + STAGES - 1));
     ptx_copy_commit();
 #pragma unroll 1
     for (int sub_tile = share.first_sub_tile; sub_tile < TILE_N / SUB_TILE; sub_tile += share.sub_tile_step) {
@@ -989,7 +999,10 @@ MK_DEVICE void kernel(const mk_attention_decode_params *params) {
       work.slot = first_slot + work.split;
       work.first_key = extent.first_key + unit * unit_keys;
       work.end_key = min(work.first_key + units_per_split * unit_keys, extent.end_key);
-      attend(params, &work, &extent, range.length);
+      if (!uses_features(p)) // a copy of its own, since code that a call only jumps over still costs it time
+        attend(params, &work, &extent, range.length, false);
+      else
+        attend(params, &work, &extent, range.length, true);
     }
     start += extent.units + params->gap;
   }

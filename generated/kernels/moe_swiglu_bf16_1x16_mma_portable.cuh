@@ -68,7 +68,7 @@ MK_DEVICE void load_w(uint4 w[STEPS][2], const warp_share *own, int run) {
     const int chunk = run + 4 * step + lane() % 4;
 #pragma unroll
     for (int half = 0; half < 2; half++)
-      w[step][half] = chunk < own->end ? *(own->w[half] + chunk) : uint4{};
+      w[step][half] = chunk < own->end ? ptx_load_streamed(own->w[half] + chunk) : uint4{};
   }
 }
 

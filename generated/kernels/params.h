@@ -263,7 +263,6 @@ typedef struct mk_split_job {
 } mk_split_job;
 
 typedef struct mk_attention_decode_params {
-  mk_attention_problem problem;
   int32_t q_element, out_element;
   int32_t max_queries, row_tiles;
   int32_t workers, unit_keys; /* a unit is a tile, or a fixed split */
@@ -279,6 +278,8 @@ typedef struct mk_attention_decode_params {
   float *partial_out;   /* [slot, token, head, column] */
   float *partial_stats; /* [slot, token, head], each an offset and a sum */
   int32_t sharers, blocks_per_job;
+
+  mk_attention_problem problem; /* last, since few calls read its end */
 } mk_attention_decode_params;
 
 /* For the kernels that use TMA. */

@@ -75,6 +75,16 @@ MK_DEVICE void ptx_prefetch_l2(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address) : "memory");
 }
 
+// For data that is read once, in order: it takes no room in L1, and brings its 256 bytes into L2.
+MK_DEVICE uint4 ptx_load_streamed(const uint4 *address) {
+  uint4 x;
+  asm volatile("ld.global.L1::no_allocate.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(x.x), "=r"(x.y), "=r"(x.z), "=r"(x.w)
+               : "l"(address)
+               : "memory");
+  return x;
+}
+
 MK_DEVICE void ptx_global_add_f32(float *address, float x) {
   asm volatile("red.relaxed.gpu.global.add.f32 [%0], %1;" ::"l"(address), "f"(x) : "memory");
 }
@@ -411,20 +421,6 @@ MK_DEVICE void ptx_store_matrices_transposed(uint32_t address, const uint32_t x[
 MK_DEVICE void ptx_copy_async(uint32_t address, const void *source, bool present) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
                "r"(present ? 16 : 0)
-               : "memory");
-}
-
-// What L2 does with the lines that a copy brings: those that are read only once should be the first to go.
-MK_DEVICE uint64_t ptx_cache_policy(bool read_once) {
-  uint64_t first, normal;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-  return read_once ? first : normal;
-}
-
-MK_DEVICE void ptx_copy_async_with(uint64_t policy, uint32_t address, const void *source, bool present) {
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(address), "l"(source),
-               "r"(present ? 16 : 0), "l"(policy)
                : "memory");
 }
 

@@ -147,8 +147,8 @@ static inline double mki_forward_cost(const mki_row *row, const mk_device *devic
   /* Packed lengths vary, and under a causal mask the long ones have most of the work. */
   const int64_t length = is_causal && a->desc.q.rank == 3 && p->batch > 1 ? 2 * queries : queries;
   const int64_t keys = mki_keys_walked(tile_m, tile_n, p, length, mki_keys_or(a, length));
-  /* Where steps and tiles differ in size, a causal mask leaves next to nothing for the short tile, which is first. */
-  const int64_t rows = mki_round_up(queries, is_causal && tile_m % tile_n ? 64 : tile_m);
+  /* A causal mask leaves next to nothing for a short tile that is first. */
+  const int64_t rows = mki_round_up(queries, is_causal && t->short_tile_first ? 64 : tile_m);
   const double tiles = (double)rows / (double)tile_m * p->heads * (double)mki_max(p->batch, 1);
   const double columns = t->head_dim * t->v_parts + t->v_head_dim;
   return mki_forward_rounds(a, device, tiles) * (double)tile_m * (double)keys * columns / speed;

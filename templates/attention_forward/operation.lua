@@ -175,7 +175,7 @@ local function main_kernel(variant, shape, tile)
   features.with_traits(k.all_features, k.traits)
   local configure = is_mla(variant) and mla.configure or FAMILIES[variant.family].configure
   configure(k, variant)
-  k.shared_bytes = k.memory.size
+  k.shared_bytes, k.traits.short_tile_first = k.memory.size, k.short_tile_first
   return k
 end
 

@@ -51,13 +51,41 @@ local function is_plain(shape)
   return loads_directly(shape) and #shape.all_features == 0
 end
 
+--- A pattern may need any number of registers, but what the built-in features need is known.
+---@param shape ForwardShape
+---@return boolean
+local function has_spare_registers(shape)
+  local is_known = not (shape.after_softmax or features.any(shape.all_features, "pattern"))
+  return is_known and loads_directly(shape) and shape.qk_dim <= 256 and shape.v_parts == 1
+end
+
+--- With one feature, a second tile serves long sequences or short ones better, at the common head dims.
+---@param shape ForwardShape
+---@return ForwardTile[]?
+local function tiles_with_one_feature(shape)
+  local is_biased = features.read(shape.features, "place")
+  if shape.qk_dim ~= shape.v_dim or shape.out_dtype.bytes ~= 2 then
+    return nil
+  elseif shape.v_dim == 64 then
+    return { tile(shape, 128, 128, 900), tile(shape, 192, 128, 990) }
+  elseif shape.v_dim == 128 and not is_biased then
+    return { tile(shape, 128, 128, 900), tile(shape, 192, 80, 960) }
+  elseif shape.v_dim == 256 then
+    local wide, narrow = tile(shape, 128, 80, 900), tile(shape, 128, 64, 880)
+    return is_biased and { narrow, wide } or { wide, narrow }
+  end
+end
+
 ---@param shape ForwardShape
 ---@return ForwardTile[]
 function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
   local reads_tensor = features.read(shape.features, "tensor")
   local plain = is_plain(shape)
-  if shape.is_quantized then
+  local special = #shape.all_features == 1 and has_spare_registers(shape) and tiles_with_one_feature(shape)
+  if special then
+    return special
+  elseif shape.is_quantized then
     return { tile(shape, 128, dim <= 128 and UNPACKER_WARPS * UNPACKED_ROWS or 48, 600) }
   elseif dim > 256 or (shape.v_dim > 128 and reads_tensor) then
     return { tile(shape, 128, 32, 600) }
@@ -159,16 +187,11 @@ end
 local function choose_softmax(k)
   local is_narrow = k.v_dim <= 128 and k.qk_dim <= 192
   k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
-  -- A pattern may need any number of registers, but what the built-in features need is known.
-  local has_spare_registers = loads_directly(k) and k.qk_dim <= 256 and k.v_parts == 1 and not k.after_softmax
-  for _, feature in ipairs(k.all_features) do
-    has_spare_registers = has_spare_registers and not feature.pattern
-  end
-  k.keeps_scale = has_spare_registers and not k.is_biased
-  k.expects_rise = has_spare_registers and k.is_biased and not is_narrow
+  local is_roomy = has_spare_registers(k)
+  k.keeps_queries = is_roomy and k.has_features and not k.fold
+  k.always_rescales = k.keeps_queries and (k.is_biased or k.qk_dim <= 128 or k.tile_n <= 64)
   -- Speculation lacks the range for e4m3 probabilities, and gains nothing at a wide head without features.
-  k.looks_first = #k.all_features == 0
-    and (is_narrow and k.fast and not k.skips_tiles or not is_narrow and has_spare_registers)
+  k.looks_first = #k.all_features == 0 and (is_narrow and k.fast and not k.skips_tiles or not is_narrow and is_roomy)
   -- Where the map says which tiles the one feature leaves alone, those can be steady steps.
   k.scores_edges_only = k.skips_tiles
     and #k.all_features == 1
@@ -176,10 +199,10 @@ local function choose_softmax(k)
     and k.features[1].has_tile_flags
     and k.qk_dim <= 128
   local may_be_steady = k.scores_edges_only or not (k.skips_tiles and k.has_features)
-  k.has_steady_steps = has_spare_registers or is_narrow and may_be_steady
+  k.has_steady_steps = is_roomy or is_narrow and may_be_steady
   k.speculates = k.has_steady_steps
     and not k.looks_first
-    and (k.qk_dim <= 128 or has_spare_registers)
+    and (k.qk_dim <= 128 or is_roomy)
     and (k.scores_edges_only or not k.is_biased)
     and not (k.fast or k.after_softmax or k.split and k.dtype.bytes == 1)
 end
@@ -212,7 +235,9 @@ function wgmma.configure(k, variant)
   check_tile(k)
   k.sums_in_product = k.fast and not (k.overlaps or k.split)
   k.passes_turns = k.has_steady_steps and (k.split or k.consumers == 3 and not k.skips_tiles)
-  k.short_tile_first = k.tile_m % k.tile_n ~= 0 and #k.all_features == 0 and not (k.skips_tiles or k.split)
+  -- That shortens the sequence as the tile sees it, which a pattern would notice.
+  local may_shorten = #k.all_features == 0 or k.keeps_queries and k.consumers == 3
+  k.short_tile_first = k.tile_m % k.tile_n ~= 0 and may_shorten and not (k.skips_tiles or k.split)
   k.aligns_rows = k.q_dtype == k.dtype and k.dtype.bytes == 2 and k.v_parts == 1 and not (k.split or k.is_quantized)
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split

@@ -31,6 +31,8 @@ return {
     { op = op, head_dim = 192, v_head_dim = 128, dtype = "bf16", split = false },
     { op = op, head_dim = 128, dtype = "bf16", paged = true },
     { op = op, head_dim = 64, dtype = "f16", q_dtype = "f32", softcap = true, alibi = true, mask = true },
+    { op = op, head_dim = 128, dtype = "bf16", softcap = true, arch = "sm_90a", split = false },
+    { op = op, head_dim = 64, dtype = "bf16", alibi = true, arch = "sm_90a", split = false },
     { op = op, head_dim = 128, dtype = "e4m3", split = false },
     { op = op, head_dim = 128, dtype = "e4m3", fast_fp8 = true, arch = "sm_90a" },
     { op = op, head_dim = 128, dtype = "e4m3", q_dtype = "bf16" },

@@ -42,3 +42,20 @@ FORWARD_TEST(speculation) {
   check_late_peak(kernel, 9);
   check_late_peak(kernel, 200);
 }
+
+// Steady steps apply a kernel's features without asking, so a call that leaves one out must not get there.
+FORWARD_TEST(features_left_out) {
+  for (int leaves_cap = 0; leaves_cap < 2; leaves_cap++) {
+    if (!kernel_trait(kernel->info, leaves_cap ? "softcap" : "alibi", 0)) continue;
+    attention_case c = attention_case_for(kernel->info, 70, 4 * tile_n(kernel) + 5);
+    c.name = "a feature left out";
+    if (leaves_cap)
+      c.softcap = 0;
+    else
+      c.alibi = NO_VALUES;
+    forward f;
+    if (!forward_begin(&f, kernel, &c)) continue;
+    forward_run(&f);
+    forward_end(&f);
+  }
+}
