@@ -466,6 +466,10 @@ MK_DEVICE key_tile next_shown(const split_work *work, tile_walk *walk) {
   return tile_from(deal.x + tile_at(deal.y + walk->index++, deal.z, deal.w) * TILE_N, is_biased);
 }
 
+MK_DEVICE key_tile next_tile(const split_work *work, tile_walk *walk, bool may_skip) {
+  return may_skip ? next_shown(work, walk) : next_in_order(work, walk);
+}
+
 // By the whole block. Dealt tiles lie anywhere in the sequence, so the work's end becomes that of the sequence.
 MK_DEVICE void flag_tiles(const mk_attention_decode_params *params, split_work *work, const sequence_extent *extent,
                           int range_length, int tiles) {
@@ -491,12 +495,12 @@ MK_DEVICE void flag_tiles(const mk_attention_decode_params *params, split_work *
 
 // Gives the first tiles too.
 MK_DEVICE tile_walk start_walk(const mk_attention_decode_params *params, split_work *work,
-                               const sequence_extent *extent, int range_length, bool is_masked,
+                               const sequence_extent *extent, int range_length, bool may_skip,
                                key_tile first[STAGES]) {
   tile_walk walk = {0, (work->end_key - work->first_key + TILE_N - 1) / TILE_N};
 #pragma unroll
   for (int n = 0; n < STAGES; n++) first[n] = next_in_order(work, &walk);
-  if (!is_masked) return walk;
+  if (!may_skip) return walk;
   flag_tiles(params, work, extent, range_length, walk.count);
   walk.index = 0;
 #pragma unroll 1
@@ -876,9 +880,9 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, split_work *work
                       int range_length, bool has_features) {
   const mk_attention_problem *p = &params->problem;
   const uint32_t q_tile = stage_at(STAGES - 1); // which is free until the queries are in registers
-  const bool is_masked = has_features && has_mask(p);
+  const bool may_skip = has_features && has_mask(p);
   key_tile tiles[STAGES + 1]; // the one to multiply, those that are loading, and one whose pages are being looked up
-  tile_walk walk = start_walk(params, work, extent, range_length, is_masked, tiles);
+  tile_walk walk = start_walk(params, work, extent, range_length, may_skip, tiles);
   page_place places[STAGES];
 #pragma unroll
   for (int n = 0; n < STAGES; n++) places[n] = look_up_tile(p, work, key_of(tiles[n]));
@@ -903,7 +907,7 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, split_work *work
   softmax_state softmax = softmax_start();
   page_place place = places[STAGES - 1];
   for (int n = 0; key_of(tiles[0]) < work->end_key; n++) {
-    tiles[STAGES] = is_masked ? next_shown(work, &walk) : next_in_order(work, &walk);
+    tiles[STAGES] = next_tile(work, &walk, may_skip);
     const page_place next_place = look_up_tile(p, work, key_of(tiles[STAGES])); // ahead of the queue of copies
     ptx_copy_wait_1();
     ptx_sync_block(); // tile n is in, and every warp has finished with the one before

@@ -82,9 +82,9 @@ function wgmma.tiles(shape)
   local dim, fp8 = math.max(shape.qk_dim, shape.v_dim), shape.dtype.name == "e4m3"
   local reads_tensor = features.read(shape.features, "tensor")
   local plain = is_plain(shape)
-  local special = #shape.all_features == 1 and has_spare_registers(shape) and tiles_with_one_feature(shape)
-  if special then
-    return special
+  local two_tiles = #shape.all_features == 1 and has_spare_registers(shape) and tiles_with_one_feature(shape)
+  if two_tiles then
+    return two_tiles
   elseif shape.is_quantized then
     return { tile(shape, 128, dim <= 128 and UNPACKER_WARPS * UNPACKED_ROWS or 48, 600) }
   elseif dim > 256 or (shape.v_dim > 128 and reads_tensor) then
@@ -188,7 +188,7 @@ local function choose_softmax(k)
   local is_narrow = k.v_dim <= 128 and k.qk_dim <= 192
   k.is_biased = features.read(k.features, "place") -- so that logits may be far below 0, and rise with every step
   local is_roomy = has_spare_registers(k)
-  k.keeps_queries = is_roomy and k.has_features and not k.fold
+  k.keeps_queries = is_roomy and k.has_features and not k.fold -- folding needs those registers
   k.always_rescales = k.keeps_queries and (k.is_biased or k.qk_dim <= 128 or k.tile_n <= 64)
   -- Speculation lacks the range for e4m3 probabilities, and gains nothing at a wide head without features.
   k.looks_first = #k.all_features == 0 and (is_narrow and k.fast and not k.skips_tiles or not is_narrow and is_roomy)
@@ -235,10 +235,14 @@ function wgmma.configure(k, variant)
   check_tile(k)
   k.sums_in_product = k.fast and not (k.overlaps or k.split)
   k.passes_turns = k.has_steady_steps and (k.split or k.consumers == 3 and not k.skips_tiles)
-  -- That shortens the sequence as the tile sees it, which a pattern would notice.
+  -- A short first tile shortens the sequence as the tile sees it, which a pattern would notice.
   local may_shorten = #k.all_features == 0 or k.keeps_queries and k.consumers == 3
   k.short_tile_first = k.tile_m % k.tile_n ~= 0 and may_shorten and not (k.skips_tiles or k.split)
-  k.aligns_rows = k.q_dtype == k.dtype and k.dtype.bytes == 2 and k.v_parts == 1 and not (k.split or k.is_quantized)
+  k.aligns_rows = k.q_dtype == k.dtype
+    and k.dtype.bytes == 2
+    and k.v_parts == 1
+    and not (k.split or k.is_quantized)
+    and not (k.keeps_queries and k.v_dim == 256) -- it costs those over 1% on short rows, and serves only head dim 248
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split
     if suits and lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then
