@@ -14,9 +14,6 @@ from reference import Sequence, causal_logits, expected_out
 from timing import MOST_CALLS
 
 CACHE_KEYS = {"heads", "kv_heads", "dim", "kv_dtype", "page", "shared_prefix", "logit_std"}
-ROTATION_BYTES = 13 << 30
-"""What a burst reads. Each of its calls gets a copy of the cache, as each layer of a model has its own. Copies that
-merely overflow L2 would not do: a kernel that marks most of its reads evict-first keeps the rest there."""
 MLA_DIM, MLA_V_DIM = 576, 512
 
 
@@ -53,9 +50,10 @@ class CacheProblem(Problem):
         else:
             stored = values = tuple(normal(*rows, kv_heads, dim, dtype=kv_dtype) for _ in range(2 - self.v_in_k))
         self.bytes_in_use = keys_stored * sum(tensor[0, 0].nbytes for tensor in stored)
+        # Each call of a burst gets a copy, as each layer of a model has its own. Copies that merely overflow L2 would
+        # not do: a kernel that marks most of its reads evict-first keeps the rest there.
         room = torch.cuda.mem_get_info()[1] // 4 // sum(tensor.nbytes for tensor in stored)
-        spare_count = min(ROTATION_BYTES // self.bytes_in_use, MOST_CALLS - 1, room)
-        spares = ([tensor.clone() for tensor in stored] for _ in range(spare_count))
+        spares = ([tensor.clone() for tensor in stored] for _ in range(min(MOST_CALLS - 1, room)))
         self.copies = [(kv[0], kv[0][..., :MLA_V_DIM] if self.v_in_k else kv[1]) for kv in (stored, *spares)]
         self.values = values if self.format else self.copies[0]
         self.v_dim = self.values[1].shape[-1]
