@@ -44,6 +44,7 @@ class DeltaProblem(Problem):
         self.inputs["g"] = -0.02 * torch.rand(batch, seq, v_heads, device="cuda")
         self.inputs["beta"] = torch.rand(batch, seq, v_heads, device="cuda")
         self.inputs["state"] = normal(batch, v_heads, dim, dim, dtype=torch.float32)
+        self.streamed = ("state",) if self.decodes else ()
 
     def sample(self, tensor: torch.Tensor, is_state: bool) -> torch.Tensor:
         """The last sequence's last key head."""

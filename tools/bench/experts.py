@@ -15,6 +15,7 @@ from torch.nn.functional import silu
 Layer = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 """From x and the router's, the first and the second weights to y."""
 
+WEIGHTS = ("w_router", "w_up", "w_down")
 SAMPLED_TOKENS = 8
 MANY_TOKENS = 1024
 """From here on the host runs ahead, and a graph would only hold more memory."""
@@ -60,13 +61,14 @@ class ExpertsProblem(Problem):
     def __init__(self, case: Case) -> None:
         groups, width, units, bf16 = case["experts"], case["hidden"], case["expert_width"], torch.bfloat16
         self.top, self.in_graph = case["top"], case["tokens"] < MANY_TOKENS
-        self.inputs = (
-            normal(case["tokens"], width, dtype=bf16),
-            normal(groups, width, dtype=bf16, deviation=width**-0.5),
-            normal(groups, 2 * units, width, dtype=bf16, deviation=width**-0.5),
-            normal(groups, width, units, dtype=bf16, deviation=units**-0.5),
-        )
-        self.logits = self.inputs[0] @ self.inputs[1].T
+        self.inputs = {
+            "x": normal(case["tokens"], width, dtype=bf16),
+            "w_router": normal(groups, width, dtype=bf16, deviation=width**-0.5),
+            "w_up": normal(groups, 2 * units, width, dtype=bf16, deviation=width**-0.5),
+            "w_down": normal(groups, width, units, dtype=bf16, deviation=units**-0.5),
+        }
+        self.streamed = WEIGHTS if self.in_graph else ()
+        self.logits = self.inputs["x"] @ self.inputs["w_router"].T
         last_in, first_out = self.logits.topk(self.top + 1).values[:, -2:].T
         self.sampled = (last_in > first_out).nonzero()[:SAMPLED_TOKENS, 0]  # a tie may go either way
 
@@ -78,17 +80,17 @@ class ExpertsProblem(Problem):
         return {name: partial(self.run_of, partial(layer, self.top)) for name, layer in layers.items()}
 
     def run_of(self, layer: Layer) -> Run:
-        return partial(layer, *self.inputs)
+        return partial(layer, *self.inputs.values())
 
     def reference(self, x: Tensor) -> Tensor:
         """Of the sampled tokens, with every step in the dtype of x."""
-        w_router, w_up, w_down = (each.detach() for each in self.inputs[1:])
+        w_router, w_up, w_down = (self.inputs[name].detach() for name in WEIGHTS)
         logits = x @ w_router.to(x.dtype).T
         experts, weights = choose(logits - logits.detach() + self.logits[self.sampled], self.top)
         h = activate(torch.einsum("td,tcnd->tcn", x, w_up[experts].to(x.dtype)))
         return (torch.einsum("tci,tcdi->tcd", h, w_down[experts].to(x.dtype)) * weights[..., None].to(x.dtype)).sum(1)
 
     def check_sample(self, name: str, result: Tensor, of: Callable[[Tensor], Tensor]) -> None:
-        x = self.inputs[0].detach()[self.sampled]
+        x = self.inputs["x"].detach()[self.sampled]
         if len(x):
             Expected(name, of(x.float()), of(x), lambda whole: whole[self.sampled]).check(result)

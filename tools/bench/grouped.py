@@ -50,6 +50,7 @@ class GroupedProblem(Problem):
         self.fields: dict[str, Any] = {"offsets": self.offsets}
         if m < FEW_ROWS * groups:
             self.unit, self.work = "GB/s", (m * k + groups * n * k) * self.dtype.itemsize + m * n * 2
+            self.streamed = () if self.output == "w" else ("w",)
         else:
             self.unit, self.work = "TFLOP/s", 2 * m * n * k
         self.expected: Expected | None = None

@@ -31,7 +31,7 @@ class IndexerProblem(Problem):
             "end": torch.arange(keys - queries + 1, keys + 1, device="cuda").int().repeat(batch, 1),
         }
         if "page" in case:
-            self.inputs["page_table"] = self.table
+            self.inputs["page_table"], self.streamed = self.table, ("k", "k_scale")
         else:
             self.table = self.table.sort(0).values
         self.pairs, self.shape = int(self.inputs["end"].sum()), (batch, queries)

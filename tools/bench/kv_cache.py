@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import peers
@@ -11,7 +11,6 @@ import torch
 from cache_formats import random_rows
 from problem import DTYPES, Case, Problem, Run, indices, normal
 from reference import Sequence, causal_logits, expected_out
-from timing import MOST_CALLS
 
 CACHE_KEYS = {"heads", "kv_heads", "dim", "kv_dtype", "page", "shared_prefix", "logit_std"}
 MLA_DIM, MLA_V_DIM = 576, 512
@@ -50,14 +49,19 @@ class CacheProblem(Problem):
         else:
             stored = values = tuple(normal(*rows, kv_heads, dim, dtype=kv_dtype) for _ in range(2 - self.v_in_k))
         self.bytes_in_use = keys_stored * sum(tensor[0, 0].nbytes for tensor in stored)
-        # Each call of a burst gets a copy, as each layer of a model has its own. Copies that merely overflow L2 would
-        # not do: a kernel that marks most of its reads evict-first keeps the rest there.
-        room = torch.cuda.mem_get_info()[1] // 4 // sum(tensor.nbytes for tensor in stored)
-        spares = ([tensor.clone() for tensor in stored] for _ in range(min(MOST_CALLS - 1, room)))
-        self.copies = [(kv[0], kv[0][..., :MLA_V_DIM] if self.v_in_k else kv[1]) for kv in (stored, *spares)]
-        self.values = values if self.format else self.copies[0]
+        self.inputs = dict(zip("kv", stored, strict=False))
+        self.streamed = tuple(self.inputs)
+        self.values = values if self.format else (self.k, self.v)
         self.v_dim = self.values[1].shape[-1]
         self.expected = expected_out(self.sequences(), causal_logits)
+
+    @property
+    def k(self) -> torch.Tensor:
+        return self.inputs["k"]
+
+    @property
+    def v(self) -> torch.Tensor:
+        return self.k[..., :MLA_V_DIM] if self.v_in_k else self.inputs["v"]
 
     def rows_of(self, cache: torch.Tensor, sequence: int) -> torch.Tensor:
         if self.page_table is None:
@@ -79,15 +83,10 @@ class CacheProblem(Problem):
     def format_fields(self) -> dict[str, str]:
         return {key: f"MK_CACHE_{name.upper()}" for key, name in self.formats().items()}
 
-    def rotating(self, set_up: Callable[[torch.Tensor, torch.Tensor], Run]) -> Run:
-        """Takes turns at the runs that `set_up` makes from each copy of k and v."""
-        turns = itertools.cycle([set_up(k, v) for k, v in self.copies])
-        return lambda: next(turns)()
-
     def fa3(self, q: torch.Tensor, **more: Any) -> Run:
         attend = peers.module_of("fa3").flash_attn_with_kvcache
         options = {"cache_seqlens": self.seqlens, "page_table": self.page_table, "causal": True} | more
-        return self.rotating(lambda k, v: lambda: attend(q, k, v, **options))
+        return partial(attend, q, self.k, self.v, **options)
 
     def check(self, result: torch.Tensor) -> None:
         self.expected.check(result)

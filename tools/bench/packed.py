@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from abc import abstractmethod
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -13,8 +13,6 @@ from library import Candidate, NotServedError
 from problem import Case, Run
 
 E2M1 = [sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)]
-COPIES = 3
-"""Calls take turns at this many copies of the weights, since one is not much larger than L2."""
 
 
 class PackedProblem(GroupedProblem):
@@ -36,14 +34,15 @@ class PackedProblem(GroupedProblem):
     def __init__(self, case: Case) -> None:
         super().__init__(case)
         groups, n, k = self.shapes["w"]
-        self.codes = torch.randint(256, (groups, n, k // 2), dtype=torch.uint8, device="cuda")
+        plain = self.inputs["w"]
+        self.inputs["w"] = torch.randint(256, (groups, n, k // 2), dtype=torch.uint8, device="cuda")
         self.scales = self.random_scales((groups, n, k // self.group))
-        plain = self.inputs.pop("w")
         if self.unit == "GB/s":
-            self.work += self.codes.nbytes + self.scales.nbytes - plain.nbytes
+            self.work += self.inputs["w"].nbytes + self.scales.nbytes - plain.nbytes
 
     def reference(self, group: int) -> torch.Tensor:
-        nibbles = torch.stack([self.codes[group] & 15, self.codes[group] >> 4], -1).flatten(1)
+        codes = self.inputs["w"][group]
+        nibbles = torch.stack([codes & 15, codes >> 4], -1).flatten(1)
         scales = self.scales[group].float().repeat_interleave(self.group, 1)
         w = (scales.new_tensor(self.values)[nibbles.int()] * scales).bfloat16()
         return self.inputs["x"][self.sampled(group)].float() @ w.float().T
@@ -52,5 +51,5 @@ class PackedProblem(GroupedProblem):
         raise NotServedError("it is timed only with --package")
 
     def package(self, mk: ModuleType) -> Run:
-        turns = itertools.cycle([mk.pack_weights(self.codes, self.scales, **self.options) for _ in range(COPIES)])
-        return lambda: mk.grouped_gemm(self.inputs["x"], next(turns), format=self.options["format"], **self.fields)
+        w = mk.pack_weights(self.inputs["w"], self.scales, **self.options)
+        return partial(mk.grouped_gemm, self.inputs["x"], w, format=self.options["format"], **self.fields)

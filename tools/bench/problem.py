@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from types import ModuleType
@@ -43,6 +44,9 @@ class Problem(ABC):
     """False: time a plain loop of calls."""
     anchors_only: tuple[str, ...] = ()
     """Peers that do another job, and run only to scale the recorded figures of those that do this one."""
+    inputs: Any
+    streamed: tuple[str, ...] = ()
+    """The keys of those inputs that each layer of a model has its own of, if reading them may bound the call."""
 
     @classmethod
     def takes(cls, case: Case) -> bool:
@@ -51,6 +55,16 @@ class Problem(ABC):
 
     @abstractmethod
     def __init__(self, case: Case) -> None: ...
+
+    def layers(self, most: int) -> list[Problem]:
+        """Itself, and copies with their own streamed inputs, in up to a quarter of the GPU's memory. Copies that merely
+        overflow L2 would not do: a kernel that marks most of its reads evict-first keeps the rest there."""
+        size = sum(self.inputs[name].nbytes for name in self.streamed)
+        room = torch.cuda.mem_get_info()[1] // 4 // size if size else 0
+        others = [copy.copy(self) for _ in range(min(most - 1, room))]
+        for layer in others:
+            layer.inputs = self.inputs | {name: self.inputs[name].clone() for name in self.streamed}
+        return [self, *others]
 
     def library(self, candidate: Candidate) -> Run:
         """Moonkiln through its C API."""

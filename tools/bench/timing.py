@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 
 import torch
@@ -31,6 +32,11 @@ def figure_of(seconds: float, work: float, unit: str) -> float:
 
 def calls_in_graph(call_seconds: float) -> int:
     return max(FEWEST_CALLS, min(MOST_CALLS, round(BURST_SECONDS / call_seconds)))
+
+
+def in_turn(runs: list[Run]) -> Run:
+    turns = itertools.cycle(runs)
+    return lambda: next(turns)()
 
 
 def after_tiny_kernel(run: Run) -> Run:

@@ -56,6 +56,10 @@ def describe(error: Exception) -> str:
     return f"{type(error).__name__}: {first_line}"
 
 
+def set_up_peer(name: str, problem: Problem) -> Run:
+    return problem.peers()[name]()
+
+
 class Contest:
     """All contenders on one case."""
 
@@ -63,6 +67,7 @@ class Contest:
         self.job, self.settings, self.supervisor = job, settings, supervisor
         self.row = Row(job.operation, job.case["name"], job.problem.title)
         self.runs: dict[str, Run] = {}
+        self.layers: list[Problem] = []
 
     @contextmanager
     def turn_of(self, name: str) -> Iterator[None]:
@@ -78,12 +83,12 @@ class Contest:
             self.runs.pop(name, None)
         torch.cuda.synchronize()  # raises if the context is lost, and the supervisor starts another worker
 
-    def enter(self, problem: Problem, name: str, set_up: Callable[[], Run], is_peer: bool) -> None:
+    def enter(self, problem: Problem, name: str, set_up: Callable[[Problem], Run], is_peer: bool) -> None:
         self.row.entries[name] = Entry(is_peer, failed=self.job.barred.get(name))
         if name in self.job.barred:
             return
         with self.turn_of(name):
-            run = set_up()
+            run = timing.in_turn([set_up(layer) for layer in self.layers])
             result = run()
             torch.cuda.synchronize()
             if self.settings.check:
@@ -116,16 +121,16 @@ class Contest:
 
     def enter_candidate(self, problem: Problem, candidate: Candidate | Package) -> None:
         if isinstance(candidate, Package):
-            return self.enter(problem, candidate.name, partial(candidate.prepare, problem.package), is_peer=False)
+            return self.enter(problem, candidate.name, lambda layer: candidate.prepare(layer.package), is_peer=False)
         candidate.last_kernel = None
-        self.enter(problem, candidate.name, partial(problem.library, candidate), is_peer=False)
+        self.enter(problem, candidate.name, lambda layer: layer.library(candidate), is_peer=False)
         self.row.entries[candidate.name].kernel = candidate.last_kernel
 
     def enter_peers(self, problem: Problem) -> None:
-        for name, set_up in problem.peers().items():
+        for name in problem.peers():
             is_needless = not self.settings.peers and STANDS_IN_FOR.get(name) in self.runs
             if matches(name, self.settings.peers) and not is_needless:
-                self.enter(problem, name, set_up, is_peer=True)
+                self.enter(problem, name, partial(set_up_peer, name), is_peer=True)
 
     def estimate_absent_peers(self, problem: Problem) -> None:
         row = self.row
@@ -141,6 +146,7 @@ class Contest:
         torch.manual_seed(0)
         problem = self.job.problem(self.job.case)
         self.row.unit, self.row.mode = problem.unit, problem.mode
+        self.layers = problem.layers(timing.MOST_CALLS)
         torch.cuda.synchronize()
         for candidate in self.settings.candidates:
             self.enter_candidate(problem, candidate)

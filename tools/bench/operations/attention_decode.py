@@ -4,7 +4,6 @@ from functools import partial
 from types import ModuleType
 
 import peers
-import torch
 from kv_cache import CACHE_KEYS, CacheProblem
 from library import Candidate
 from problem import Case, Peers, Run, poisoned
@@ -27,22 +26,18 @@ class AttentionDecode(CacheProblem):
 
     def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.batched_q.shape[:-1], self.v_dim, dtype=self.q.dtype)
-
-        def prepare(k: torch.Tensor, v: torch.Tensor) -> Run:
-            attention = {"q": self.batched_q, "k": k, "v": v, "out": out} | self.options() | self.format_fields()
-            return candidate.prepare("attention_decode", {"attention": attention, "split_size": self.split_size}, out)
-
-        return self.rotating(prepare)
+        attention = {"q": self.batched_q, "k": self.k, "v": self.v, "out": out} | self.options() | self.format_fields()
+        return candidate.prepare("attention_decode", {"attention": attention, "split_size": self.split_size}, out)
 
     def package(self, mk: ModuleType) -> Run:
         decode = partial(mk.decode, page_table=self.page_table, split_size=self.split_size, **self.formats())
-        return self.rotating(lambda k, v: partial(decode, self.batched_q, k, v, self.seqlens))
+        return partial(decode, self.batched_q, self.k, self.v, self.seqlens)
 
     def sdpa(self, peer: str) -> Run:
-        return self.rotating(lambda k, v: partial(peers.sdpa, peer, self.batched_q, k, v))
+        return partial(peers.sdpa, peer, self.batched_q, self.k, self.v)
 
     def peers(self) -> Peers:
-        if self.v_in_k or self.copies[0][0].dtype != self.q.dtype:
+        if self.v_in_k or self.k.dtype != self.q.dtype:
             return {}
         is_plain = self.page_table is None and len(set(self.lengths)) == 1 and self.new_tokens[0] == 1
         in_pytorch: Peers = {name: partial(self.sdpa, name) for name in peers.SDPA_BACKENDS if is_plain}

@@ -42,17 +42,13 @@ class CacheAttention(CacheProblem):
 
     def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.batched_q.shape, dtype=self.batched_q.dtype)
-
-        def prepare(k: torch.Tensor, v: torch.Tensor) -> Run:
-            fields = {"q": self.batched_q, "k": k, "v": v, "out": out} | self.options() | self.hiding
-            fields |= self.format_fields()
-            if self.decodes:
-                return candidate.prepare("attention_decode", {"attention": fields}, out)
-            return candidate.prepare("attention_forward", fields, out)
-
-        return self.rotating(prepare)
+        fields = {"q": self.batched_q, "k": self.k, "v": self.v, "out": out} | self.options() | self.hiding
+        fields |= self.format_fields()
+        if self.decodes:
+            return candidate.prepare("attention_decode", {"attention": fields}, out)
+        return candidate.prepare("attention_forward", fields, out)
 
     def package(self, mk: ModuleType) -> Run:
         call, lengths = (mk.decode, "seqlens") if self.decodes else (mk.attention, "seqlens_k")
         options = {lengths: self.seqlens, "page_table": self.page_table} | self.hiding | self.formats()
-        return self.rotating(lambda k, v: partial(call, self.batched_q, k, v, **options))
+        return partial(call, self.batched_q, self.k, self.v, **options)

@@ -22,28 +22,24 @@ class DecodeStep(CacheProblem):
         batch, seq = case["batch"], case["seq"]
         super().__init__(case, [1] * batch, [seq] * batch)
         self.appends, self.batched_q = case.get("append", False), self.q[:, None]
-        k, v = (torch.stack([self.rows_of(cache, b)[-1:] for b in range(batch)]) for cache in self.copies[0])
+        k, v = (torch.stack([self.rows_of(cache, b)[-1:] for b in range(batch)]) for cache in self.values)
         angles = torch.zeros(seq, case["dim"] // 2, device="cuda")
         self.new: dict[str, Any] = {"q": self.batched_q, "k": k, "v": v, "cos": angles.cos(), "sin": angles.sin()}
         self.new |= {"positions": self.seqlens - 1, "page_table": self.page_table}
 
     def library(self, candidate: Candidate) -> Run:
         q, out = self.batched_q.clone(), poisoned(*self.batched_q.shape, dtype=self.q.dtype)
-
-        def prepare(k: torch.Tensor, v: torch.Tensor) -> Run:
-            attention = {"q": q, "k": k, "v": v, "out": out} | self.options()
-            decode = candidate.prepare("attention_decode", {"attention": attention}, out)
-            if not self.appends:
-                return decode
-            fields = self.new | {"k_cache": k, "v_cache": v, "q_out": q}
-            append = candidate.unforced().prepare("cache_append", fields, None)
-            return lambda: append() or decode()
-
-        return self.rotating(prepare)
+        attention = {"q": q, "k": self.k, "v": self.v, "out": out} | self.options()
+        decode = candidate.prepare("attention_decode", {"attention": attention}, out)
+        if not self.appends:
+            return decode
+        fields = self.new | {"k_cache": self.k, "v_cache": self.v, "q_out": q}
+        append = candidate.unforced().prepare("cache_append", fields, None)
+        return lambda: append() or decode()
 
     def package(self, mk: ModuleType) -> Run:
-        def step(k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-            q = mk.cache_append(k_cache=k, v_cache=v, **self.new)[2] if self.appends else self.batched_q
-            return mk.decode(q, k, v, self.seqlens, page_table=self.page_table)
+        def step() -> torch.Tensor:
+            q = mk.cache_append(k_cache=self.k, v_cache=self.v, **self.new)[2] if self.appends else self.batched_q
+            return mk.decode(q, self.k, self.v, self.seqlens, page_table=self.page_table)
 
-        return self.rotating(lambda k, v: lambda: step(k, v))
+        return step

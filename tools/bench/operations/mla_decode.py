@@ -28,8 +28,7 @@ class MlaDecode(AttentionDecode):
         """Its first call makes the schedule, which is therefore not timed."""
         module = peers.module_of("flashmla")
         arguments = (self.page_table, self.seqlens, MLA_V_DIM, *module.get_mla_metadata())
-        attend = module.flash_mla_with_kvcache
-        return self.rotating(lambda k, _: lambda: attend(self.batched_q, k, *arguments, causal=True)[0])
+        return lambda: module.flash_mla_with_kvcache(self.batched_q, self.k, *arguments, causal=True)[0]
 
     def peers(self) -> Peers:
         return dict.fromkeys(peers.installed("flashmla"), self.flashmla)

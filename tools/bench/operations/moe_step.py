@@ -19,13 +19,14 @@ class Step(ExpertsProblem):
 
     def __init__(self, case: Case) -> None:
         super().__init__(case)
-        self.dy = normal(*self.inputs[0].shape, dtype=torch.bfloat16)
-        for tensor in self.inputs:
+        self.dy = normal(*self.inputs["x"].shape, dtype=torch.bfloat16)
+        for tensor in self.inputs.values():
             tensor.requires_grad_()
 
     @torch.enable_grad()
     def step(self, layer: Layer) -> torch.Tensor:
-        return torch.autograd.grad(layer(*self.inputs), self.inputs, self.dy)[0]
+        inputs = list(self.inputs.values())
+        return torch.autograd.grad(layer(*inputs), inputs, self.dy)[0]
 
     def run_of(self, layer: Layer) -> Run:
         return partial(self.step, layer)

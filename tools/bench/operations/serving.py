@@ -30,12 +30,11 @@ class Serving(CacheProblem):
 
     def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.q.shape[:-1], self.v_dim, dtype=self.q.dtype)
-        fields = {"q": self.q, "out": out} | self.options()
-        return self.rotating(lambda k, v: candidate.prepare("attention_forward", fields | {"k": k, "v": v}, out))
+        fields = {"q": self.q, "k": self.k, "v": self.v, "out": out} | self.options()
+        return candidate.prepare("attention_forward", fields, out)
 
     def package(self, mk: ModuleType) -> Run:
-        attention = partial(mk.attention, max_seqlen_q=max(self.new_tokens), **self.options())
-        return self.rotating(lambda k, v: partial(attention, self.q, k, v))
+        return partial(mk.attention, self.q, self.k, self.v, max_seqlen_q=max(self.new_tokens), **self.options())
 
     def peers(self) -> Peers:
         fa3 = partial(self.fa3, self.q, cu_seqlens_q=self.cu_seqlens_q, max_seqlen_q=max(self.new_tokens))

@@ -44,7 +44,8 @@ class SparseAttention(Problem):
         self.decodes = self.batch > 1
         self.q = normal(tokens, case["heads"], MLA_DIM, dtype=torch.bfloat16, deviation=case.get("logit_std", 1))
         self.rows = fp8_rows(self.batch * seq) if self.decodes else normal(seq, MLA_DIM, dtype=torch.bfloat16)
-        self.k = self.rows.unflatten(0, (-1, PAGE, 1) if self.decodes else (-1, 1))
+        self.inputs = {"k": self.rows.unflatten(0, (-1, PAGE, 1) if self.decodes else (-1, 1))}
+        self.streamed = ("k",) if self.decodes else ()
         chosen = torch.rand(tokens, seq, device="cuda").topk(case["topk"], sorted=True).indices
         self.indices = (chosen + count_to(tokens)[:, None] // case["tokens"] * seq).int()
         self.work = 2 * self.indices.numel() * case["heads"] * (MLA_DIM + MLA_V_DIM)
@@ -60,20 +61,20 @@ class SparseAttention(Problem):
 
     def library(self, candidate: Candidate) -> Run:
         out = poisoned(*self.q.shape[:-1], MLA_V_DIM, dtype=self.q.dtype)
-        fields = {"q": self.q, "k": self.k, "indices": self.indices, "out": out}
+        fields = {"q": self.q, "indices": self.indices, "out": out} | self.inputs
         k_format = "MK_CACHE_MLA_V32" if self.decodes else None
         return candidate.prepare("sparse_attention", fields | {"k_format": k_format}, out)
 
     def package(self, mk: ModuleType) -> Run:
         k_format = "mla_v32" if self.decodes else None
-        return partial(mk.sparse_attention, self.q, self.k, None, self.indices, k_format=k_format)
+        return partial(mk.sparse_attention, self.q, self.inputs["k"], None, self.indices, k_format=k_format)
 
     def flashmla(self) -> Run:
-        module = peers.module_of("flashmla")
+        module, k = peers.module_of("flashmla"), self.inputs["k"]
         if not self.decodes:
-            return lambda: module.flash_mla_sparse_fwd(self.q, self.k, self.indices[:, None], MLA_DIM**-0.5)[0]
+            return lambda: module.flash_mla_sparse_fwd(self.q, k, self.indices[:, None], MLA_DIM**-0.5)[0]
         q, indices = (tensor.unflatten(0, (self.batch, -1)) for tensor in (self.q, self.indices))
-        arguments = (q, self.k, None, None, MLA_V_DIM, *module.get_mla_metadata())
+        arguments = (q, k, None, None, MLA_V_DIM, *module.get_mla_metadata())
         return lambda: module.flash_mla_with_kvcache(*arguments, is_fp8_kvcache=True, indices=indices)[0]
 
     def peers(self) -> Peers:
