@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from library import Candidate
-from problem import Case, Expected, Peers, Problem, Run, indices, normal, poisoned
+from problem import Case, Expected, Peers, Problem, Run, indices, normal, poisoned_again
 
 FEW_ROWS = 64
 """With fewer than this in the average group, a case is scored in bytes."""
@@ -77,7 +77,7 @@ class GroupedProblem(Problem):
         self.expected.check(result)
 
     def library(self, candidate: Candidate) -> Run:
-        out = poisoned(*self.shapes[self.output], dtype=torch.bfloat16)
+        out = poisoned_again(*self.shapes[self.output], dtype=torch.bfloat16)
         form = candidate.library.api.constants["MK_GEMM_" + {"y": "FORWARD", "x": "DX", "w": "DW"}[self.output]]
         fields = self.inputs | self.fields | {self.output: out, "form": form}
         return candidate.prepare("grouped_gemm", fields, result=out)

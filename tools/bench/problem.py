@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -90,6 +91,14 @@ def normal(*shape: int, dtype: torch.dtype, deviation: float = 1) -> torch.Tenso
 def poisoned(*shape: int, dtype: torch.dtype) -> torch.Tensor:
     """An output buffer in which whatever is left unwritten fails the check."""
     return torch.full(shape, float("nan"), dtype=dtype, device="cuda")
+
+
+last_poisoned = lru_cache(maxsize=2)(poisoned)
+
+
+def poisoned_again(*shape: int, dtype: torch.dtype) -> torch.Tensor:
+    """The same buffer for all of a problem's layers, as an allocator would give. One each would not stay in L2."""
+    return last_poisoned(*shape, dtype=dtype).fill_(float("nan"))
 
 
 def indices(values: list[int]) -> torch.Tensor:

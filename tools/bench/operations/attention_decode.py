@@ -6,7 +6,7 @@ from types import ModuleType
 import peers
 from kv_cache import CACHE_KEYS, CacheProblem
 from library import Candidate
-from problem import Case, Peers, Run, poisoned
+from problem import Case, Peers, Run, poisoned_again
 
 
 class AttentionDecode(CacheProblem):
@@ -25,7 +25,7 @@ class AttentionDecode(CacheProblem):
         self.work = self.bytes_in_use
 
     def library(self, candidate: Candidate) -> Run:
-        out = poisoned(*self.batched_q.shape[:-1], self.v_dim, dtype=self.q.dtype)
+        out = poisoned_again(*self.batched_q.shape[:-1], self.v_dim, dtype=self.q.dtype)
         attention = {"q": self.batched_q, "k": self.k, "v": self.v, "out": out} | self.options() | self.format_fields()
         return candidate.prepare("attention_decode", {"attention": attention, "split_size": self.split_size}, out)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from kv_cache import CACHE_KEYS, CacheProblem
 from library import Candidate
-from problem import DTYPES, Case, Run, poisoned
+from problem import DTYPES, Case, Run, poisoned_again
 from reference import causal_logits, count_to, expected_out
 
 MOST_DECODED = 16
@@ -41,7 +41,7 @@ class CacheAttention(CacheProblem):
         self.hiding: dict[str, Any] = {"mask": mask, "causal": False} if case.get("mask") else {"causal": True}
 
     def library(self, candidate: Candidate) -> Run:
-        out = poisoned(*self.batched_q.shape, dtype=self.batched_q.dtype)
+        out = poisoned_again(*self.batched_q.shape, dtype=self.batched_q.dtype)
         fields = {"q": self.batched_q, "k": self.k, "v": self.v, "out": out} | self.options() | self.hiding
         fields |= self.format_fields()
         if self.decodes:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from kv_cache import CACHE_KEYS, CacheProblem
 from library import Candidate
-from problem import Case, Run, poisoned
+from problem import Case, Run, poisoned_again
 
 
 class DecodeStep(CacheProblem):
@@ -28,7 +28,7 @@ class DecodeStep(CacheProblem):
         self.new |= {"positions": self.seqlens - 1, "page_table": self.page_table}
 
     def library(self, candidate: Candidate) -> Run:
-        q, out = self.batched_q.clone(), poisoned(*self.batched_q.shape, dtype=self.q.dtype)
+        q, out = self.batched_q.clone(), poisoned_again(*self.batched_q.shape, dtype=self.q.dtype)
         attention = {"q": q, "k": self.k, "v": self.v, "out": out} | self.options()
         decode = candidate.prepare("attention_decode", {"attention": attention}, out)
         if not self.appends:

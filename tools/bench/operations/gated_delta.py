@@ -6,7 +6,7 @@ from types import ModuleType
 import peers
 from delta_rule import DeltaProblem, exact_rule
 from library import Candidate
-from problem import Case, Peers, Run, poisoned
+from problem import Case, Peers, Run, poisoned_again
 
 
 class GatedDelta(DeltaProblem):
@@ -17,7 +17,9 @@ class GatedDelta(DeltaProblem):
         self.expected = exact_rule(*self.sampled_inputs())
 
     def library(self, candidate: Candidate) -> Run:
-        out, state = (poisoned(*self.inputs[name].shape, dtype=self.inputs[name].dtype) for name in ("v", "state"))
+        out, state = (
+            poisoned_again(*self.inputs[name].shape, dtype=self.inputs[name].dtype) for name in ("v", "state")
+        )
         fields = self.inputs | {"out": out, "final_state": state, "normalize": True}
         return candidate.prepare("gated_delta_decode" if self.decodes else "gated_delta", fields, (out, state))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import peers
 import torch
 from grouped import GroupedProblem
-from problem import Case, Peers, Run, poisoned
+from problem import Case, Peers, Run, poisoned_again
 
 DEEPGEMM_ALIGNMENT = 128
 
@@ -26,7 +26,7 @@ class GroupedGemm(GroupedProblem):
 
     def cublas_loop(self) -> Run:
         """One call for each group, with sizes that the host knows."""
-        x, w, y = self.inputs["x"], self.inputs["w"], poisoned(*self.shapes["y"], dtype=self.dtype)
+        x, w, y = self.inputs["x"], self.inputs["w"], poisoned_again(*self.shapes["y"], dtype=self.dtype)
 
         def run() -> torch.Tensor:
             for group, span in enumerate(self.spans):
@@ -43,7 +43,7 @@ class GroupedGemm(GroupedProblem):
             layout += [group] * size + [-1] * (-size % DEEPGEMM_ALIGNMENT)
         groups = torch.tensor(layout, dtype=torch.int32, device="cuda")
         rows, (_, n, k) = groups >= 0, self.shapes["w"]
-        x, y = self.inputs["x"].new_zeros(len(layout), k), poisoned(len(layout), n, dtype=self.dtype)
+        x, y = self.inputs["x"].new_zeros(len(layout), k), poisoned_again(len(layout), n, dtype=self.dtype)
         x[rows] = self.inputs["x"]
 
         def run() -> Padded:

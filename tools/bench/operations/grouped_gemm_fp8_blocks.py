@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 from grouped import GroupedProblem
 from library import Candidate, NotServedError
-from problem import Case, Run, poisoned
+from problem import Case, Run, poisoned_again
 
 BLOCK = 128
 
@@ -37,7 +37,7 @@ class GroupedGemmFp8Blocks(GroupedProblem):
     def library(self, candidate: Candidate) -> Run:
         if "MK_FORMAT_FP8_BLOCK" not in candidate.library.api.constants:
             raise NotServedError("the library has no block scales")
-        out = poisoned(*self.shapes["y"], dtype=torch.bfloat16)
+        out = poisoned_again(*self.shapes["y"], dtype=torch.bfloat16)
         fields = self.inputs | self.fields | {"y": out}
         fields["format"] = candidate.library.api.constants["MK_FORMAT_FP8_BLOCK"]
         return candidate.prepare("grouped_gemm", fields, result=out)

@@ -6,7 +6,7 @@ from types import ModuleType
 import torch
 from indexing import SHORT_SUMS, IndexerProblem
 from library import Candidate
-from problem import Case, Run, WrongResultError, poisoned
+from problem import Case, Run, WrongResultError, poisoned_again
 
 
 class IndexScores(IndexerProblem):
@@ -21,7 +21,7 @@ class IndexScores(IndexerProblem):
             self.unit, self.work = "TFLOP/s", 2 * self.pairs * case["heads"] * case["dim"]
 
     def library(self, candidate: Candidate) -> Run:
-        scores = poisoned(*self.shape, self.width, dtype=torch.float32)
+        scores = poisoned_again(*self.shape, self.width, dtype=torch.float32)
         return candidate.prepare("indexer", self.inputs | {"scores": scores}, scores)
 
     def package(self, mk: ModuleType) -> Run:

@@ -8,7 +8,7 @@ from typing import Any
 import peers
 from kv_cache import CACHE_KEYS, CacheProblem
 from library import Candidate
-from problem import Case, Peers, Run, indices, poisoned
+from problem import Case, Peers, Run, indices, poisoned_again
 
 
 class Serving(CacheProblem):
@@ -29,7 +29,7 @@ class Serving(CacheProblem):
         return super().options() | {"cu_seqlens_q": self.cu_seqlens_q, "shared_prefix": self.shared_prefix}
 
     def library(self, candidate: Candidate) -> Run:
-        out = poisoned(*self.q.shape[:-1], self.v_dim, dtype=self.q.dtype)
+        out = poisoned_again(*self.q.shape[:-1], self.v_dim, dtype=self.q.dtype)
         fields = {"q": self.q, "k": self.k, "v": self.v, "out": out} | self.options()
         return candidate.prepare("attention_forward", fields, out)
 

@@ -7,7 +7,7 @@ import peers
 import torch
 from kv_cache import MLA_DIM, MLA_V_DIM
 from library import Candidate
-from problem import Case, Expected, Peers, Problem, Run, normal, poisoned
+from problem import Case, Expected, Peers, Problem, Run, normal, poisoned_again
 from reference import ROW_STEP, Sequence, attend, count_to
 
 PAGE, GROUP = 64, 128
@@ -60,7 +60,7 @@ class SparseAttention(Problem):
         return attend(Sequence(self.q[token, None], k, k[..., :MLA_V_DIM]), count_to(1), lambda scores, *_: scores)
 
     def library(self, candidate: Candidate) -> Run:
-        out = poisoned(*self.q.shape[:-1], MLA_V_DIM, dtype=self.q.dtype)
+        out = poisoned_again(*self.q.shape[:-1], MLA_V_DIM, dtype=self.q.dtype)
         fields = {"q": self.q, "indices": self.indices, "out": out} | self.inputs
         k_format = "MK_CACHE_MLA_V32" if self.decodes else None
         return candidate.prepare("sparse_attention", fields | {"k_format": k_format}, out)
