@@ -166,6 +166,9 @@ function variants.expand(manifest)
   end)
 end
 
+---What tells how a kernel was asked for. A manifest may name a tile that is also the tuned choice.
+local INCIDENTAL = { variant = true, aliases = true, speed = true }
+
 ---Whether two descriptions hold the same data. Functions cannot be compared, and count as equal.
 ---@param a any
 ---@param b any
@@ -180,7 +183,7 @@ local function is_alike(a, b, visited)
   visited[a] = b
   for _, side in ipairs({ a, b }) do
     for key in pairs(side) do
-      if key ~= "variant" and not is_alike(rawget(a, key), rawget(b, key), visited) then
+      if not INCIDENTAL[key] and not is_alike(rawget(a, key), rawget(b, key), visited) then
         return false
       end
     end
@@ -229,6 +232,16 @@ local function with_those_used(list)
   return all
 end
 
+---@param kernel Kernel
+---@param names string[]
+local function add_aliases(kernel, names)
+  for _, name in ipairs(names) do
+    if not tables.index_of(kernel.aliases or {}, name) then
+      kernel.aliases = tables.join(kernel.aliases or {}, { name })
+    end
+  end
+end
+
 ---@param list Variant[]
 ---@return Kernel[] kernels In the variants' order; a helper that several share comes once.
 function variants.kernels(list)
@@ -245,6 +258,8 @@ function variants.kernels(list)
         fault.raise_at(variant.place, "two different kernels would be named %s; ask for only one", kernel.name)
       elseif not arch.family(kernel.family).cc and arch.family(kernels[index].family).cc then
         kernels[index] = kernel -- It alone runs on every GPU that needs this helper.
+      else
+        add_aliases(kernels[index], kernel.aliases or {})
       end
     end
   end
