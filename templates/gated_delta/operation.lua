@@ -34,10 +34,10 @@ local function kernel(variant, spec)
     blocks_per_sm = 4,
     shared_bytes = 0,
     dtype = variant.dtype,
-    head_dim = variant.head_dim,
-    by_channel = by_channel,
-    record = memories.record(variant.head_dim, by_channel),
   }
+  if not is_conv then -- one convolution serves every head dim and gate
+    k.head_dim, k.by_channel, k.record = variant.head_dim, by_channel, memories.record(variant.head_dim, by_channel)
+  end
   k.extra_gencode = k.arch == PORTABLE and hopper_code or nil
   if spec.step then
     k.traits = { dtype = k.dtype, step = constant(spec.step), record_bytes = k.record.size }
