@@ -79,6 +79,21 @@ def test_backward_keeps_only_the_inputs_and_the_pre_activations():
     assert_close(x.grad, exact(x.detach().double()))
 
 
+@pytest.mark.gpu
+def test_a_large_training_step_fits_its_memory():
+    def step(x, w_router, w_up, w_down):
+        y = mk.moe(x, w_up, w_down, *mk.router(x @ w_router.T, 8, normalize=True))
+        return torch.autograd.grad(y, (x, w_router, w_up, w_down), dy)
+
+    shapes = [(16384, 2048), (128, 2048), (128, 2 * 768, 2048), (128, 2048, 768)]
+    inputs = [torch.randn(shape, dtype=BF16, device=DEVICE).div_(32).requires_grad_() for shape in shapes]
+    dy = torch.randn_like(inputs[0])
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    gradients = step(*inputs)
+    assert sum(each.nbytes for each in gradients) < torch.cuda.max_memory_allocated() - before <= 2.6e9
+
+
 def test_bad_arguments_are_named():
     (x, w_up, w_down, weights), experts = layer_inputs(grad=False)
     for options, words in [({"activation": "tanh"}, "activation is"), ({"limit": 7}, "does not clamp")]:
