@@ -384,20 +384,6 @@ MK_DEVICE tile_work await_work(uint32_t smem, uint32_t n) {
   return work_read(work_slot(smem, n));
 }
 
-// TMA is a fifth slower on rows that start in the middle of a 32-byte sector, as every other head does at a head dim
-// such as 72. Where the tile has room, the copy then starts 8 columns early, and those come as zeros.
-MK_DEVICE int lead_of(const mk_view *view, int head, bool has_room) {
-  return has_room ? (uint64_t)(view->data + head * view->head_stride) / 2 & 8 : 0;
-}
-
-MK_DEVICE int k_lead(const mk_attention_problem *p, const tile_work *work) {
-  return lead_of(&p->k, work->kv_head, p->head_dim < 256);
-}
-
-MK_DEVICE int v_lead(const mk_attention_problem *p, const tile_work *work) {
-  return lead_of(&p->v, work->kv_head, p->v_head_dim < 256);
-}
-
 // A row of one head of one sequence, in the coordinates of a map whose copies stop at the sequence's end.
 struct map_place {
   int column, row, fine, coarse;
@@ -443,7 +429,7 @@ MK_DEVICE void load_k_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   map_place at = place_in_map(&p->k, work->keys, key, work->kv_head, work->kv_batch);
-  at.column = -k_lead(p, work);
+  at.column = 0;
   k_load(smem, n, &params->k_map, at, policy);
 }
 
@@ -480,7 +466,7 @@ MK_DEVICE void load_v_tile(const mk_attention_forward_params *params, uint32_t s
   const uint64_t evict_last = 0x14F0000000000000;
   const uint64_t policy = evict_last;
   map_place at = place_in_map(&p->v, work->keys, key, work->kv_head, work->kv_batch);
-  at.column = -v_lead(p, work);
+  at.column = 0;
   v_load(smem, n, &params->v_map, at, policy);
 }
 
@@ -515,7 +501,6 @@ MK_DEVICE void q_load(uint32_t smem, uint32_t n, const mk_tensor_map *map,
 MK_DEVICE void load_queries(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile,
                             const tile_work *work) {
   map_place at = place_in_map(&params->problem.q, work->queries, work->row, work->head, work->batch);
-  at.column = -k_lead(&params->problem, work);
   // The buffers come free only just before they are needed, so have the rows waiting in L2.
 #pragma unroll 1
   for (int row = 0; tile > 0 && row < TILE_M; row += 64)
@@ -647,12 +632,7 @@ MK_DEVICE void store_rows(const mk_attention_forward_params *params, const tile_
 MK_DEVICE void store_tile(const mk_attention_forward_params *params, uint32_t smem, uint32_t tile, int warp,
                           const float factor[2], float out[128]) {
   const tile_work work = work_read(work_slot(smem, tile));
-  if (ptx_any(v_lead(&params->problem, &work))) {
-#pragma unroll
-    for (int i = 0; i < 124; i++) out[i] = out[i + 4] * factor[row_of(i)];
-  } else {
-    scale_output(out, factor);
-  }
+  scale_output(out, factor);
   store_rows(params, &work, warp * 16, out);
 }
 

@@ -21,8 +21,7 @@ local tables = require("gen.tables")
 ---@field scale string? C over `p`: what turns `score` into the new logit; by default 1
 ---@field derivative string? of the new logit by the old one, over those and `y`, the value of `score`; by default 1
 ---@field may_precede_masks boolean? its `derivative` reads only `y`, and is finite where a mask has made that -inf
----@field may_be_nan boolean? even for a finite score, so backward must not multiply what it gives by 0
----@field is_capped boolean? a pattern's, that bounds the logits with a tanh
+---@field is_arbitrary boolean? its `score` may take any number of registers, and be NaN even for a finite `s`
 ---@field has_tile_flags boolean? the map of tiles says where it hides all, or changes nothing
 ---@field after_softmax string? in place of `score`, the template that changes the weights; see dropout.cu.in
 ---@field switch { name: string, test: string }? a bool for `score` that is tested once, outside the loop over logits

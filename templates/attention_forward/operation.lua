@@ -210,14 +210,19 @@ local function kernel_for_lists(variant, shape, tile)
   return within.m == widest.tile_m and within.n == widest.tile_n and widest or main_kernel(variant, shape, within)
 end
 
---- Earlier releases took a narrower tile for a pattern that reads a tensor anywhere.
+--- Earlier releases took a narrower tile for a pattern that reads a tensor anywhere, or is a cap.
 ---@param variant Variant
----@param k ForwardKernel
-local function add_earlier_name(variant, k)
-  local shape = shape_of(variant, k.split)
+---@param list ForwardKernel[] the first gains the name
+local function add_earlier_name(variant, list)
+  local shape = shape_of(variant, list[1].split)
+  for _, feature in ipairs(shape.all_features) do
+    if feature.pattern and feature.reads == "score" then
+      feature.reads, feature.is_arbitrary = "place", true
+    end
+  end
   shape.features, shape.has_features = features.of_logits(shape.all_features), true
   local name = widest_kernel(variant, shape, FAMILIES[variant.family].tiles(shape, variant.arch)[1]).name
-  k.aliases = name ~= k.name and { name } or nil
+  list[1].aliases = not tables.named(list, name) and { name } or nil
 end
 
 ---@param variant Variant
@@ -230,7 +235,7 @@ local function split_kernels(variant)
   local tile = FAMILIES[variant.family].tiles(shape, variant.arch)[1]
   local k = widest_kernel(variant, shape, tile)
   if variant.pattern then
-    add_earlier_name(variant, k)
+    add_earlier_name(variant, { k })
   end
   return tables.join({ k }, split_helpers(variant))
 end
@@ -266,7 +271,7 @@ local function kernels(variant)
   if variant.block_mask and (LIST_BLOCK % list[1].tile_n ~= 0 or LIST_BLOCK % tiles[1].m ~= 0 and has_own_tile) then
     fault.raise("block_mask needs a tile_m and a tile_n that divide %d", LIST_BLOCK)
   elseif variant.pattern and not variant.tile_n then
-    add_earlier_name(variant, list[1])
+    add_earlier_name(variant, list)
   end
   local helpers = { tile_table(variant), shape.skips_tiles and block_mask(variant) or nil }
   return tables.join(list, helpers, split_kernels(variant))

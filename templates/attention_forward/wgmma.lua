@@ -51,11 +51,10 @@ local function is_plain(shape)
   return loads_directly(shape) and #shape.all_features == 0
 end
 
---- A pattern may need any number of registers, but what the built-in features need is known.
 ---@param shape ForwardShape
 ---@return boolean
 local function has_spare_registers(shape)
-  local is_known = not (shape.after_softmax or features.any(shape.all_features, "pattern"))
+  local is_known = not (shape.after_softmax or features.any(shape.all_features, "is_arbitrary"))
   return is_known and loads_directly(shape) and shape.qk_dim <= 256 and shape.v_parts == 1
 end
 
@@ -164,9 +163,10 @@ local LAYOUTS = {
 --- The keys for which the registers hold a step's scores and, with overlap, the last step's probabilities too.
 ---@param k ForwardKernel
 ---@param overlaps boolean
+---@param registers integer? of a consumer, if not the kernel's
 ---@return integer
-local function most_keys(k, overlaps)
-  local free = k.consumer_registers - SPARE_REGISTERS - k.v_dim // 2
+local function most_keys(k, overlaps, registers)
+  local free = (registers or k.consumer_registers) - SPARE_REGISTERS - k.v_dim // 2
   return free * 8 // (4 + (overlaps and k.prob_dtype.bytes or 0))
 end
 
@@ -195,8 +195,7 @@ local function choose_softmax(k)
   -- Where the map says which tiles the one feature leaves alone, those can be steady steps.
   k.scores_edges_only = k.skips_tiles
     and #k.all_features == 1
-    and k.has_features
-    and k.features[1].has_tile_flags
+    and features.any(k.features, "has_tile_flags")
     and k.qk_dim <= 128
   local may_be_steady = k.scores_edges_only or not (k.skips_tiles and k.has_features)
   k.has_steady_steps = is_roomy or is_narrow and may_be_steady
@@ -217,9 +216,10 @@ function wgmma.configure(k, variant)
   k.prob_dtype = k.dtype.name == "e4m3" and not k.fast and dtype.find("f16") or k.dtype -- the quickest to widen to
   local registers = REGISTERS[k.consumers]
     or fault.raise("tile_m = %d does not suit wgmma; legal values: 128, 192", k.tile_m)
+  local spares_for_pages = k.paged and k.tile_n <= most_keys(k, true, BUSY_PRODUCER_REGISTERS[1])
   if k.is_quantized and k.consumers == 2 then
     registers = UNPACKER_REGISTERS
-  elseif k.split or (k.dtype.name == "e4m3" or k.paged) and k.consumers == 2 and k.v_dim <= 128 then
+  elseif k.split or (k.dtype.name == "e4m3" or spares_for_pages) and k.consumers == 2 and k.v_dim <= 128 then
     registers = BUSY_PRODUCER_REGISTERS
   end
   k.consumer_registers, k.producer_registers = registers[1], registers[2]
@@ -241,8 +241,8 @@ function wgmma.configure(k, variant)
   k.aligns_rows = k.q_dtype == k.dtype
     and k.dtype.bytes == 2
     and k.v_parts == 1
+    and k.v_dim < 256 -- there it would cost 1% on short rows, and serve only head dim 248
     and not (k.split or k.is_quantized)
-    and not (k.keeps_queries and k.v_dim == 256) -- it costs those over 1% on short rows, and serves only head dim 248
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split
     if suits and lay_out(k, choice.stages, choice.q_stages, choice.stage_output) <= variant.arch.shared_limit then

@@ -15,6 +15,7 @@ return {
     { op = forward, head_dim = 16, dtype = "bf16", pattern = "sieve", dropout = true, tile_n = 32 },
     { op = forward, head_dim = 32, dtype = "bf16", pattern = "sieve", arch = "sm_90a", split = false },
     { op = forward, head_dim = 32, dtype = "f16", block_mask = true, dropout = true, arch = "sm_90a" },
+    { op = forward, head_dim = 16, dtype = "bf16", block_mask = true, softcap = true, arch = "sm_90a", split = false },
     { op = "attention_decode", head_dim = 16, dtype = "bf16" },
   },
 }

@@ -1,10 +1,14 @@
 --- What a user's pattern is to the kernels: up to two features, and a trait.
 local rewriting = require("templates.attention.patterns.rewriting")
 local section = require("templates.attention.patterns.section")
+local softcap = require("templates.attention.features.softcap")
 local tables = require("gen.tables")
 local template = require("gen.template")
 
 local pattern = {}
+
+--- After the built-in cap, which would turn a score's -inf into a number, and before what is only added.
+local SCORE_ORDER = 1.5
 
 ---@type Parameter
 pattern.PARAMETER = {
@@ -33,24 +37,39 @@ local function most_read(of, key)
   return "place"
 end
 
---- It comes after a cap, which would turn its -inf into a number, and before what is only added.
+--- A score of a * tanh(s / b) takes the form of the built-in cap, and so its kernels. A scale must be positive, so the
+--- sign of a goes inside.
+---@param of Pattern
+---@param cap { a: string, b: string }
+---@return Feature
+local function cap_feature(of, cap)
+  return {
+    name = "pattern",
+    order = SCORE_ORDER,
+    pattern = of,
+    reads = "score",
+    score = ("ptx_tanh(s * (scale * copysignf(1, %s) * ptx_rcp(%s)))"):format(cap.a, cap.b),
+    scale = ("fabsf(%s) + 0x1p-100f"):format(cap.a),
+    derivative = ("%s * (%s * ptx_rcp(%s))"):format(softcap.derivative, cap.a, cap.b),
+    may_precede_masks = true,
+  }
+end
+
 ---@param of Pattern
 ---@return Feature
 local function score_feature(of)
   local score, factor = rewriting.factored(of.score)
   local reads_place = of.score.by_key or of.reads.score.i or of.reads.score.p
-  local is_capped = rewriting.is_capped(of.score)
   return {
     name = "pattern",
-    order = 1.5,
+    order = SCORE_ORDER,
     pattern = of,
     reads = most_read(of, "score"),
     reads_by_key = of.score.loads_by_key and "tensor" or reads_place and "place" or "score",
     score = "score_expression(p, at, s, scale)",
     scale = factor,
     derivative = of.derivative and "score_derivative(p, at, s, scale)",
-    may_be_nan = not is_capped,
-    is_capped = is_capped,
+    is_arbitrary = true,
     definitions = pattern.code({
       score_expression = rewriting.cheaper(score),
       score_derivative = of.derivative and rewriting.cheaper(of.derivative),
@@ -77,7 +96,9 @@ end
 ---@param of Pattern
 ---@return Feature[]
 function pattern.features(of)
-  return tables.join({ of.score and score_feature(of) }, { of.visible and pattern.visible_feature(of) })
+  local cap = of.score and rewriting.as_cap(of.score)
+  local score = cap and cap_feature(of, cap) or of.score and score_feature(of)
+  return tables.join({ score }, { of.visible and pattern.visible_feature(of) })
 end
 
 --- Host code knows a pattern by a signature such as "documents doc:i32:2", which gives each parameter's rank.

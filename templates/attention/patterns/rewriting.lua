@@ -94,23 +94,23 @@ function rewriting.factored(node)
 end
 
 ---@param node Node
----@return boolean
-local function is_number(node)
+---@return string? float in C, if the node is a number or a scalar
+local function as_number(node)
   local code = uncast(node).code
-  return code:find("^%d") ~= nil or code:find("^p%->pattern%.scalars") ~= nil
+  return (code:find("^%d") or code:find("^p%->pattern%.scalars")) and "(float)" .. code or nil
 end
 
---- Whether the score is a * tanh(s / b), with numbers or scalars for a and b.
+--- Recognises a * tanh(s / b), with numbers or scalars for a and b.
 ---@param node Node
----@return boolean
-function rewriting.is_capped(node)
+---@return { a: string, b: string }? numbers in C
+function rewriting.as_cap(node)
   for index, operand in ipairs(node.operator == PRODUCT and node.operands or {}) do
     local inner = operand.operator == operators.call.tanh and operand.operands[1]
     if inner and inner.operator == QUOTIENT and inner.operands[1] == typing.SCORE then
-      return is_number(inner.operands[2]) and is_number(node.operands[3 - index])
+      local a, b = as_number(node.operands[3 - index]), as_number(inner.operands[2])
+      return a and b and { a = a, b = b } or nil
     end
   end
-  return false
 end
 
 return rewriting
