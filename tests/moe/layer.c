@@ -8,17 +8,12 @@ static const char *const GRADIENT_NAMES[INPUTS] = {"dx", "dweights", "dw_up", "d
 
 static bool is_backward(const test_kernel *kernel) { return strcmp(kernel->info->role, "moe_backward") == 0; }
 
-bool is_gated(const layer_case *c) { return strcmp(c->activation, "relu2") != 0; }
-
-// No pre-activation is ever exactly this, so that every one has a derivative.
-float limit_of(const layer_case *c) { return strstr(c->activation, "_swiglu") ? 1.3F : 0; }
-
 layer_case layer_case_for(const test_kernel *kernel, const char *name, int tokens, int choices, int groups, int width,
                           int units) {
   layer_case c = {.name = name, .tokens = tokens, .choices = choices, .groups = groups, .width = width, .units = units};
   c.dtype = kernel_dtype(kernel->info, "dtype", MK_NONE);
   c.transposed = kernel_trait(kernel->info, "transposed", 0);
-  cr_assert(sscanf(strstr(kernel->info->traits, "activation="), "activation=%31s", c.activation) == 1);
+  c.activation = activation_of(kernel->info);
   return c;
 }
 
@@ -42,7 +37,7 @@ bool layer_begin(layer *l, const test_kernel *kernel, const layer_case *c) {
                   c->first_expert, c->width, c->units, layout_name(c->layout), c->has_biases ? ", biases" : "",
                   c->interleaved ? ", interleaved" : ""))
     return false;
-  const int columns = c->units * (is_gated(c) ? 2 : 1);
+  const int columns = c->units * (c->activation.is_gated ? 2 : 1);
   const double step = exp2(round(log2((c->saturated ? 100 : 2) / sqrt(c->width))));
   rng r = rng_named(case_label());
   *l = (layer){.kernel = kernel, .spec = *c, .experts = array_new(1, 1, c->tokens, c->choices)};
@@ -92,8 +87,8 @@ static void describe_calls(layer *l) {
   f->experts = tensor_describe(&l->device.experts, 2);
   f->y = tensor_describe(&l->device.y, 2);
   f->pre_activations = tensor_describe(&l->device.pre_activations, 2);
-  f->activation = c->activation;
-  f->limit = limit_of(c);
+  f->activation = c->activation.name;
+  f->limit = c->activation.limit;
   f->first_expert = c->first_expert;
   f->interleaved = c->interleaved;
   b->forward = f;

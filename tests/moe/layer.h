@@ -1,6 +1,7 @@
 // Running one layer of experts, forward and backward, against an fp64 reference.
 #pragma once
 
+#include "support/activation.h"
 #include "support/expected.h"
 #include "support/gpu.h"
 #include "support/kernels.h"
@@ -20,7 +21,7 @@ typedef struct {
 
   // These follow the kernel.
   mk_dtype dtype;
-  char activation[32];
+  activation activation;
   bool transposed;
 } layer_case;
 
@@ -38,8 +39,6 @@ typedef struct {
 
 layer_case layer_case_for(const test_kernel *kernel, const char *name, int tokens, int choices, int groups, int width,
                           int units);
-bool is_gated(const layer_case *c);
-float limit_of(const layer_case *c);
 
 // All the steps below in one.
 void layer_check(const test_kernel *kernel, const layer_case *c);

@@ -7,19 +7,6 @@
 // Uninstrumented, since nearly all of the suite's time would otherwise go here.
 #define INNER_LOOP __attribute__((no_sanitize("address", "undefined")))
 
-static double silu(double x) { return x / (1 + exp(-x)); }
-
-static double activate(const layer_case *c, double a, double u) {
-  const double limit = limit_of(c), clamped = fmin(fmax(u, -limit), limit), capped = fmin(a, limit);
-  if (!strcmp(c->activation, "swiglu")) return silu(a) * u;
-  if (!strcmp(c->activation, "geglu")) return a / 2 * (1 + tanh(sqrt(2 / acos(-1)) * (a + 0.044715 * a * a * a))) * u;
-  if (!strcmp(c->activation, "clamped_swiglu")) return silu(capped) * clamped;
-  if (!strcmp(c->activation, "capped_swiglu")) return fmin(silu(a), limit) * clamped;
-  if (!strcmp(c->activation, "oss_swiglu")) return silu(1.702 * capped) / 1.702 * (clamped + 1);
-  cr_assert_str_eq(c->activation, "relu2");
-  return u > 0 ? u * u : 0;
-}
-
 // Rounding errs in proportion to each term, and the errors are independent. So, until the end, a magnitude is the sum
 // of the terms' squares.
 typedef struct {
@@ -66,7 +53,7 @@ static void finish(expected *e) {
 static int gate_column(const layer_case *c, int unit) { return c->interleaved ? 2 * unit : unit; }
 
 static int up_column(const layer_case *c, int unit) {
-  return c->interleaved ? 2 * unit + 1 : is_gated(c) ? c->units + unit : unit;
+  return c->interleaved ? 2 * unit + 1 : c->activation.is_gated ? c->units + unit : unit;
 }
 
 typedef struct {
@@ -81,7 +68,8 @@ static void run_forward(const layer *l, const choice *at, expected *y) {
     at->h[n] = dot(array_row(&in[X], 0, 0, at->token), array_row(&in[W_UP], 0, at->group, n), 1, c->width).value;
     if (c->has_biases) at->h[n] += array_row(&in[UP_BIAS], 0, 0, at->group)[n];
   }
-  for (int i = 0; i < c->units; i++) at->activations[i] = activate(c, at->h[gate_column(c, i)], at->h[up_column(c, i)]);
+  for (int i = 0; i < c->units; i++)
+    at->activations[i] = activate(&c->activation, at->h[gate_column(c, i)], at->h[up_column(c, i)]);
   for (int d = 0; d < c->width; d++) {
     sum out = dot(at->activations, array_row(&in[W_DOWN], 0, at->group, d), 1, c->units);
     if (c->has_biases) out.value += array_row(&in[DOWN_BIAS], 0, 0, at->group)[d];
@@ -97,8 +85,10 @@ static void run_backward(const layer *l, const choice *at, expected gradients[IN
   for (int i = 0; i < c->units; i++) {
     const double g = dot(dy, array_row(&in[W_DOWN], 0, at->group, 0) + i, c->units, c->width).value;
     const double a = at->h[gate_column(c, i)], u = at->h[up_column(c, i)];
-    at->dh[gate_column(c, i)] = weight * g * (activate(c, a + step, u) - activate(c, a - step, u)) / (2 * step);
-    at->dh[up_column(c, i)] = weight * g * (activate(c, a, u + step) - activate(c, a, u - step)) / (2 * step);
+    at->dh[gate_column(c, i)] =
+        weight * g * (activate(&c->activation, a + step, u) - activate(&c->activation, a - step, u)) / (2 * step);
+    at->dh[up_column(c, i)] =
+        weight * g * (activate(&c->activation, a, u + step) - activate(&c->activation, a, u - step)) / (2 * step);
     add_terms(&gradients[WEIGHTS], at->index, &g, at->activations[i], 1);
   }
   for (int d = 0; d < c->width; d++) {

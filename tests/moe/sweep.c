@@ -35,7 +35,7 @@ static void sweep_tile_edges(const test_kernel *kernel) {
   for (int i = 0; i < 2; i++) {
     layer_case c = layer_case_for(kernel, "columns", i ? m + 9 : 9, 2, 2, i ? 24 : 264, tile_n(kernel) + 8 + 64 * i);
     c.has_biases = true;
-    c.interleaved = i == c.transposed && is_gated(&c);
+    c.interleaved = i == c.transposed && c.activation.is_gated;
     layer_check(kernel, &c);
   }
 }
@@ -109,7 +109,7 @@ static void sweep_random(const test_kernel *kernel) {
     c.first_expert = rng_one_in(&r, 2) ? rng_between(&r, 1, 100) : 0;
     c.strangers = rng_one_in(&r, 3);
     c.has_biases = rng_one_in(&r, 2);
-    c.interleaved = is_gated(&c) && rng_one_in(&r, 2);
+    c.interleaved = c.activation.is_gated && rng_one_in(&r, 2);
     c.without = rng_one_in(&r, 3) ? rng_between(&r, 1, 63) : 0;
     c.layout = rng_one_in(&r, 2) ? SLICED : CONTIGUOUS;
     layer_check(kernel, &c);

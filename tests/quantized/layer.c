@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "checkpoint.h"
+#include "support/activation.h"
 
 enum { GROUPS = 3, CHOICES = 2, MOST_COLUMNS = 1024 };
 
@@ -14,12 +15,14 @@ typedef struct {
 
 typedef struct {
   layer_case spec;
-  bool gated, has_blocks;
+  activation activation;
+  mk_dtype dtype;
+  bool has_blocks;
   checkpoint stored[2];
   array x, experts, weights, w[2], bias[2]; // up, then down
 } layer;
 
-// out = w x + bias, rounded to bf16. x changes to what the product sees.
+// out = w x + bias, rounded to the dtype. x changes to what the product sees.
 static void reference_product(const layer *l, int which, int group, double *x, double *out) {
   const array *w = &l->w[which];
   for (int at = 0; l->has_blocks && at < w->shape[3]; at += 128) {
@@ -32,7 +35,7 @@ static void reference_product(const layer *l, int which, int group, double *x, d
     for (int k = 0; k < w->shape[3]; k++) sum += x[k] * array_row(w, 0, group, n)[k];
     sum *= checkpoint_global(&l->stored[which], group, n);
     const double bias = array_row(&l->bias[which], 0, 0, group)[n];
-    out[n] = dtype_round(MK_BF16, (which ? sum : dtype_round(MK_BF16, sum)) + bias);
+    out[n] = dtype_round(l->dtype, (which ? sum : dtype_round(l->dtype, sum)) + bias);
   }
 }
 
@@ -43,9 +46,8 @@ static void add_choice(const layer *l, int token, int choice, double *y) {
   memcpy(x, array_row(&l->x, 0, 0, token), l->spec.width * sizeof *x);
   reference_product(l, 0, group, x, h);
   for (int i = 0; i < units; i++) {
-    const double a = h[l->spec.interleaved ? 2 * i : i],
-                 u = !l->gated ? 0 : h[l->spec.interleaved ? 2 * i + 1 : units + i];
-    x[i] = dtype_round(MK_BF16, l->gated ? a / (1 + exp(-a)) * u : pow(fmax(a, 0), 2));
+    const int gate = l->spec.interleaved ? 2 * i : i, to_up = l->spec.interleaved ? 1 : units * l->activation.is_gated;
+    x[i] = dtype_round(l->dtype, activate(&l->activation, h[gate], h[gate + to_up]));
   }
   reference_product(l, 1, group, x, h);
   for (int i = 0; i < l->spec.width; i++) y[i] += array_row(&l->weights, 0, 0, token)[choice] * h[i];
@@ -74,9 +76,9 @@ static void verify(const layer *l, const array *got, double tolerance) {
 }
 
 static array run(layer *l, const test_kernel *kernel) {
-  tensor t[] = {tensor_input(&l->x, MK_BF16, SLICED),           tensor_input(&l->experts, MK_I32, CONTIGUOUS),
-                tensor_input(&l->weights, MK_F32, CONTIGUOUS),  tensor_input(&l->bias[0], MK_BF16, CONTIGUOUS),
-                tensor_input(&l->bias[1], MK_BF16, CONTIGUOUS), tensor_output(&l->x, MK_BF16, SLICED)};
+  tensor t[] = {tensor_input(&l->x, l->dtype, SLICED),           tensor_input(&l->experts, MK_I32, CONTIGUOUS),
+                tensor_input(&l->weights, MK_F32, CONTIGUOUS),   tensor_input(&l->bias[0], l->dtype, CONTIGUOUS),
+                tensor_input(&l->bias[1], l->dtype, CONTIGUOUS), tensor_output(&l->x, l->dtype, SLICED)};
   mk_grouped_gemm_desc products[2] = {0};
   mk_moe_desc d = mk_moe_desc_init();
   mk_plan plan = mk_plan_init();
@@ -85,7 +87,8 @@ static array run(layer *l, const test_kernel *kernel) {
   for (int i = 0; i < 2; i++) checkpoint_load(&l->stored[i], kernel->context, &products[i]);
   d.kernel = kernel->info->name;
   d.family = kernel->info->family;
-  d.activation = l->gated ? "swiglu" : "relu2";
+  d.activation = l->activation.name;
+  d.limit = l->activation.limit;
   d.interleaved = l->spec.interleaved;
   d.power_of_two = l->spec.power_of_two;
   d.format = products[0].format;
@@ -104,21 +107,22 @@ static array run(layer *l, const test_kernel *kernel) {
 
 static void check(const test_kernel *kernel, layer_case c) {
   const mk_format format = format_of(kernel->info);
-  layer l = {c, .gated = !strstr(kernel->info->name, "relu2"), .has_blocks = format == MK_FORMAT_FP8_BLOCK};
-  l.spec.interleaved &= l.gated;
+  layer l = {c, activation_of(kernel->info), kernel_dtype(kernel->info, "dtype", MK_NONE),
+             .has_blocks = format == MK_FORMAT_FP8_BLOCK};
+  l.spec.interleaved &= l.activation.is_gated;
   l.spec.power_of_two &= l.has_blocks;
   if (!case_begin("T %d, D %d, I %d%s", c.tokens, c.width, c.units, l.spec.interleaved ? ", interleaved" : "")) return;
   rng r = rng_named(case_label());
-  const int sizes[2][2] = {{c.units * (l.gated ? 2 : 1), c.width}, {c.width, c.units}};
+  const int sizes[2][2] = {{c.units * (l.activation.is_gated ? 2 : 1), c.width}, {c.width, c.units}};
   for (int i = 0; i < 2; i++) {
     l.stored[i] = checkpoint_new(random_weights(format, GROUPS, sizes[i][0], sizes[i][1], &r), &r);
-    l.w[i] = checkpoint_dequantize(&l.stored[i], l.has_blocks ? MK_F32 : MK_BF16);
+    l.w[i] = checkpoint_dequantize(&l.stored[i], l.has_blocks ? MK_F32 : l.dtype);
     l.bias[i] = array_new(1, 1, GROUPS, sizes[i][0]);
-    array_fill_normal(&l.bias[i], MK_BF16, &r);
+    array_fill_normal(&l.bias[i], l.dtype, &r);
   }
   l.x = array_new(1, 1, c.tokens, c.width), l.weights = array_new(1, 1, c.tokens, CHOICES);
   l.experts = array_like(&l.weights);
-  array_fill_normal(&l.x, MK_BF16, &r);
+  array_fill_normal(&l.x, l.dtype, &r);
   array_scale(&l.x, 0x1p-6);
   array_fill_normal(&l.weights, MK_F32, &r);
   for (int64_t i = 0; i < array_count(&l.experts); i++)
