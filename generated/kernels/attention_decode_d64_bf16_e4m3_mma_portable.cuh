@@ -670,12 +670,13 @@ MK_DEVICE float mask_value(const mk_mask_tensor *mask, logit_place at, bool is_f
   return mask->is_bf16 ? ptx_unpack_bf16(bits).x : ptx_unpack_f16(bits).x;
 }
 
-MK_DEVICE float masked(float logit, float bias) {
-  return bias == -INFINITY ? bias : logit + (bias < -1e38f ? -1e38f : bias);
+// Left to itself, the compiler may fuse in some of a lane's rows only, and a token's bits would depend on its place.
+MK_DEVICE float masked(float s, float scale, float bias) {
+  return bias == -INFINITY ? bias : fmaf(s, scale, bias < -1e38f ? -1e38f : bias);
 }
 
 MK_DEVICE float mask_score(const mk_attention_problem *p, logit_place at, float s, float scale, bool is_f32) {
-  return masked(s * scale, mask_value(&p->mask, at, is_f32));
+  return masked(s, scale, mask_value(&p->mask, at, is_f32));
 }
 
 // The queries whose scores a lane holds.

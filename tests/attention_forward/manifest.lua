@@ -31,6 +31,7 @@ return {
     { op = op, head_dim = 192, v_head_dim = 128, dtype = "bf16", split = false },
     { op = op, head_dim = 128, dtype = "bf16", paged = true },
     { op = op, head_dim = 64, dtype = "f16", q_dtype = "f32", softcap = true, alibi = true, mask = true },
+    { op = op, head_dim = 48, dtype = "f16", mask = true, arch = "portable" },
     { op = op, head_dim = 128, dtype = "bf16", softcap = true, arch = "sm_90a", split = false },
     { op = op, head_dim = 64, dtype = "bf16", alibi = true, arch = "sm_90a", split = false },
     { op = op, head_dim = 128, dtype = "e4m3", split = false },

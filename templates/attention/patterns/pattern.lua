@@ -50,7 +50,7 @@ local function cap_feature(of, cap)
     reads = "score",
     score = ("ptx_tanh(s * (scale * copysignf(1, %s) * ptx_rcp(%s)))"):format(cap.a, cap.b),
     scale = ("fabsf(%s) + 0x1p-100f"):format(cap.a),
-    derivative = ("%s * (%s * ptx_rcp(%s))"):format(softcap.derivative, cap.a, cap.b),
+    derivative = softcap.derivative .. (cap.a == cap.b and "" or (" * (%s * ptx_rcp(%s))"):format(cap.a, cap.b)),
     may_precede_masks = true,
   }
 end
