@@ -508,11 +508,12 @@ MK_DEVICE tile_walk start_walk(const mk_attention_decode_params *params, split_w
                                const sequence_extent *extent, int range_length, bool may_skip,
                                key_tile first[STAGES]) {
   tile_walk walk = {0, (work->end_key - work->first_key + TILE_N - 1) / TILE_N};
+  if (!may_skip) {
 #pragma unroll
-  for (int n = 0; n < STAGES; n++) first[n] = next_in_order(work, &walk);
-  if (!may_skip) return walk;
+    for (int n = 0; n < STAGES; n++) first[n] = next_in_order(work, &walk);
+    return walk;
+  }
   flag_tiles(params, work, extent, range_length, walk.count);
-  walk.index = 0;
 #pragma unroll 1
   for (int n = 0; n < STAGES; n++) {
 #pragma unroll
@@ -881,7 +882,7 @@ MK_DEVICE void attend(const mk_attention_decode_params *params, split_work *work
   const mk_attention_problem *p = &params->problem;
   const uint32_t q_tile = ptx_shared_base() + Q_TILE;
   const bool may_skip = has_features && has_mask(p);
-  key_tile tiles[STAGES + 1]; // the one to multiply, those that are loading, and one whose pages are being looked up
+  key_tile tiles[STAGES + 1] = {}; // the one to multiply, those loading, and one whose pages are being looked up
   tile_walk walk = start_walk(params, work, extent, range_length, may_skip, tiles);
   page_place places[STAGES];
 #pragma unroll
