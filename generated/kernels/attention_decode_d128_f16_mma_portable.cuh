@@ -648,7 +648,8 @@ MK_DEVICE float mask_value(const mk_mask_tensor *mask, logit_place at, bool is_f
 
 // Left to itself, the compiler may fuse in some of a lane's rows only, and a token's bits would depend on its place.
 MK_DEVICE float masked(float s, float scale, float bias) {
-  return bias == -INFINITY ? bias : fmaf(s, scale, bias < -1e38f ? -1e38f : bias);
+  const float sum = fmaf(s, scale, bias < -1e38f ? -1e38f : bias);
+  return bias == -INFINITY ? bias : sum;
 }
 
 MK_DEVICE float mask_score(const mk_attention_problem *p, logit_place at, float s, float scale, bool is_f32) {
