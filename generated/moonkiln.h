@@ -4713,6 +4713,13 @@ static inline mk_status mki_backward_data(const mki_gradients *g) {
 /* Reserves in `plan` as much as `row`'s kernel needs for any call up to `largest`. */
 typedef mk_status (*mki_reserve_most)(const mki_row *row, const void *largest, mk_plan *plan);
 
+static inline bool mki_may_serve(const mki_row *row, const mk_device *device, const mki_request *request) {
+  double cost = MKI_NO_FIT;
+  if (strcmp(row->info.role, request->role) != 0) return false;
+  const mki_verdict verdict = mki_judge(row, device, request, NULL, &cost);
+  return verdict == MKI_FITS || verdict == MKI_TUNED_FOR_OTHERS;
+}
+
 /* A smaller call may get another kernel, so this takes the most over all that fit the request. Whether a kernel fits
  * must not depend on the sizes that the bound ranges over. */
 static inline mk_status mki_bound_workspace(const mk_device *device, const mki_request *request,
@@ -4722,10 +4729,7 @@ static inline mk_status mki_bound_workspace(const mk_device *device, const mki_r
   for (int32_t index = 0; index < mk_kernel_count(); index++) {
     const mki_row *row = &mki_rows()[index];
     mk_plan plan = mk_plan_init();
-    double cost = MKI_NO_FIT;
-    if (strcmp(row->info.role, request->role) != 0) continue;
-    const mki_verdict verdict = mki_judge(row, device, request, NULL, &cost);
-    if (verdict != MKI_FITS && verdict != MKI_TUNED_FOR_OTHERS) continue;
+    if (!mki_may_serve(row, device, request)) continue;
     MKI_TRY(reserve_most(row, largest, &plan));
     if (plan.workspace_bytes > most) most = plan.workspace_bytes;
   }
@@ -6034,6 +6038,19 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
   return mki_forward_lay_out(f);
 }
 
+/* An earlier release may have taken a taller tile, whose table is shorter. Another family would be much slower, so a
+ * caller who has left the workspace out is better refused. */
+static inline void mki_forward_fit_workspace(mki_forward *f, const void *workspace, size_t bytes) {
+  const mki_request request = mki_forward_request(f);
+  for (int32_t index = 0; index < mk_kernel_count() && mki_falls_short(&f->plan, workspace, bytes); index++) {
+    mki_forward other = *f;
+    other.row = &mki_rows()[index];
+    other.plan = mk_plan_init();
+    if (other.row->info.family != f->row->info.family || !mki_may_serve(other.row, &f->device, &request)) continue;
+    if (mki_forward_lay_out(&other) == MK_OK && other.plan.workspace_bytes < f->plan.workspace_bytes) *f = other;
+  }
+}
+
 static inline mk_status mki_forward_maps(const mk_context *context, const mki_forward *f,
                                          mk_attention_forward_params *params) {
   const int32_t warp_rows = f->row->info.family == MK_FAMILY_TCGEN05 ? 32 : 16, warpgroup_rows = 4 * warp_rows;
@@ -6096,6 +6113,7 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
   if (mki_falls_short(&planned, workspace, workspace_bytes) &&
       mki_forward_prepare(&context->device, desc, true, &forward) != MK_OK)
     return mki_check_workspace(&planned, workspace, workspace_bytes);
+  if (forward.call.splitting == MKI_NEVER_SPLIT) mki_forward_fit_workspace(&forward, workspace, workspace_bytes);
   MKI_TRY(mki_check_frugal_workspace(&planned, &forward.plan, workspace, workspace_bytes));
   if (forward.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));

@@ -6,6 +6,13 @@
 /* Reserves in `plan` as much as `row`'s kernel needs for any call up to `largest`. */
 typedef mk_status (*mki_reserve_most)(const mki_row *row, const void *largest, mk_plan *plan);
 
+static inline bool mki_may_serve(const mki_row *row, const mk_device *device, const mki_request *request) {
+  double cost = MKI_NO_FIT;
+  if (strcmp(row->info.role, request->role) != 0) return false;
+  const mki_verdict verdict = mki_judge(row, device, request, NULL, &cost);
+  return verdict == MKI_FITS || verdict == MKI_TUNED_FOR_OTHERS;
+}
+
 /* A smaller call may get another kernel, so this takes the most over all that fit the request. Whether a kernel fits
  * must not depend on the sizes that the bound ranges over. */
 static inline mk_status mki_bound_workspace(const mk_device *device, const mki_request *request,
@@ -15,10 +22,7 @@ static inline mk_status mki_bound_workspace(const mk_device *device, const mki_r
   for (int32_t index = 0; index < mk_kernel_count(); index++) {
     const mki_row *row = &mki_rows()[index];
     mk_plan plan = mk_plan_init();
-    double cost = MKI_NO_FIT;
-    if (strcmp(row->info.role, request->role) != 0) continue;
-    const mki_verdict verdict = mki_judge(row, device, request, NULL, &cost);
-    if (verdict != MKI_FITS && verdict != MKI_TUNED_FOR_OTHERS) continue;
+    if (!mki_may_serve(row, device, request)) continue;
     MKI_TRY(reserve_most(row, largest, &plan));
     if (plan.workspace_bytes > most) most = plan.workspace_bytes;
   }

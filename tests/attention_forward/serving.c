@@ -188,6 +188,34 @@ Test(serving, a_call_with_no_workspace_runs_unsplit) {
   forward_end(&f);
 }
 
+// An earlier release may have planned for the taller tile.
+Test(serving, a_call_runs_in_the_workspace_of_another_tile) {
+  require_all_kernels();
+  const test_kernel any = {.context = test_context()};
+  const mk_device *device = mk_device_of(any.context);
+  if (device->compute_capability != 90) cr_skip_test("needs a Hopper GPU");
+  attention_case c = {.batch = 64, .heads = 1, .kv_heads = 1, .head_dim = 128, .v_head_dim = 128, .q.storage = PACKED};
+  c.q_dtype = c.kv_dtype = c.out_dtype = MK_BF16;
+  for (int i = 0; i < MAX_LENGTHS; i++) c.q.lengths[i] = 128;
+  c.k.lengths[0] = 128;
+  forward f;
+  if (!forward_begin(&f, &any, &c)) return;
+  f.buffers = attention_buffers_new(&c, &f.problem);
+  mk_attention_desc tall = f.buffers.desc;
+  tall.kernel = "attention_forward_d128_bf16_192x80_wgmma_sm90a";
+  mk_plan plan = mk_plan_init(), earlier = mk_plan_init();
+  EXPECT_OK(mk_attention_forward_plan(device, &f.buffers.desc, &plan));
+  EXPECT_OK(mk_attention_forward_plan(device, &tall, &earlier));
+  cr_expect(!strstr(plan.kernel, "_split_") && earlier.workspace_bytes < plan.workspace_bytes, "%s", plan.kernel);
+  tensor workspace = tensor_workspace(earlier.workspace_bytes);
+  if (EXPECT_OK(mk_attention_forward(any.context, &f.buffers.desc, workspace.data, earlier.workspace_bytes, NULL)))
+    forward_verify(&f);
+  tensor_check_guards("the workspace", &workspace);
+  cr_expect_eq(mk_attention_forward(any.context, &f.buffers.desc, NULL, 0, NULL), MK_ERROR_WORKSPACE);
+  tensor_free(&workspace);
+  forward_end(&f);
+}
+
 static void expect_refusal(mk_attention_desc d, mk_status status, const char *naming) {
   const mk_device device = mk_device_init(90);
   mk_plan plan = mk_plan_init();
