@@ -105,10 +105,11 @@ static inline mk_status mki_forward_prepare(const mk_device *device, const mk_at
 static inline void mki_forward_fit_workspace(mki_forward *f, const void *workspace, size_t bytes) {
   const mki_request request = mki_forward_request(f);
   for (int32_t index = 0; index < mk_kernel_count() && mki_falls_short(&f->plan, workspace, bytes); index++) {
+    const mki_row *row = &mki_rows()[index];
+    if (row->info.family != f->row->info.family || !mki_may_serve(row, &f->device, &request)) continue;
     mki_forward other = *f;
-    other.row = &mki_rows()[index];
+    other.row = row;
     other.plan = mk_plan_init();
-    if (other.row->info.family != f->row->info.family || !mki_may_serve(other.row, &f->device, &request)) continue;
     if (mki_forward_lay_out(&other) == MK_OK && other.plan.workspace_bytes < f->plan.workspace_bytes) *f = other;
   }
 }
@@ -172,10 +173,11 @@ MK_API mk_status mk_attention_forward(mk_context *context, const mk_attention_de
   MKI_REQUIRE(!forward.call.attention.desc.fold || mki_present(&forward.call.attention.desc.lse), "fold needs lse");
   MKI_TRY(mki_attention_data(&forward.call.attention.desc));
   const mk_plan planned = forward.plan;
-  if (mki_falls_short(&planned, workspace, workspace_bytes) &&
-      mki_forward_prepare(&context->device, desc, true, &forward) != MK_OK)
-    return mki_check_workspace(&planned, workspace, workspace_bytes);
-  if (forward.call.splitting == MKI_NEVER_SPLIT) mki_forward_fit_workspace(&forward, workspace, workspace_bytes);
+  if (mki_falls_short(&planned, workspace, workspace_bytes)) {
+    if (mki_forward_prepare(&context->device, desc, true, &forward) != MK_OK)
+      return mki_check_workspace(&planned, workspace, workspace_bytes);
+    if (forward.call.splitting == MKI_NEVER_SPLIT) mki_forward_fit_workspace(&forward, workspace, workspace_bytes);
+  }
   MKI_TRY(mki_check_frugal_workspace(&planned, &forward.plan, workspace, workspace_bytes));
   if (forward.blocks == 0) return MK_OK;
   MKI_TRY(mki_enter(context, &pushed));
