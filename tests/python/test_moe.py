@@ -89,7 +89,7 @@ def test_a_large_training_step_fits_its_memory():
     inputs = [torch.randn(shape, dtype=BF16, device=DEVICE).div_(32).requires_grad_() for shape in shapes]
     dy = torch.randn_like(inputs[0])
     torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
+    before = torch.cuda.memory_allocated() - inputs[0].nbytes - dy.nbytes  # only the weights are free
     gradients = step(*inputs)
     assert sum(each.nbytes for each in gradients) < torch.cuda.max_memory_allocated() - before <= 2.6e9
 

@@ -66,16 +66,12 @@ def test_scores_that_are_rewritten_keep_their_values(score):
 @pytest.mark.parametrize(("a", "b"), [(3.0, 2.0), (-3.0, 2.0), (3.0, -0.5), (0.0, 2.0), (1e-35, 1.0), (30.0, 40.0)])
 def test_a_cap_takes_any_two_numbers(a, b):
     size, dim = ((1, 70), 32) if DEVICE == "cpu" else ((2, 1500), 128)
-
-    def exact(q, k, v):
-        k, v = (each.repeat_interleave(q.shape[2] // k.shape[2], 2) for each in (k, v))
-        logits = a * torch.tanh(torch.einsum("bihd,bjhd->bhij", q, k) * dim**-0.5 / b)
-        hidden = torch.ones_like(logits, dtype=torch.bool).triu(1)
-        return torch.einsum("bhij,bjhd->bihd", logits.masked_fill(hidden, -torch.inf).softmax(-1), v)
-
     pattern = Pattern(score="tanh(s / divisor) * cap", cap=a, divisor=b)
-    tensors = qkv(size, size, dim=dim, grad=True)
-    check(lambda *each: moonkiln.torch.attention(*each, pattern=pattern, causal=True), exact, *tensors)
+    check(
+        lambda *each: moonkiln.torch.attention(*each, pattern=pattern, causal=True),
+        lambda *each: reference.attention(*each, causal=True, softcap=abs(a), scale=dim**-0.5 * a / b)[0],
+        *qkv(size, size, dim=dim, grad=True),
+    )
 
 
 def test_decode_takes_a_pattern():
