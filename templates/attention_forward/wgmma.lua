@@ -235,13 +235,13 @@ function wgmma.configure(k, variant)
   check_tile(k)
   k.sums_in_product = k.fast and not (k.overlaps or k.split)
   k.passes_turns = k.has_steady_steps and (k.split or k.consumers == 3 and not k.skips_tiles)
-  -- A short first tile shortens the sequence as the tile sees it, which a pattern would notice.
+  -- A short first tile shortens the sequence as the tile sees it, which any pattern but a cap may notice.
   local may_shorten = #k.all_features == 0 or k.keeps_queries and k.consumers == 3
   k.short_tile_first = k.tile_m % k.tile_n ~= 0 and may_shorten and not (k.skips_tiles or k.split)
   k.aligns_rows = k.q_dtype == k.dtype
     and k.dtype.bytes == 2
     and k.v_parts == 1
-    and k.v_dim < 256 -- there it would cost 1% on short rows, and serve only head dim 248
+    and k.v_dim < 256 -- there it would cost 1% on short rows, and serve only rare head dims
     and not (k.split or k.is_quantized)
   for _, choice in ipairs(LAYOUTS) do
     local suits = k.split or not choice.is_for_split
